@@ -1,0 +1,68 @@
+"""Stand-ins for the headers that NVIDIA's include, so that the output depends on no file of this machine."""
+
+#: Types that cffi knows on every platform. They keep their names, since `uint64_t` is `long` only on Linux.
+PORTABLE = {
+    "size_t": "unsigned long",
+    "ssize_t": "long",
+    "ptrdiff_t": "long",
+    "intptr_t": "long",
+    "uintptr_t": "unsigned long",
+    **{f"int{bits}_t": f"signed {c}" for bits, c in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))},
+    **{
+        f"uint{bits}_t": f"unsigned {c}"
+        for bits, c in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
+    },
+}
+
+_LIBC = (
+    "".join(f"typedef {c} {name};\n" for name, c in PORTABLE.items())
+    + """
+typedef int64_t off_t;
+typedef int64_t loff_t;
+typedef struct _IO_FILE FILE;
+struct timespec { int64_t tv_sec; int64_t tv_nsec; };
+struct sockaddr { unsigned short sa_family; char sa_data[14]; };
+#define NULL __null
+#define offsetof __builtin_offsetof
+#define INT_MAX 2147483647
+#define INT_MIN (-INT_MAX - 1)
+#define UINT_MAX 4294967295U
+#define INT32_MAX INT_MAX
+#define UINT32_MAX UINT_MAX
+#define UINT64_MAX 18446744073709551615UL
+#define ULLONG_MAX 18446744073709551615ULL
+#define SIZE_MAX UINT64_MAX
+"""
+)
+
+# The real ones are C++ classes that need the standard library. Only their size and alignment matter here.
+_SMALL_FLOATS = """
+struct __half { unsigned short x; };
+struct __attribute__((aligned(4))) __half2 { __half x, y; };
+struct __nv_bfloat16 { unsigned short x; };
+typedef __half half;
+"""
+
+_EMPTY = (
+    "assert.h stddef.h stdint.h stdlib.h stdio.h stdbool.h stdarg.h string.h limits.h math.h time.h wchar.h"
+    " inttypes.h cstddef cstdint cstdio cstdlib cmath sys/types.h sys/socket.h sys/time.h arpa/inet.h"
+    " cuda_fp8.h cuda_fp6.h cuda_fp4.h cuda_fp16.h cuda_bf16.h"
+)
+
+#: Used by the parser, which includes "prelude.h" first. The ABI check uses the real ones.
+SYSTEM = {
+    "prelude.h": _LIBC + _SMALL_FLOATS,
+    "cuda_runtime.h": '#include "cuda_runtime_api.h"\n#include "library_types.h"\n',
+    **dict.fromkeys(_EMPTY.split(), ""),
+}
+
+#: Used by the parser and by the ABI check. The types are those of the Khronos and VDPAU specifications.
+GRAPHICS = {
+    "GL/gl.h": "typedef unsigned int GLenum; typedef unsigned int GLuint; typedef int GLint;",
+    "EGL/egl.h": "typedef int32_t EGLint;",
+    "EGL/eglext.h": "typedef void *EGLImageKHR; typedef void *EGLStreamKHR; typedef void *EGLSyncKHR;",
+    "vdpau/vdpau.h": """
+typedef uint32_t VdpDevice; typedef uint32_t VdpVideoSurface; typedef uint32_t VdpOutputSurface;
+typedef int VdpGetProcAddress(VdpDevice, uint32_t, void **);
+""",
+}
