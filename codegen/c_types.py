@@ -60,8 +60,6 @@ class TypeRows:
         const = "const " * ctype.is_const_qualified()
         if ctype.kind == TypeKind.POINTER:
             pointee = ctype.get_pointee()
-            if _is_function(pointee) and pointee.kind != TypeKind.FUNCTIONPROTO:
-                return self.spell(pointee, declarator)  # the row of a function typedef is already a pointer
             inner = f"*{const}{declarator}".strip()
             is_bracketed = pointee.kind in _ARRAYS or pointee.kind == TypeKind.FUNCTIONPROTO
             return self.spell(pointee, f"({inner})" if is_bracketed else inner, name_if_unnamed)
@@ -73,7 +71,7 @@ class TypeRows:
                 *map(self._parameter, ctype.argument_types()),
                 *["..."] * ctype.is_function_variadic(),
             ]
-            return self.spell(ctype.get_result(), f"{declarator or '(*)'}({', '.join(parameters) or 'void'})")
+            return self.spell(ctype.get_result(), f"{declarator}({', '.join(parameters) or 'void'})")
         declaration = ctype.get_declaration()
         if declaration.kind.is_declaration():
             words = ctype.spelling.removeprefix("const ").split()
@@ -94,6 +92,8 @@ class TypeRows:
             # cuBLASLt shows the size of its descriptors, but they are handles like any other.
             if is_hidden or pointee.kind == TypeKind.VOID or pointee.spelling.endswith("Opaque_t"):
                 return "handle", "uintptr_t"
+        if target.kind == TypeKind.FUNCTIONPROTO:  # cffi has only pointers to functions
+            return "opaque", "void"
         return "typedef", self.spell(target, name_if_unnamed=f"{name}.target")
 
     def _enum(self, cursor: Cursor, name: str) -> tuple[str, ...]:
@@ -120,19 +120,11 @@ class TypeRows:
                 label += f"/{field.get_bitfield_width()}"
             elif not is_plain:
                 label += f"@{field.get_field_offsetof() // 8}"
-            if (
-                not is_plain
-                and text.replace("unsigned ", "").partition("[")[0] == "long"
-                and "long4" not in name
-            ):
+            if not is_plain and text.removeprefix("unsigned ").partition("[")[0] == "long":
                 raise GeneratorError(f"{name} has fixed offsets and a `long`, whose size differs on Windows.")
             fields.append(f"{label}: {text}")
         layout = () if is_plain else (str(cursor.type.get_size()), str(cursor.type.get_align()))
         return TAGS[cursor.kind], "; ".join(fields), *layout
-
-
-def _is_function(ctype: Type) -> bool:
-    return bool(ctype.get_canonical().kind == TypeKind.FUNCTIONPROTO)
 
 
 def _has_plain_layout(record: Type) -> bool:

@@ -17,6 +17,8 @@ class Library:
     #: Other components whose headers these include, apart from the runtime's.
     needs: str = ""
     defines: str = ""
+    #: The X of its file's name, libX.so, where that is not its name.
+    stems: str = ""
     has_per_thread_entry_points: bool = False
     #: The table of releases.toml that lists its releases.
     product: str = "cuda"
@@ -27,6 +29,7 @@ _ROWS = (
         "driver",
         "runtime",
         "cuda.h cudaGL.h cudaEGL.h cudaVDPAU.h cudaProfiler.h",
+        stems="cuda",
         has_per_thread_entry_points=True,
     ),
     Library(
@@ -34,12 +37,13 @@ _ROWS = (
         "runtime",
         "cuda_runtime_api.h cuda_gl_interop.h cuda_egl_interop.h cuda_vdpau_interop.h cuda_profiler_api.h",
         borrows="driver_types.h surface_types.h texture_types.h library_types.h",
+        stems="cudart",
         has_per_thread_entry_points=True,
     ),
     Library("nvrtc", "nvrtc", "nvrtc.h"),
-    Library("nvjitlink", "nvjitlink", "nvJitLink.h"),
+    Library("nvjitlink", "nvjitlink", "nvJitLink.h", stems="nvJitLink"),
     Library("cublas", "cublas", "cublas_v2.h cublasXt.h", also="cublas_api.h", borrows="library_types.h"),
-    Library("cublaslt", "cublas", "cublasLt.h", borrows="cublas_api.h library_types.h"),
+    Library("cublaslt", "cublas", "cublasLt.h", borrows="cublas_api.h library_types.h", stems="cublasLt"),
     Library("curand", "curand", "curand.h"),
     Library("cufft", "cufft", "cufft.h cufftXt.h", borrows="cudalibxt.h library_types.h"),
     Library("cusparse", "cusparse", "cusparse.h", borrows="library_types.h"),
@@ -50,7 +54,7 @@ _ROWS = (
         also="cusolver_common.h",
         needs="cublas cusparse",
     ),
-    Library("cusolvermg", "cusolver", "cusolverMg.h", borrows="cusolver_common.h", needs="cublas cusparse"),
+    Library("cusolvermg", "cusolver", "cusolverMg.h", borrows="cusolver_common.h", stems="cusolverMg", needs="cublas cusparse"),
     Library("cufile", "cufile", "cufile.h"),
     Library(
         "cupti",
@@ -64,8 +68,9 @@ _ROWS = (
         "nvtx",
         "nvtx3/nvToolsExt.h nvtx3/nvToolsExtCuda.h nvtx3/nvToolsExtCudaRt.h nvtx3/nvToolsExtSync.h",
         defines="NVTX_NO_IMPL",
+        stems="nvtx3interop nvToolsExt",
     ),
-    Library("nvml", "nvml", "nvml.h"),
+    Library("nvml", "nvml", "nvml.h", stems="nvidia-ml"),
     Library("cudnn", "cudnn", "cudnn.h", also="cudnn_*.h", product="cudnn"),
     Library("nccl", "nccl", "nccl.h", product="nccl"),
     Library(

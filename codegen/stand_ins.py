@@ -36,6 +36,7 @@ struct sockaddr { unsigned short sa_family; char sa_data[14]; };
 )
 
 # The real ones are C++ classes that need the standard library. Only their size and alignment matter here.
+CLASSES = ("__half", "__half2", "__nv_bfloat16")
 _SMALL_FLOATS = """
 struct __half { unsigned short x; };
 struct __attribute__((aligned(4))) __half2 { __half x, y; };
@@ -45,7 +46,7 @@ typedef __half half;
 
 _EMPTY = (
     "assert.h stddef.h stdint.h stdlib.h stdio.h stdbool.h stdarg.h string.h limits.h math.h time.h wchar.h"
-    " inttypes.h cstddef cstdint cstdio cstdlib cmath sys/types.h sys/socket.h sys/time.h arpa/inet.h"
+    " inttypes.h cstddef cstdint cstdio cstdlib cmath string sys/types.h sys/socket.h sys/time.h arpa/inet.h"
     " cuda_fp8.h cuda_fp6.h cuda_fp4.h cuda_fp16.h cuda_bf16.h"
 )
 
@@ -66,3 +67,6 @@ typedef uint32_t VdpDevice; typedef uint32_t VdpVideoSurface; typedef uint32_t V
 typedef int VdpGetProcAddress(VdpDevice, uint32_t, void **);
 """,
 }
+
+#: Used by the ABI check. The half-precision headers need it only inside the bodies of their functions.
+CCCL = {"nv/target": "#define NV_IF_TARGET(...)\n#define NV_IF_ELSE_TARGET(...) throw 0;"}

@@ -35,6 +35,9 @@ class Pin(NamedTuple):
     headers_sha256: str
 
 
+_fetched: dict[str, Pin] = {}
+
+
 def read_releases() -> dict[str, dict[str, dict[str, str]]]:
     """Product -> release -> component -> `package==version`."""
     return tomllib.loads(RELEASES.read_text(encoding="utf-8"))
@@ -45,9 +48,12 @@ def read_lock() -> dict[str, Pin]:
     return {pin.requirement: pin for pin in (Pin(*line.split()) for line in lines if line[:1] != "#")}
 
 
-def write_lock(pins: Iterable[Pin]) -> None:
-    lines = ["# Written by `python -m codegen`: requirement, wheel, its SHA-256, SHA-256 of its headers."]
-    LOCK.write_text("\n".join(lines + sorted(" ".join(pin) for pin in pins)) + "\n", encoding="utf-8")
+def update_lock() -> None:
+    """Pins the wheels that were fetched for the first time, and drops those that no release names."""
+    named = {pin for product in read_releases().values() for release in product.values() for pin in release.values()}
+    lines = sorted(" ".join(pin) for pin in (read_lock() | _fetched).values() if pin.requirement in named)
+    banner = "# Written by `python -m codegen`: requirement, wheel, its SHA-256, SHA-256 of its headers."
+    LOCK.write_text("\n".join([banner, *lines]) + "\n", encoding="utf-8", newline="\n")
 
 
 def folder(requirement: str) -> Path:
@@ -55,17 +61,15 @@ def folder(requirement: str) -> Path:
     return CACHE / "headers" / requirement.replace("==", "-")
 
 
-def fetch(requirements: Iterable[str]) -> dict[str, Pin]:
-    """Fills the cache and returns the pins. A requirement that the lock file lacks is pinned to what came."""
+def fetch(requirements: Iterable[str]) -> None:
+    """Fills the cache, and checks it against the lock file."""
     lock = read_lock()
-    wanted = sorted(set(requirements))
-    pins = {}
+    wanted = sorted(set(requirements) - set(_fetched))
     with ThreadPoolExecutor(8) as pool:
         for count, (pin, is_new) in enumerate(pool.map(lambda r: _fetch(r, lock.get(r)), wanted), 1):
-            pins[pin.requirement] = pin
+            _fetched[pin.requirement] = pin
             if is_new:
                 print(f"[{count}/{len(wanted)}] fetched the headers of {pin.requirement}", file=sys.stderr)
-    return pins
 
 
 def locate(requirement: str, pin: Pin | None) -> tuple[str, str, str]:
@@ -104,7 +108,7 @@ def _fetch(requirement: str, pin: Pin | None) -> tuple[Pin, bool]:
         found_pin = Pin(requirement, name, sha256, digest(staged))
         if pin and found_pin != pin:
             raise GeneratorError(f"The headers in {name} differ from {LOCK.name}.")
-        if not target.is_dir():
+        if not target.is_dir():  # another process may have been quicker
             staged.rename(target)
     return found_pin, True
 

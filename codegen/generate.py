@@ -1,0 +1,27 @@
+"""Makes the text of every generated file."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from codegen import derive, parse, sources, stubs, table
+from codegen.libraries import LIBRARIES
+from codegen.sources import Source
+
+OUTPUT = Path(__file__).parent.parent / "dynacuda" / "sys" / "_generated"
+
+
+def generate(names: Iterable[str], local: Iterable[Source] = ()) -> Iterator[tuple[str, str]]:
+    """Yields each file's name and text. A `local` source adds a release, or replaces the wheel's."""
+    yield "__init__.pyi", table.BANNER + "\n"
+    yield "typed.pyi", stubs.render_entry(LIBRARIES)
+    found = {(s.library.name, s.release): s for s in [*sources.from_wheels(names), *local]}
+    with ProcessPoolExecutor() as pool:
+        parsed = {key: pool.submit(parse.parse, source) for key, source in found.items()}
+        for name in dict.fromkeys(name for name, _ in found):
+            releases = {release: parsed.pop((n, release)).result() for n, release in found if n == name}
+            bases = {release: base for release, base in derive.BASES[name].items() if release not in releases}
+            for release, base in bases.items():
+                releases[release] = derive.derive(release, found[name, base], releases[base])
+            yield f"{name}.tsv", table.render(releases, derived=bases)
+            yield f"{name}.pyi", stubs.render(name, releases)
