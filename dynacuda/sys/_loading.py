@@ -1,0 +1,129 @@
+"""`load`, and the default libraries."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+from dynacuda._errors import ConfigError, LibraryNotFoundError
+from dynacuda.sys import _config, _os, _process
+from dynacuda.sys._config import Request
+from dynacuda.sys._copy import Copy
+from dynacuda.sys._discovery import Search
+from dynacuda.sys._libraries import ROWS, Row, row_of
+from dynacuda.sys._library import Library
+from dynacuda.sys._version import Version
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dynacuda.sys._config import Fallback, StrPath, VersionLike
+
+
+def load(
+    name: str,
+    *,
+    version: VersionLike | None = None,
+    path: StrPath | None = None,
+    root: StrPath | None = None,
+    handle: int | ctypes.CDLL | None = None,
+    fallback: Fallback | None = None,
+) -> Library:
+    """Open a library without changing the default one.
+
+    `version` is a pin such as "12", "12.4" or ">=12.4,<14". Give at most one of `path` (an exact file),
+    `root` (one installation) and `handle` (a library that the host has opened). What is left out comes from
+    the settings. Raises `LibraryNotFoundError`, listing what was found, if nothing fits.
+    """
+    row = row_of(name)
+    if sum(place is not None for place in (path, root, handle)) > 1:
+        raise ConfigError("load() takes only one of path=, root= and handle=.")
+    if root is not None and row.kind == "driver":
+        raise ConfigError(f"{name} comes with the display driver and is under no root. Use path=.")
+    given: dict[str, object] = {"root": root, "fallback": fallback}
+    given |= {
+        key: {name: value} for key, value in (("versions", version), ("paths", path)) if value is not None
+    }
+    arguments = _config.clean({key: value for key, value in given.items() if value is not None}, "load()")
+    settings = _config.config()._settings
+    if path is not None or root is not None or handle is not None:
+        # The caller has said which copy it wants, and arguments beat settings.
+        settings = {key: value for key, value in settings.items() if key == "fallback"}
+    request = Request(row, settings | arguments)
+    library = Library(row)
+    if handle is not None:
+        library._bind(_adopt(request, handle), request)
+        return library
+    with _process.lock:
+        search = Search(request, _driver_release(row), 0 if version or root else _default_major())
+        copy = search.run()
+        _process.private.update(search.opened)
+    library._bind(copy, request)
+    _warn(search.warning)
+    return library
+
+
+def _adopt(request: Request, handle: int | ctypes.CDLL) -> Copy:
+    name = request.row.name
+    value = handle._handle if isinstance(handle, ctypes.CDLL) else handle
+    if not isinstance(value, int):
+        raise TypeError(f"handle= takes a ctypes.CDLL, or an int from dlopen or LoadLibrary, not {handle!r}.")
+    dll = _os.adopt(value)
+    if dll is None:
+        raise LibraryNotFoundError(f"Cannot load {name}: {value:#x} is not the handle of an open library.")
+    copy = Copy(request.row, _os.path_of(dll), "handle in load()")
+    try:
+        copy.identify(dll)
+        if miss := copy.outside(request):
+            raise OSError(miss)
+    except OSError as error:
+        _os.close(dll)
+        raise LibraryNotFoundError(f"Cannot load {name} from the handle of {copy}: {error}.") from None
+    return copy
+
+
+def default_search(row: Row) -> Search:
+    """The search that the default library would make now."""
+    return Search(Request(row, _config.config()._settings), _driver_release(row), _default_major())
+
+
+def bind_default(library: Library, search: Search | None = None) -> None:
+    with _process.lock:
+        if "path" in vars(library):  # Another thread got here first.
+            return
+        search = search or default_search(library._row)
+        copy = search.run()
+        copy.singled_out = search.request.singled_out
+        library._bind(copy, search.request)
+        _process.defaults[copy.row.name] = copy
+        _process.private.discard(os.path.realpath(copy.path))
+    _warn(search.warning)
+
+
+DEFAULTS = {name: Library(row, bind_default) for name, row in ROWS.items()}
+
+
+def _driver_release(row: Row) -> Version | None:
+    """The driver's release, without making it the default in use: it can still be pinned afterwards."""
+    if row.kind == "driver":
+        return None
+    if "driver" in _process.defaults:
+        return _process.defaults["driver"].release
+    paths = {key: value for key, value in _config.config()._settings.items() if key == "paths.driver"}
+    try:
+        return Search(Request(ROWS["driver"], paths)).run().release
+    except LibraryNotFoundError:
+        return None
+
+
+def _default_major() -> int:
+    for copy in _process.defaults.values():
+        if copy.row.kind in ("toolkit", "separate") and len(copy.majors) == 1 and not copy.singled_out:
+            return min(copy.majors)
+    return 0
+
+
+def _warn(message: str) -> None:
+    if message:
+        import warnings
+
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
