@@ -1,0 +1,130 @@
+"""The disk cache of compiled code. It is only ever an aid: whatever goes wrong here, compiling still works."""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from dynacuda import __version__
+from dynacuda.safe._compiler._binary import Binary, Entry
+from dynacuda.safe._compiler._stamps import Stamp, is_current
+from dynacuda.safe._signature import CType, Parameter, Signature
+from dynacuda.sys._config import config
+
+# Raise this whenever the same request would give another entry.
+_FORMAT = 1
+_SUFFIX = ".dynacuda"
+_DIGEST_SIZE = 32
+# Each shard keeps its own share of the limits, so that a store lists one small folder and not the whole cache.
+_SHARDS = "0123456789abcdef"
+MAX_BYTES = 1 << 30
+MAX_ENTRIES = 8192
+
+
+def directory() -> str:
+    """The configured folder, or else dynacuda's within the user's cache folder."""
+    if (configured := config().cache_dir) is not None:
+        return os.fspath(configured)
+    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
+    return os.path.join(os.environ.get(variable) or os.path.expanduser("~/.cache"), "dynacuda")
+
+
+def key_of(*request: object) -> str:
+    """A name for a request made of plain data."""
+    return hashlib.sha256(json.dumps([_FORMAT, __version__, *request]).encode()).hexdigest()
+
+
+def load(key: str) -> Binary | None:
+    """The entry, if it is intact and every file that it came from is unchanged."""
+    path = _path(key)
+    try:
+        with open(path, "rb") as file:
+            checksum, body = file.read(_DIGEST_SIZE), file.read()
+    except OSError:
+        return None
+    if checksum != _checksum(key, body):
+        return None
+    text, _, code = body.partition(b"\n")
+    stamps, cubin_size, fields = json.loads(text)
+    if not all(is_current(Stamp(*stamp)) for stamp in stamps):
+        return None
+    try:
+        os.utime(path)  # The least recently used entries are the first to go.
+    except OSError:
+        pass
+    fields["kernels"] = {name: _entry(**entry) for name, entry in fields["kernels"].items()}
+    return Binary(**fields, cubin=code[:cubin_size] or None, ltoir=code[cubin_size:] or None)
+
+
+def store(key: str, binary: Binary, stamps: Sequence[Stamp] = ()) -> None:
+    """Keeps `binary`, which came from the files that `stamps` describe, if there is room."""
+    fields = asdict(binary)
+    cubin, ltoir = fields.pop("cubin") or b"", fields.pop("ltoir") or b""
+    body = b"".join([json.dumps([stamps, len(cubin), fields]).encode(), b"\n", cubin, ltoir])
+    room = MAX_BYTES // len(_SHARDS) - len(body) - _DIGEST_SIZE
+    if room < 0:
+        return
+    path = _path(key)
+    draft = _path(f"{key}-{os.urandom(8).hex()}")
+    try:
+        os.makedirs(directory(), mode=0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+        _trim(key[0], room, MAX_ENTRIES // len(_SHARDS) - 1)
+        with open(draft, "xb") as file:
+            file.write(_checksum(key, body) + body)
+        os.replace(draft, path)
+    except OSError:
+        pass
+    finally:
+        _remove(draft)
+
+
+def entries(shards: str = _SHARDS) -> Iterator[tuple[str, os.stat_result]]:
+    """The cache's own files, drafts that a killed process left included. The folder may hold others."""
+    for shard in shards:
+        folder = os.path.join(directory(), shard)
+        for name in os.listdir(folder) if os.path.isdir(folder) else ():
+            if name.endswith(_SUFFIX):
+                path = os.path.join(folder, name)
+                try:
+                    yield path, os.stat(path)
+                except FileNotFoundError:
+                    continue
+
+
+def _trim(shard: str, room: int, count: int) -> None:
+    for path, status in sorted(entries(shard), key=lambda entry: -entry[1].st_mtime_ns):
+        room -= status.st_size
+        count -= 1
+        if room < 0 or count < 0:
+            _remove(path)
+
+
+def _remove(path: str) -> None:
+    try:
+        os.remove(path)
+    except OSError:
+        pass
+
+
+def _path(key: str) -> str:
+    return os.path.join(directory(), key[0], key + _SUFFIX)
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    """Covers the key too, so that an entry under another's name is refused."""
+    return hashlib.sha256(key.encode() + body).digest()
+
+
+def _entry(symbol: str, signature: dict[str, Any] | None) -> Entry:
+    if signature is None:
+        return Entry(symbol, None)
+    parameters = (Parameter(each["name"], _ctype(**each["type"])) for each in signature["parameters"])
+    return Entry(symbol, Signature(signature["name"], tuple(parameters)))
+
+
+def _ctype(target: dict[str, Any] | None, **fields: Any) -> CType:
+    return CType(**fields, target=None if target is None else _ctype(**target))

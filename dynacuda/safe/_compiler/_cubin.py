@@ -1,0 +1,106 @@
+"""Reads the kernels and variables of a cubin, which is an ELF file, and checks that it is whole."""
+
+import struct
+from typing import NamedTuple
+
+from dynacuda.safe._compiler._symbols import Parameters, Symbols, untyped
+
+ELF_MAGIC = b"\x7fELF"
+_HEADER = struct.Struct("<4xB3xB7xHH12xQQI2xHHHHH")
+_SECTION = struct.Struct("<II16xQQII16x")
+_SEGMENT = struct.Struct("<8xQ16xQ16x")
+_SYMBOL = struct.Struct("<IBBH16x")
+_EM_CUDA = 190
+_ET_REL = 1
+_SHT_SYMTAB = 2
+# SHT_NOBITS, and relocatable code's global, local and shared memory: these have a size but no bytes.
+_WITHOUT_BYTES = (8, 0x70000007, 0x70000009, 0x7000000A, 0x70000015)
+_STT_FUNC = 2
+_STO_CUDA_ENTRY = 0x10
+_VARIABLE_TYPES = (1, 13)
+_EIFMT_SVAL = 4
+_KPARAM_INFO = 0x17
+_KPARAM_INFO_V2 = 0x45
+
+
+class _Section(NamedTuple):
+    name: int
+    type: int
+    offset: int
+    size: int
+    link: int
+    info: int
+
+
+def is_cubin(image: bytes) -> bool:
+    """False for the host's own object files too, which are also ELF."""
+    return image.startswith(ELF_MAGIC) and image[18:20] == _EM_CUDA.to_bytes(2, "little")
+
+
+def read_cubin(image: bytes) -> Symbols:
+    """Raises `ValueError` if any table or section lies outside `image`."""
+    try:
+        return _read(image)
+    except (struct.error, LookupError, ValueError, OverflowError):
+        raise ValueError("the cubin is cut short or damaged") from None
+
+
+def _read(image: bytes) -> Symbols:
+    def span(offset: int, size: int) -> memoryview:
+        if offset + size > len(image):
+            raise ValueError
+        return memoryview(image)[offset : offset + size]
+
+    def string(table: _Section, index: int) -> str:
+        start = table.offset + index
+        return image[start : image.index(0, start, table.offset + table.size)].decode()
+
+    header = _HEADER.unpack_from(image)
+    word, abi, file_type, _, segments_at, sections_at, flags, segment_size, segment_count, *rest = header
+    section_size, section_count, names_index = rest
+    if word != 2 or section_size != _SECTION.size or (segment_count and segment_size != _SEGMENT.size):
+        raise ValueError
+    # A count or index that overflows the header's 16 bits is kept in the first section.
+    first = _Section(*_SECTION.unpack_from(image, sections_at))
+    table = span(sections_at, (section_count or first.size) * _SECTION.size)
+    sections = list(map(_Section._make, _SECTION.iter_unpack(table)))
+    names = sections[first.link if names_index == 0xFFFF else names_index]
+    for offset, size in _SEGMENT.iter_unpack(span(segments_at, segment_count * _SEGMENT.size)):
+        span(offset, size)
+    contents = {
+        string(names, section.name): span(section.offset, section.size)
+        for section in sections[1:]
+        if section.type not in _WITHOUT_BYTES
+    }
+
+    kernels: dict[str, Parameters | None] = {}
+    variables = []
+    for symbols in (section for section in sections if section.type == _SHT_SYMTAB):
+        for name, info, other, home in _SYMBOL.iter_unpack(span(symbols.offset, symbols.size)):
+            symbol = string(sections[symbols.link], name)
+            if home and info & 15 == _STT_FUNC and other & _STO_CUDA_ENTRY:
+                attributes = contents.get(f".nv.info.{symbol}")
+                kernels[symbol] = None if attributes is None else _parameters(attributes)
+            elif 0 < home < len(sections) and info & 15 in _VARIABLE_TYPES:
+                if string(names, sections[home].name).startswith((".nv.global", ".nv.constant3")):
+                    variables.append(symbol)
+    arch = flags >> 8 if abi >= 8 else flags
+    return Symbols(f"sm_{arch & 0xFF}", kernels, variables, is_loadable=file_type != _ET_REL)
+
+
+def _parameters(attributes: memoryview) -> Parameters | None:
+    layout = {}
+    at = 0
+    while at < len(attributes):
+        form, attribute, length = struct.unpack_from("<BBH", attributes, at)
+        if form == _EIFMT_SVAL and attribute in (_KPARAM_INFO, _KPARAM_INFO_V2):
+            position, offset, bits = struct.unpack_from("<4xHHI", attributes, at + 4)
+            layout[position] = offset, bits >> 18 if attribute == _KPARAM_INFO else bits & 0xFFFF
+        at += 4 + (length if form == _EIFMT_SVAL else 0)
+    parameters = []
+    for position in range(len(layout)):
+        offset, size = layout[position]
+        # A cubin records no alignment, so this is the largest usual one that the size and offset allow.
+        either = offset | size | 16
+        parameters.append(untyped(size, either & -either))
+    return tuple(parameters)

@@ -1,0 +1,132 @@
+"""Links relocatable code and LTO-IR with nvJitLink."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from dynacuda import sys as cuda
+from dynacuda._errors import CompileError, CudaError
+from dynacuda.safe._compiler import _cache
+from dynacuda.safe._compiler._binary import Binary
+from dynacuda.safe._compiler._build import identity
+from dynacuda.safe._compiler._cubin import ELF_MAGIC, is_cubin
+from dynacuda.safe._compiler._fatbin import has_ltoir
+from dynacuda.safe._compiler._read import image_bytes, parse
+from dynacuda.safe._compiler._request import arch_number, lines, listed, refuse_arch_option
+from dynacuda.safe._compiler._symbols import name_kernels, name_variables, source_name
+
+
+class _Input(NamedTuple):
+    kind: str
+    """The end of its `nvJitLinkInputType`'s name."""
+    data: bytes
+    binary: Binary
+
+
+def link(
+    inputs: Sequence[Binary | bytes | str | os.PathLike[str]],
+    *,
+    arch: str,
+    options: Sequence[str] = (),
+    nvjitlink: cuda.Library | None = None,
+    cache: bool = True,
+) -> Binary:
+    """Links the inputs, optimizing across them if any is LTO-IR. Kernels keep their names and signatures."""
+    arch_number(arch)
+    options = lines(options, "options")
+    refuse_arch_option(options)
+    parts = [_input(each) for each in listed(inputs, "inputs")]
+    if not parts:
+        raise ValueError("there is nothing to link: inputs is empty")
+    options = [f"-arch={arch}", *options]
+    if any(part.kind == "LTOIR" or (part.kind == "FATBIN" and has_ltoir(part.data)) for part in parts):
+        options += ["-lto"] * ("-lto" not in options)
+    if arch.startswith("compute_"):
+        if "-lto" not in options:
+            raise ValueError(f"only LTO-IR links to PTX; give arch={arch.replace('compute', 'sm')!r}")
+        options += ["-ptx"] * ("-ptx" not in options)
+    library = cuda.nvjitlink if nvjitlink is None else nvjitlink
+    if not isinstance(library, cuda.Library) or not library.has("nvJitLinkCreate"):
+        raise TypeError(f"nvjitlink must come from dynacuda.sys.load('nvjitlink'), not be {nvjitlink!r}")
+
+    key = _cache.key_of(identity(library), options, [hashlib.sha256(part.data).hexdigest() for part in parts])
+    linked = _cache.load(key) if cache else None
+    if linked is None:
+        linked = replace(_run(library, parts, options), arch=arch)
+        if cache:
+            _cache.store(key, linked)
+    return _with_names(linked, [part.binary for part in parts])
+
+
+def _input(given: Binary | bytes | str | os.PathLike[str]) -> _Input:
+    if isinstance(given, Binary):
+        binary = given
+    else:
+        data, label = image_bytes(given)
+        if data.startswith(b"!<arch>\n"):
+            return _Input("LIBRARY", data, Binary(label))
+        if data.startswith(ELF_MAGIC) and not is_cubin(data):
+            return _Input("OBJECT", data, Binary(label))
+        binary = parse(data, label)
+    if binary.ltoir:
+        return _Input("LTOIR", binary.ltoir, binary)
+    if binary.fatbin:
+        return _Input("FATBIN", binary.fatbin, binary)
+    # A finished cubin has no relocations left, so its PTX is the better input.
+    if binary.cubin and not (binary.is_loadable and binary.ptx):
+        return _Input("CUBIN", binary.cubin, binary)
+    return _Input("PTX", (binary.ptx or "").encode() + b"\0", binary)
+
+
+def _run(library: cuda.Library, parts: list[_Input], options: list[str]) -> Binary:
+    api = library.checked
+    producer = f"nvJitLink {library.version}"
+    handle = library.new("nvJitLinkHandle")
+
+    def fetch(what: str) -> bytes:
+        # Some releases write a terminator that the size does not count.
+        buffer = bytearray((size := getattr(api, f"nvJitLinkGet{what}Size")(handle[0], cuda.OUT)) + 1)
+        if size:
+            getattr(api, f"nvJitLinkGet{what}")(handle[0], buffer)
+        return bytes(buffer[:size])
+
+    def log(*kinds: str) -> str:
+        return "".join(fetch(kind).rstrip(b"\0").decode(errors="replace") for kind in kinds).strip()
+
+    if library.version >= (12, 3):
+        options = [*options, "-no-cache"]  # Its own cache calls cuInit, after which a process cannot fork.
+    try:
+        api.nvJitLinkCreate(handle, len(options), options)
+        for index, part in enumerate(parts):
+            kind = getattr(library, f"NVJITLINK_INPUT_{part.kind}")
+            api.nvJitLinkAddData(handle[0], kind, part.data, len(part.data), f"inputs[{index}]")
+        api.nvJitLinkComplete(handle[0])
+        image = fetch("LinkedPtx" if "-ptx" in options else "LinkedCubin")
+        return replace(parse(image, producer), log=log("InfoLog", "ErrorLog"))
+    except CudaError as error:
+        errors = log("ErrorLog") if handle[0] else ""
+        raise CompileError(f"{producer} could not link: {error}\n{errors}".rstrip(), errors) from None
+    finally:
+        if handle[0]:
+            api.nvJitLinkDestroy(handle)
+
+
+def _with_names(linked: Binary, inputs: list[Binary]) -> Binary:
+    """The linked image tells only symbols and sizes; the inputs knew types and the users' names."""
+    kernels = {entry.symbol: entry.signature for entry in linked.kernels.values()}
+    chosen = {}
+    for binary in inputs:
+        for name, entry in binary.kernels.items():
+            if entry.symbol in kernels and entry.signature is not None:
+                kernels[entry.symbol] = entry.signature
+                if "<" in name and name != source_name(entry.symbol):
+                    chosen[name] = entry.symbol
+    layouts = {symbol: signature.parameters if signature else None for symbol, signature in kernels.items()}
+    variables = {name: symbol for binary in inputs for name, symbol in binary.globals.items()}
+    return replace(
+        linked,
+        kernels=name_kernels(layouts, chosen),
+        globals=name_variables(linked.globals.values(), variables),
+    )

@@ -1,0 +1,117 @@
+"""Compiles a source and learns its kernels' signatures, in one run of NVRTC where it can.
+
+The first run asks about the kernels that the text seems to declare. The PTX then shows which there really are,
+and only those that were missed, such as the ones that macros make, cost a second run.
+"""
+
+from dynacuda._errors import CompileError, UnsupportedError
+from dynacuda.safe._compiler._binary import Binary
+from dynacuda.safe._compiler._demangle import demangle, spell_list
+from dynacuda.safe._compiler._nvrtc import Output, choose_arch, run
+from dynacuda.safe._compiler._probe import Answer, Probe, parameters
+from dynacuda.safe._compiler._ptx import read_ptx
+from dynacuda.safe._compiler._request import Request
+from dynacuda.safe._compiler._scan import Outline, outline
+from dynacuda.safe._compiler._symbols import Parameters, name_kernels, name_variables, source_name
+from dynacuda.sys import Library
+
+
+def compile_with_signatures(nvrtc: Library, request: Request, texts: list[str]) -> Binary:
+    """`texts` are the source and the user's headers, without comments."""
+    if request.lto and nvrtc.version < (12, 0):
+        raise UnsupportedError(f"link-time optimization needs NVRTC 12.0 or later; this is {nvrtc.version}")
+    request = request._replace(
+        arch=choose_arch(nvrtc, request), relocatable=request.relocatable or request.lto
+    )
+    ptx_only = request._replace(arch=request.arch.replace("sm_", "compute_"), lto=False)
+    seen = outline(texts)
+
+    # LTO-IR does not show what is in it, so there a run to PTX comes first and the real one second.
+    guesses = [name for name in seen.kernels if name not in request.instantiate]
+    output, answers = _ask(nvrtc, ptx_only if request.lto else request, Probe(guesses, request.instantiate))
+    if output.ptx is None:
+        raise CompileError(f"these options make NVRTC give no code: {' '.join(request.options)}", output.log)
+    symbols = read_ptx(output.ptx)
+    chosen = {expression: output.lowered[expression] for expression in request.instantiate}
+    subjects: dict[str, list[str]] = {symbol: [] for symbol in symbols.kernels}
+    for expression, symbol in chosen.items():
+        subjects.get(symbol, []).append(expression)
+    by_last_name: dict[str, list[str]] = {}
+    for guess in guesses:
+        by_last_name.setdefault(guess.rpartition("::")[2], []).append(guess)
+    for symbol, found in subjects.items():
+        # An `extern "C"` symbol does not show its namespace.
+        found += [source_name(symbol)] if symbol.startswith("_Z") else by_last_name.get(symbol, [])
+
+    typed = _match(subjects, answers, symbols.kernels, seen)
+    missed = [symbol for symbol, layout in symbols.kernels.items() if symbol not in typed and layout != ()]
+    subjects = {symbol: _ways_to_name(symbol, seen) for symbol in missed}
+    probe = Probe(
+        (subject for symbol in missed if not symbol.startswith("_Z") for subject in subjects[symbol]),
+        (subject for symbol in missed if symbol.startswith("_Z") for subject in subjects[symbol]),
+    )
+    if request.lto:
+        output, answers = _ask(nvrtc, request, probe)
+    elif probe.code:
+        try:
+            answers = probe.answers(
+                run(nvrtc, ptx_only, probe.code, list(probe.expressions.values())).lowered
+            )
+        except CompileError:
+            answers = {}
+    typed |= _match(subjects, answers, symbols.kernels, seen)
+
+    return Binary(
+        f"NVRTC {nvrtc.version}",
+        request.arch,
+        cubin=output.cubin,
+        ptx=output.ptx,
+        ltoir=output.ltoir,
+        log=output.log,
+        is_loadable=not request.relocatable,
+        kernels=name_kernels(symbols.kernels | typed, chosen),
+        globals=name_variables(symbols.variables, chosen),
+    )
+
+
+def _ask(nvrtc: Library, request: Request, probe: Probe) -> tuple[Output, dict[str, Answer]]:
+    if probe.code:
+        try:
+            output = run(nvrtc, request, probe.code, [*request.instantiate, *probe.expressions.values()])
+            return output, probe.answers(output.lowered)
+        except CompileError:
+            pass  # An error in the source spills over into the probe, so the log to show is that of a plain run.
+    return run(nvrtc, request, "", request.instantiate), {}
+
+
+def _ways_to_name(symbol: str, seen: Outline) -> list[str]:
+    """What to ask about a kernel that is known to exist."""
+    if not symbol.startswith("_Z"):
+        return [namespace + symbol for namespace in sorted(seen.namespaces)]
+    if not (found := demangle(symbol)):
+        return []
+    if found.parameters is None:
+        return [f"::{found.name.text}"]
+    # The name may be overloaded, but the symbol spells the types, and only their layouts are left to learn.
+    return [f"(void (*)({spell_list(found.parameters)}))0"]
+
+
+def _match(
+    subjects: dict[str, list[str]],
+    answers: dict[str, Answer],
+    layouts: dict[str, Parameters | None],
+    seen: Outline,
+) -> dict[str, Parameters]:
+    """Accepts an answer only if it is unambiguous and has the sizes that the PTX gives."""
+    typed = {}
+    for symbol, candidates in subjects.items():
+        layout = layouts[symbol]
+        fitting = set()
+        for subject in filter(answers.__contains__, candidates):
+            name = source_name(symbol).partition("<")[0] if symbol.startswith("_Z") else subject
+            found = parameters(answers[subject], seen.kernels.get(name, []))
+            if layout is None or [each.type.size for each in found] == [each.type.size for each in layout]:
+                fitting.add(found)
+        if len(fitting) == 1:
+            typed[symbol] = fitting.pop()
+    return typed
