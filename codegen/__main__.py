@@ -13,7 +13,9 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m codegen", description=__doc__)
     parser.add_argument("libraries", nargs="*", metavar="LIBRARY", help="default: all")
     parser.add_argument("--check", action="store_true", help="write nothing; fail if a file is stale")
-    parser.add_argument("--include", type=Path, metavar="FOLDER", help="read one more release from this folder")
+    parser.add_argument(
+        "--include", type=Path, metavar="FOLDER", help="read one more release from this folder"
+    )
     parser.add_argument("--release", metavar="X.Y", help="the release that --include holds")
     parser.add_argument("--output", type=Path, default=OUTPUT, metavar="FOLDER", help="default: the package")
     options = parser.parse_args(arguments)

@@ -33,7 +33,7 @@ template <class T, size_t N, size_t A>
 constexpr bool fits_bare<T, Record<N, A>> =
     (std::is_class_v<T> || std::is_union_v<T>) && sizeof(T) == N && alignof(T) == A;
 template <class T, class P> constexpr bool fits_bare<T *, Pointer<P>> = fits<T, P>;
-template <> constexpr bool fits_bare<FILE *, Pointer<Void>> = true;
+template <> constexpr bool fits_bare<FILE, Void> = true;
 template <class T, size_t N, class P> constexpr bool fits_bare<T[N], Array<P, N>> = fits<T, P>;
 template <class T, class P> constexpr bool fits_bare<T[], Array<P, 0>> = fits<T, P>;
 template <class R, class... A, class P, class... Q>

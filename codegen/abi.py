@@ -49,7 +49,12 @@ def check(source: Source, api: Declarations | None = None) -> Report:
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(f"#pragma once\n#include <stdint.h>\n{text}\n")
         for per_thread, claims in runs.items():
-            compiler = [os.environ.get("CXX", "c++"), *source.flags(per_thread=per_thread), "-std=c++20", f"-I{folder}"]
+            compiler = [
+                os.environ.get("CXX", "c++"),
+                *source.flags(per_thread=per_thread),
+                "-std=c++20",
+                f"-I{folder}",
+            ]
             includes = f"#include <vdpau/vdpau.h>\n{source.includes()}"
             failures += _refuted(claims, compiler, includes, folder / "proof")
             failures += _undeclared(api, source, _run([*compiler, "-E", "-"], includes).stdout)
@@ -84,7 +89,7 @@ def _run(command: list[str], code: str) -> subprocess.CompletedProcess[str]:
 
 def _types(api: Declarations) -> Iterator[Claim]:
     for name, (kind, *_) in api._table.all("type", api.version).items():
-        # A type with no name in C is reached through the field that has it.
+        # A nested type is reached through the field that has it.
         if name.isidentifier() and kind != "opaque":
             ctype = api._ctype(name)
             yield Claim("types", f"{name} is {_pattern(ctype)}", _fits(name, ctype))
@@ -129,7 +134,7 @@ def _functions(api: Declarations, *, per_thread: bool) -> Iterator[Claim]:
         if function.unsupported or name.endswith(_PER_THREAD) != per_thread:
             continue
         # The cast compiles only if the header has just this signature; `fits` then ties cffi's type to it.
-        test = _fits(f"decltype(static_cast<{function._text}>({name}))", function._ctype)
+        test = _fits(f"decltype(static_cast<{function._text}>({function.symbol}))", function._ctype)
         if name != function.symbol and not function.symbol.startswith("__"):
             test += f' && !strcmp(PROOF_EXPANSION({name}), "{function.symbol}")'
         yield Claim("functions", f"{name} is {function.symbol}, of type {function._ctype.cname}", test)
@@ -149,7 +154,8 @@ def _pattern(ctype: Any) -> str:
         case "array", _:
             return f"Array<{_pattern(ctype.item)}, {ctype.length or 0}>"
         case "function", _:
-            return f"Function<{int(ctype.ellipsis)}, {', '.join(map(_pattern, (ctype.result, *ctype.args)))}>"
+            is_variadic = ctype.cname.endswith("...)")  # `ellipsis` is also set where cffi refuses a struct
+            return f"Function<{int(is_variadic)}, {', '.join(map(_pattern, (ctype.result, *ctype.args)))}>"
         case "struct" | "union", _:
             return f"Record<{ffi.sizeof(ctype)}, {ffi.alignof(ctype)}>"
         case _, "uintptr_t":
@@ -171,7 +177,9 @@ def main() -> int:
     total = collections.Counter[str]()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for source, (failures, counts) in zip(found, pool.map(check, found), strict=True):
-            print(source.library.name, source.release, *(f"\n  {line}" for line in failures or []), flush=True)
+            print(
+                source.library.name, source.release, *(f"\n  {line}" for line in failures or []), flush=True
+            )
             total.update(counts, releases=1, failures=len(failures))
     print(", ".join(f"{count:,} {kind}" for kind, count in total.items()))
     return int(total["failures"] > 0)

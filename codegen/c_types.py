@@ -37,6 +37,8 @@ class TypeRows:
         name = str(cursor.spelling)
         if not name.isidentifier():
             name = self._unnamed.setdefault(cursor.hash, name_if_unnamed)
+        elif cursor.semantic_parent.kind in TAGS:
+            name = f"{self.add_type(cursor.semantic_parent)}.{name}"
         if cursor.kind == CursorKind.ENUM_DECL and not name:
             self._enum(cursor, name)
         if not name or name in PORTABLE or ("type", name) in self.rows:

@@ -82,10 +82,16 @@ def main() -> None:
     absent = _read_absent()
     for name, bases in BASES.items():
         if options.release in bases and (file := elf.find(options.folder, LIBRARIES[name])):
-            declared = {f.symbol for f in declarations(name, bases[options.release]).functions.values() if not f.unsupported}
+            declared = {
+                f.symbol
+                for f in declarations(name, bases[options.release]).functions.values()
+                if not f.unsupported
+            }
             absent[name, options.release] = missing = sorted(declared - elf.exports(file))
             print(f"{file} lacks {len(missing)} of {len(declared)} functions")
-    lines = [f"{library} {release} {symbol}" for (library, release), s in sorted(absent.items()) for symbol in s]
+    lines = [
+        f"{library} {release} {symbol}" for (library, release), s in sorted(absent.items()) for symbol in s
+    ]
     banner = "# Written by `python -m codegen.derive`: functions that a derived release's real library lacks."
     ABSENT.write_text("\n".join([banner, *lines]) + "\n", encoding="utf-8")
 

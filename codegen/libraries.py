@@ -54,7 +54,14 @@ _ROWS = (
         also="cusolver_common.h",
         needs="cublas cusparse",
     ),
-    Library("cusolvermg", "cusolver", "cusolverMg.h", borrows="cusolver_common.h", stems="cusolverMg", needs="cublas cusparse"),
+    Library(
+        "cusolvermg",
+        "cusolver",
+        "cusolverMg.h",
+        borrows="cusolver_common.h",
+        stems="cusolverMg",
+        needs="cublas cusparse",
+    ),
     Library("cufile", "cufile", "cufile.h"),
     Library(
         "cupti",

@@ -29,9 +29,7 @@ def probes(headers: Iterable[Path]) -> str:
 
 
 def add(cursors: list[Cursor], types: TypeRows) -> None:
-    valid = {
-        cursor.spelling: cursor for cursor in cursors if not _evaluator().clang_isInvalidDeclaration(cursor)
-    }
+    valid = {cursor.spelling: cursor for cursor in cursors}
     for probe, cursor in valid.items():
         attempt, _, name = probe.partition("_")
         if attempt == "type" and cursor.underlying_typedef_type.get_declaration().kind.is_declaration():
@@ -71,7 +69,6 @@ def add_constant(name: str, variable: Cursor, rows: Rows) -> None:
 def _evaluator() -> Any:
     """libclang, with the functions that its Python binding leaves out."""
     for name, argument, result in (
-        ("isInvalidDeclaration", Cursor, ctypes.c_uint),
         ("Cursor_Evaluate", Cursor, ctypes.c_void_p),
         ("EvalResult_getKind", ctypes.c_void_p, ctypes.c_int),
         ("EvalResult_isUnsignedInt", ctypes.c_void_p, ctypes.c_uint),

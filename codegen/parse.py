@@ -32,11 +32,14 @@ def _parse(source: Source, *, per_thread: bool) -> Rows:
     with_borrowed = set(map(str, source.files(borrowed=True)))
     unit = _compile(source, macros.probes(map(Path, with_borrowed)), per_thread=per_thread)
     types = TypeRows()
+    # Clang recovers from errors, so a probe that failed may still seem to have a value.
+    failed = {d.location.line for d in unit.diagnostics if d.severity >= Diagnostic.Error}
     probes, inline = [], []
     for cursor in _top_level(unit.cursor):
         file = cursor.location.file and cursor.location.file.name
         if file == macros.FILE:
-            probes.append(cursor)
+            if cursor.location.line not in failed:
+                probes.append(cursor)
         elif cursor.kind == CursorKind.FUNCTION_DECL:
             if file not in own:
                 continue

@@ -47,13 +47,15 @@ typedef __half half;
 _EMPTY = (
     "assert.h stddef.h stdint.h stdlib.h stdio.h stdbool.h stdarg.h string.h limits.h math.h time.h wchar.h"
     " inttypes.h cstddef cstdint cstdio cstdlib cmath string sys/types.h sys/socket.h sys/time.h arpa/inet.h"
-    " cuda_fp8.h cuda_fp6.h cuda_fp4.h cuda_fp16.h cuda_bf16.h"
+    " cuda_fp6.h cuda_fp4.h cuda_fp16.h"
 )
 
 #: Used by the parser, which includes "prelude.h" first. The ABI check uses the real ones.
 SYSTEM = {
     "prelude.h": _LIBC + _SMALL_FLOATS,
     "cuda_runtime.h": '#include "cuda_runtime_api.h"\n#include "library_types.h"\n',
+    "cuda_bf16.h": "#define __CUDA_BF16_TYPES_EXIST__",
+    "cuda_fp8.h": "#define __CUDA_FP8_TYPES_EXIST__",
     **dict.fromkeys(_EMPTY.split(), ""),
 }
 

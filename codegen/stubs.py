@@ -18,7 +18,16 @@ _Handle = SupportsIndex | None
 """
 _PARAMETERS = {"int": "_Int", "float": "_Float", "handle": "_Handle"}
 _RESULTS = {"int": "int", "float": "float", "handle": "int", "void": "None"}
-_LOAD_OPTIONS = "LOADOPTS"
+_ENTRY_HEAD = f"""{BANNER}
+import ctypes
+from typing import Literal, overload
+
+from dynacuda.sys._config import Fallback, StrPath, VersionLike
+from dynacuda.sys._library import Library"""
+_LOAD_OPTIONS = (
+    "version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, "
+    "handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None"
+)
 
 
 def render(library: str, releases: dict[str, Rows]) -> str:
@@ -30,7 +39,9 @@ def render(library: str, releases: dict[str, Rows]) -> str:
         for (kind, name), columns in rows.items():
             if kind == "constant":
                 value = columns[0]
-                constants.setdefault(name, "str" if '"' in value else "int" if value.lstrip("-").isdigit() else "float")
+                constants.setdefault(
+                    name, "str" if '"' in value else "int" if value.lstrip("-").isdigit() else "float"
+                )
             elif kind == "function" and not name.startswith("_"):
                 result, declared, *_ = rows[kind, columns[0]] if len(columns) == 1 else columns
                 pairs = [pair.split(": ") for pair in declared.split("; ") if pair]
@@ -55,10 +66,14 @@ def render(library: str, releases: dict[str, Rows]) -> str:
 def render_entry(libraries: Iterable[str]) -> str:
     """The stub that dynacuda.sys takes its libraries and the overloads of `load` from."""
     titles = {name: name.capitalize() for name in libraries}
-    lines = [BANNER, "from typing import Any, Literal, overload", ""]
+    lines = [_ENTRY_HEAD]
     lines += [f"from dynacuda.sys._generated.{name} import {title}" for name, title in titles.items()]
-    lines += ["from dynacuda.sys._library import Library", ""]
-    lines += [f"{name}: {title}" for name, title in titles.items()]
+    lines += ["", *(f"{name}: {title}" for name, title in titles.items()), ""]
+    for name, title in [
+        *((f'Literal["{name}"]', title) for name, title in titles.items()),
+        ("str", "Library"),
+    ]:
+        lines += ["@overload", f"def load(name: {name}, *, {_LOAD_OPTIONS}) -> {title}: ..."]
     return "\n".join(lines) + "\n"
 
 

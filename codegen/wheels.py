@@ -50,7 +50,12 @@ def read_lock() -> dict[str, Pin]:
 
 def update_lock() -> None:
     """Pins the wheels that were fetched for the first time, and drops those that no release names."""
-    named = {pin for product in read_releases().values() for release in product.values() for pin in release.values()}
+    named = {
+        pin
+        for product in read_releases().values()
+        for release in product.values()
+        for pin in release.values()
+    }
     lines = sorted(" ".join(pin) for pin in (read_lock() | _fetched).values() if pin.requirement in named)
     banner = "# Written by `python -m codegen`: requirement, wheel, its SHA-256, SHA-256 of its headers."
     LOCK.write_text("\n".join([banner, *lines]) + "\n", encoding="utf-8", newline="\n")

@@ -36,8 +36,8 @@ class Parameter:
     @property
     def _is_const(self) -> bool:
         """Whether this points to something that the function only reads."""
-        pointee = self.type[: max(self.type.rfind("*"), 0)] if "[" not in self.type else self.type
-        return "const" in pointee.partition("[")[0].rpartition("*")[2].split()
+        pointee = self.type.rpartition("*")[0]
+        return "const" in pointee.rpartition("*")[2].split()
 
     def __repr__(self) -> str:
         return f"<Parameter {self.name}: {self.type}>"
