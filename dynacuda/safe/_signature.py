@@ -37,7 +37,9 @@ class Parameter:
         spelling = self.type.spelling
         if self.name is None:
             return spelling
-        return spelling + ("" if spelling.endswith("*") else " ") + self.name
+        if spelling.endswith((")", "]")):  # The name of a pointer to an array or function stands inside.
+            return spelling.replace("*)", f"*{self.name})", 1)
+        return spelling + ("" if spelling.endswith(("*", "&")) else " ") + self.name
 
 
 @dataclass(frozen=True)

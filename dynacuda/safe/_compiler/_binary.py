@@ -32,6 +32,8 @@ class Binary:
     """By the name that a user writes. Overloads carry their parameter types, as in `k(float *)`."""
     globals: Mapping[str, str] = field(default_factory=dict)
     """The symbol of each `__device__` and `__constant__` variable, by the name that a user writes."""
+    exports: tuple[str, ...] = field(default=(), repr=False)
+    """The symbols that no other input of a link may define too."""
     is_opaque: bool = False
     """True if the image may hold more than `kernels` and `globals` list, as a compressed fatbin does."""
 

@@ -76,7 +76,8 @@ def build(
     from dynacuda.safe._compiler._includes import gather
     from dynacuda.safe._compiler._passes import compile_with_signatures
 
-    texts, stamps = gather(request)
+    texts, stamps, stand_ins = gather(request)
+    request = request._replace(headers=stand_ins | request.headers)
     binary = compile_with_signatures(library, request, texts)
     # A header that was saved during the compile may have been read either way.
     if key and stamps is not None and all(map(is_current, stamps)):

@@ -15,7 +15,7 @@ from dynacuda.safe._signature import CType, Parameter, Signature
 from dynacuda.sys._config import config
 
 # Raise this whenever the same request would give another entry.
-_FORMAT = 1
+_FORMAT = 2
 _SUFFIX = ".dynacuda"
 _DIGEST_SIZE = 32
 # Each shard keeps its own share of the limits, so that a store lists one small folder and not the whole cache.
@@ -56,6 +56,7 @@ def load(key: str) -> Binary | None:
     except OSError:
         pass
     fields["kernels"] = {name: _entry(**entry) for name, entry in fields["kernels"].items()}
+    fields["exports"] = tuple(fields["exports"])
     return Binary(**fields, cubin=code[:cubin_size] or None, ltoir=code[cubin_size:] or None)
 
 

@@ -15,6 +15,7 @@ _ET_REL = 1
 _SHT_SYMTAB = 2
 # SHT_NOBITS, and relocatable code's global, local and shared memory: these have a size but no bytes.
 _WITHOUT_BYTES = (8, 0x70000007, 0x70000009, 0x7000000A, 0x70000015)
+_STB_GLOBAL = 1
 _STT_FUNC = 2
 _STO_CUDA_ENTRY = 0x10
 _VARIABLE_TYPES = (1, 13)
@@ -74,10 +75,12 @@ def _read(image: bytes) -> Symbols:
     }
 
     kernels: dict[str, Parameters | None] = {}
-    variables = []
+    variables, exports = [], []
     for symbols in (section for section in sections if section.type == _SHT_SYMTAB):
         for name, info, other, home in _SYMBOL.iter_unpack(span(symbols.offset, symbols.size)):
             symbol = string(sections[symbols.link], name)
+            if home and info >> 4 == _STB_GLOBAL:
+                exports.append(symbol)
             if home and info & 15 == _STT_FUNC and other & _STO_CUDA_ENTRY:
                 attributes = contents.get(f".nv.info.{symbol}")
                 kernels[symbol] = None if attributes is None else _parameters(attributes)
@@ -85,7 +88,7 @@ def _read(image: bytes) -> Symbols:
                 if string(names, sections[home].name).startswith((".nv.global", ".nv.constant3")):
                     variables.append(symbol)
     arch = flags >> 8 if abi >= 8 else flags
-    return Symbols(f"sm_{arch & 0xFF}", kernels, variables, is_loadable=file_type != _ET_REL)
+    return Symbols(f"sm_{arch & 0xFF}", kernels, variables, tuple(exports), is_loadable=file_type != _ET_REL)
 
 
 def _parameters(attributes: memoryview) -> Parameters | None:

@@ -56,7 +56,8 @@ def read_fatbin(image: bytes) -> Symbols:
                 kernels[symbol] = None
     variables = [symbol for member in readable for symbol in member.variables]
     is_loadable = is_opaque or any(member.is_loadable for member in readable)
-    return Symbols(None, kernels, variables, is_loadable, is_opaque)
+    exports = readable[0].exports if readable else ()
+    return Symbols(None, kernels, variables, exports, is_loadable, is_opaque)
 
 
 def _sizes(parameters: Parameters | None) -> list[int] | None:

@@ -4,11 +4,12 @@ Conditions are ignored and each folder is tried, so this errs towards too many. 
 absent count as well: a file that appears there could shadow the one that was used.
 """
 
+import codecs
 import os
 import re
 from typing import NamedTuple
 
-from dynacuda.safe._compiler._request import Request
+from dynacuda.safe._compiler._request import Request, source_text
 from dynacuda.safe._compiler._scan import without_comments
 from dynacuda.safe._compiler._stamps import Stamp, take
 
@@ -28,6 +29,8 @@ class Sources(NamedTuple):
 
     texts: list[str]
     stamps: list[Stamp] | None
+    stand_ins: dict[str, str]
+    """Headers to give from memory in place of files that NVRTC cannot read."""
 
 
 def gather(request: Request) -> Sources:
@@ -41,14 +44,20 @@ def gather(request: Request) -> Sources:
     texts = [text for _, text in pending]
     stamps: dict[str, Stamp] = {}
     scanned = set()
+    meanings: dict[str, set[str]] = {}
+    marked: dict[str, bytes] = {}
     while pending:
         home, text = pending.pop()
         for bracket, name in dict.fromkeys(_INCLUDE.findall(text)):
             for folder in [home, "", *folders] if bracket == '"' else folders:
                 path = os.path.join(folder, name)
-                if path in stamps:
-                    continue
-                stamps[path], contents = take(path)
+                contents = b""
+                if path not in stamps:
+                    stamps[path], contents = take(path)
+                if stamps[path].digest:
+                    meanings.setdefault(name, set()).add(path)
+                if contents.startswith(codecs.BOM_UTF8):
+                    marked[os.path.realpath(path)] = contents
                 # `..` gives one file endless names.
                 if contents and (identity := _identity(path)) not in scanned:
                     scanned.add(identity)
@@ -56,9 +65,36 @@ def gather(request: Request) -> Sources:
                     if not path.startswith(cuda_prefixes):
                         texts.append(included := without_comments(included))
                     pending.append((os.path.dirname(path), included))
-    if _SIDE_EFFECT_OPTION.search(options) or any(map(_UNPREDICTABLE.search, [options, *texts])):
-        return Sources(texts, None)
-    return Sources(texts, list(stamps.values()))
+    is_volatile = _SIDE_EFFECT_OPTION.search(options) or any(map(_UNPREDICTABLE.search, [options, *texts]))
+    stand_ins = _stand_ins(marked, meanings) if marked else {}
+    return Sources(texts, None if is_volatile else list(stamps.values()), stand_ins)
+
+
+def _stand_ins(marked: dict[str, bytes], meanings: dict[str, set[str]]) -> dict[str, str]:
+    """NVRTC rejects a file that starts with a byte order mark, so such a header goes in from memory.
+
+    Those are looked up by the name as written, which must therefore mean one file only. Each name forwards
+    to the full path, so that `#pragma once` still works.
+    """
+    headers = {}
+    for name, paths in meanings.items():
+        path, *others = set(map(os.path.realpath, paths))
+        if path in marked and not others:
+            headers[name] = f'#include "{path}"\n'
+    for path, contents in marked.items():
+        text = source_text(contents.decode(errors="surrogateescape"), path)
+        headers[path] = _with_neighbours_in_full(text, os.path.dirname(path))
+    return headers
+
+
+def _with_neighbours_in_full(text: str, folder: str) -> str:
+    """A header in memory has no folder of its own to search."""
+
+    def in_full(found: re.Match[str]) -> str:
+        path = os.path.realpath(os.path.join(folder, found[2]))
+        return found[0].replace(f'"{found[2]}"', f'"{path}"') if os.path.isfile(path) else found[0]
+
+    return _INCLUDE.sub(in_full, text)
 
 
 def _identity(path: str) -> tuple[int, int, str]:

@@ -37,9 +37,10 @@ def link(
     arch_number(arch)
     options = lines(options, "options")
     refuse_arch_option(options)
-    parts = [_input(each) for each in listed(inputs, "inputs")]
+    parts = [_input(each, arch) for each in listed(inputs, "inputs")]
     if not parts:
         raise ValueError("there is nothing to link: inputs is empty")
+    _refuse_duplicates([part.binary for part in parts])
     options = [f"-arch={arch}", *options]
     if any(part.kind == "LTOIR" or (part.kind == "FATBIN" and has_ltoir(part.data)) for part in parts):
         options += ["-lto"] * ("-lto" not in options)
@@ -60,7 +61,7 @@ def link(
     return _with_names(linked, [part.binary for part in parts])
 
 
-def _input(given: Binary | bytes | str | os.PathLike[str]) -> _Input:
+def _input(given: Binary | bytes | str | os.PathLike[str], arch: str) -> _Input:
     if isinstance(given, Binary):
         binary = given
     else:
@@ -74,10 +75,25 @@ def _input(given: Binary | bytes | str | os.PathLike[str]) -> _Input:
         return _Input("LTOIR", binary.ltoir, binary)
     if binary.fatbin:
         return _Input("FATBIN", binary.fatbin, binary)
-    # A finished cubin has no relocations left, so its PTX is the better input.
-    if binary.cubin and not (binary.is_loadable and binary.ptx):
+    if binary.cubin and not binary.is_loadable and (binary.arch == arch or not binary.ptx):
+        made, wanted = arch_number(binary.arch or arch), arch_number(arch)
+        if made > wanted or made // 10 != wanted // 10:
+            raise ValueError(f"{binary.producer} is a cubin for {binary.arch}, so it cannot link for {arch}")
         return _Input("CUBIN", binary.cubin, binary)
-    return _Input("PTX", (binary.ptx or "").encode() + b"\0", binary)
+    if not binary.ptx:
+        # nvJitLink would leave it out without a word.
+        raise ValueError(f"{binary.producer} is a finished cubin; to link it, compile it as relocatable")
+    return _Input("PTX", binary.ptx.encode() + b"\0", binary)
+
+
+def _refuse_duplicates(inputs: list[Binary]) -> None:
+    """nvJitLink only prints this error and reports success, and after an earlier failure it crashes on it."""
+    first: dict[str, int] = {}
+    for index, binary in enumerate(inputs):
+        for symbol in binary.exports:
+            if first.setdefault(symbol, index) != index:
+                log = f"{source_name(symbol)} is defined in both inputs[{first[symbol]}] and inputs[{index}]"
+                raise CompileError(f"could not link: {log}; make it static or inline, or drop one", log)
 
 
 def _run(library: cuda.Library, parts: list[_Input], options: list[str]) -> Binary:
@@ -95,7 +111,7 @@ def _run(library: cuda.Library, parts: list[_Input], options: list[str]) -> Bina
     def log(*kinds: str) -> str:
         return "".join(fetch(kind).rstrip(b"\0").decode(errors="replace") for kind in kinds).strip()
 
-    if library.version >= (12, 3):
+    if library.version >= (12, 5):
         options = [*options, "-no-cache"]  # Its own cache calls cuInit, after which a process cannot fork.
     try:
         api.nvJitLinkCreate(handle, len(options), options)
@@ -107,7 +123,10 @@ def _run(library: cuda.Library, parts: list[_Input], options: list[str]) -> Bina
         return replace(parse(image, producer), log=log("InfoLog", "ErrorLog"))
     except CudaError as error:
         errors = log("ErrorLog") if handle[0] else ""
-        raise CompileError(f"{producer} could not link: {error}\n{errors}".rstrip(), errors) from None
+        message = f"{producer} could not link with {' '.join(options)}: {error}\n{errors}".rstrip()
+        if "Undefined reference" in errors or "Unresolved extern" in errors:
+            message += "\nSome input must define it, and be compiled with relocatable=True or lto=True."
+        raise CompileError(message.replace("\x01", "an input"), errors) from None
     finally:
         if handle[0]:
             api.nvJitLinkDestroy(handle)

@@ -41,6 +41,8 @@ def run(nvrtc: Library, request: Request, suffix: str, expressions: Sequence[str
     options = [f"--gpu-architecture={request.arch}", *(f"-I{folder}" for folder in request.include_dirs)]
     options += [*request.options, *(f"-I{folder}" for folder in request.cuda_dirs)]
     options += ["-rdc=true"] * request.relocatable + ["-dlto"] * request.lto
+    if nvrtc.version < (12, 0) and not any(option.startswith(("-std", "--std")) for option in options):
+        options.append("-std=c++17")  # The default from CUDA 12. Before it, not even CUDA's headers compile.
     if nvrtc.version >= (12, 9):
         options.append("--no-cache")  # NVRTC's own cache calls cuInit, after which a process cannot fork.
 

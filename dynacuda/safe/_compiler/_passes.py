@@ -71,6 +71,7 @@ def compile_with_signatures(nvrtc: Library, request: Request, texts: list[str]) 
         is_loadable=not request.relocatable,
         kernels=name_kernels(symbols.kernels | typed, chosen),
         globals=name_variables(symbols.variables, chosen),
+        exports=symbols.exports,
     )
 
 

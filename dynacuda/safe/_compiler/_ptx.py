@@ -11,9 +11,10 @@ _PARAMETER = re.compile(
     r"\s*\.param\s+(?:\.align\s+(\d+)\s+)?\.([busf])(8|16|32|64|128)\b(?:\s*\.\w+(?:\s+\d+)?)*"
     r"\s+[\w$%]+\s*(?:\[(\d+)\])?\s*"
 )
+_VISIBLE_FUNCTION = re.compile(r"\.visible\s+\.(?:entry|func)\s+(?:\([^()]*\)\s*)?([\w$%]+)[^;{]*([;{]?)")
 # A state space is a declaration only at the start of a statement: `ld.global` is not one.
 _VARIABLE = re.compile(
-    r"(\.extern\s+)?(?<!\S)\.(?:global|const)\s+(?:\.attribute\s*\([^()]*\)\s*|\.align\s+\d+\s+|\.v\d\s+)*"
+    r"(?:\.(extern|visible)\s+)?(?<!\S)\.(?:global|const)\s+(?:\.attribute\s*\([^()]*\)\s*|\.align\s+\d+\s+|\.v\d\s+)*"
     r"\.[busf]\w+\s+([\w$%]+)"
 )
 
@@ -28,8 +29,10 @@ def read_ptx(ptx: str) -> Symbols:
     if "\0" in ptx or code.count("{") != code.count("}") or not all(end for _, _, end in entries):
         raise ValueError("the PTX is cut short or damaged")
     kernels = {symbol: _parameters(listed) for symbol, listed, end in entries if end == "{"}
-    variables = [symbol for is_extern, symbol in _VARIABLE.findall(code) if not is_extern]
-    return Symbols(f"compute_{header[1]}", kernels, variables)
+    variables = {symbol: linkage for linkage, symbol in _VARIABLE.findall(code) if linkage != "extern"}
+    exports = [symbol for symbol, end in _VISIBLE_FUNCTION.findall(code) if end == "{"]
+    exports += [symbol for symbol, linkage in variables.items() if linkage]
+    return Symbols(f"compute_{header[1]}", kernels, list(variables), tuple(exports))
 
 
 def _parameters(listed: str) -> Parameters | None:

@@ -63,5 +63,6 @@ def parse(data: bytes, label: str) -> Binary:
         is_loadable=symbols.is_loadable,
         kernels=name_kernels(symbols.kernels, {}),
         globals=name_variables(symbols.variables, {}),
+        exports=symbols.exports,
         is_opaque=symbols.is_opaque,
     )

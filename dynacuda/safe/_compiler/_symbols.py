@@ -17,6 +17,7 @@ class Symbols(NamedTuple):
     arch: str | None
     kernels: dict[str, Parameters | None]
     variables: list[str]
+    exports: tuple[str, ...]
     is_loadable: bool = True
     is_opaque: bool = False
 

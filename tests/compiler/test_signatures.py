@@ -1,0 +1,176 @@
+"""Which kernels are found, what they are called, and how many runs of NVRTC it takes."""
+
+import pytest
+
+from dynacuda.safe._compiler import _nvrtc
+
+SAXPY = """
+extern "C" __global__ void saxpy(float a, const float *__restrict__ x, float *y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] += a * x[i];
+}
+"""
+
+
+def shown(binary):
+    return {name: str(entry.signature) for name, entry in binary.kernels.items()}
+
+
+def test_a_plain_kernel_takes_one_run(build, runs):
+    assert shown(build(SAXPY)) == {"saxpy": "saxpy(float a, const float *x, float *y, int n)"}
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("options", [[], ["-std=c++11"], ["-rdc=true"], ["-lineinfo"]], ids=str)
+def test_asking_for_signatures_changes_neither_code_nor_log(build, runs, options):
+    source = SAXPY + "[[deprecated]] __global__ void old(int *p) { int unused; }\n// no newline at the end"
+    binary = build(source, options=options)
+    [(library, request, probe, _)] = runs
+    plain = _nvrtc.run(library, request, "", [])
+    assert probe
+    assert "kernel.cu(6)" in plain.log
+    assert (binary.ptx, binary.cubin, binary.log) == (plain.ptx, plain.cubin, plain.log)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("__global__ void k(int n) {}", "k(int n)"),
+        ("__global__ void k(void) {}", "k()"),
+        ("static __global__ void k(int n) {}", "k(int n)"),
+        (
+            "void __global__ k(int, float *, unsigned long, const short) {}",
+            "k(int, float *, unsigned long, short)",
+        ),
+        ("__global__ void __launch_bounds__(128, (1 + 1)) k(int n) {}", "k(int n)"),
+        ("__launch_bounds__(128) __global__ void k(int n) {}", "k(int n)"),
+        ("#define BOUNDS(n) __launch_bounds__(n)\n__global__ void BOUNDS(64) k(int n) {}", "k(int n)"),
+        ('#define KERNEL extern "C" __global__\nKERNEL void k(int n) {}', "k(int n)"),
+        ("__global__ auto k(int n) -> void {}", "k(int n)"),
+        ("__global__ void k(int);\n__global__ void k(int n) {}", "k(int n)"),
+        ("__global__ void k(int n = (1 < 2), float f = 1) {}", "k(int n, float f)"),
+        ("__global__ void k(int a, // b, c\n /* int d, */ \\\n int e) {}", "k(int a, int e)"),
+        (
+            "__global__ void k(float a[], float b[][4], int (*c)[2]) {}",
+            "k(float *a, float (*b)[4], int (*c)[2])",
+        ),
+        ("__global__ void k(int (*f)(int a, float b)) {}", "k(int (*f)(int, float))"),
+        (
+            "template <class, int> struct P {}; __global__ void k(P<int, 2> p, P<int, 3>) {}",
+            "k(P<int, 2> p, P<int, 3>)",
+        ),
+        ("namespace n { struct S {}; } __global__ void k(n::S, const n::S *s) {}", "k(n::S, const n::S *s)"),
+        ("namespace a { namespace b { __global__ void k(int n) {} } }", "a::b::k(int n)"),
+        ("namespace a { __global__ void k(int); } __global__ void a::k(int n) {}", "a::k(int n)"),
+        ("namespace a { inline namespace v { __global__ void k(int n) {} } }", "a::v::k(int n)"),
+        ("namespace { __global__ void k(int n) {} }", "k(int n)"),
+        ('namespace a { extern "C" { __global__ void k(int n) {} } }', "k(int n)"),
+        ("#if 0\n__global__ void off(Missing m) {}\n#endif\n__global__ void k(int n) {}", "k(int n)"),
+        ("#if 0\nnamespace x { __global__ void off() {} }\n#endif\n__global__ void k(int n) {}", "k(int n)"),
+        ("#if 0\n__global__ void k(int a) {}\n#else\n__global__ void k(float b) {}\n#endif", "k(float)"),
+        ("#if 0\n__global__ void v() {}\n#endif\n__device__ int v; __global__ void k(int n) {}", "k(int n)"),
+        ('__global__ void k(int n) { printf("__global__ void f(int) { /*", \'"\'); }', "k(int n)"),
+        (
+            "#define T int\n#define type 1\n#define probe 2\n#define N 3\n__global__ void k(T n) {}",
+            "k(int n)",
+        ),
+    ],
+)
+def test_declarations_are_understood_in_one_run(build, runs, source, expected):
+    assert list(shown(build(source)).values()) == [expected]
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (
+            '#define MAKE(T) extern "C" __global__ void fill_##T(T *p, const T v) {}\nMAKE(int) MAKE(float)',
+            {"fill_int": "fill_int(int *, int)", "fill_float": "fill_float(float *, float)"},
+        ),
+        (
+            '#define MAKE(name) extern "C" __global__ void name(const float *) {}\nnamespace n { MAKE(k) }',
+            {"k": "k(const float *)"},
+        ),
+        ("#define NAME real\n__global__ void NAME(const int *p) {}", {"real": "real(const int *)"}),
+        (
+            "struct S { int a; }; __global__ void k(float *x) {} __global__ void k(S s, int n) {}",
+            {"k(float *)": "k(float *x)", "k(S, int)": "k(S s, int n)"},
+        ),
+        (
+            "template <class T, int N> __global__ void k(T *p) {} template __global__ void k<float, -3>(float *);",
+            {"k<float, -3>": "k<float, -3>(float *p)"},
+        ),
+        ("namespace { namespace a { __global__ void k(const int *p) {} } }", {"a::k": "a::k(const int *p)"}),
+    ],
+)
+def test_kernels_that_the_text_hides_take_two_runs(build, runs, source, expected):
+    assert shown(build(source)) == expected
+    assert len(runs) == 2
+
+
+def test_kernels_in_headers_are_found_with_their_names(build, runs, tmp_path):
+    (tmp_path / "disk.cuh").write_text("__global__ void on_disk(const int *d) {}")
+    binary = build(
+        '#include "memory.cuh"\n#include <disk.cuh>',
+        headers={"memory.cuh": 'extern "C" __global__ void in_memory(float m) {}'},
+        include_dirs=[tmp_path],
+    )
+    assert shown(binary) == {"on_disk": "on_disk(const int *d)", "in_memory": "in_memory(float m)"}
+    assert len(runs) == 1
+
+
+def test_templates_go_by_the_names_that_were_asked_for(build, runs):
+    source = """
+    enum class Mode { a, b };
+    namespace n { template <class T, Mode M, class... A> __global__ void k(const T *x, A... more) {} }
+    template <class T> __device__ T value;
+    """
+    binary = build(
+        source, instantiate=["n::k<size_t, Mode::b>", "n::k<float, Mode::a, int, bool>", "&value<int>"]
+    )
+    assert [each.type.dtype for each in binary.find("n::k<float,Mode::a,int,bool>").signature.parameters] == [
+        None,
+        "int32",
+        "bool",
+    ]
+    assert binary.find("n::k< size_t, Mode::b >").signature.parameters[0].type.target.dtype == "uint64"
+    assert binary.globals == {"value<int>": "_Z5valueIiE"}
+    assert len(runs) == 1
+
+
+def test_a_kernel_that_is_no_template_may_be_instantiated_too(build):
+    assert shown(build("__global__ void k(int n) {}", instantiate=["k"])) == {"k": "k(int n)"}
+
+
+def test_a_type_that_cannot_be_examined_leaves_the_sizes_and_is_no_failure(build):
+    source = "template <class T> struct Bad { T member; }; __global__ void k(Bad<void> *p, float f) {}"
+    parameters = build(source).find("k").signature.parameters
+    assert [(each.type.kind, each.type.size) for each in parameters] == [("unknown", 8), ("unknown", 4)]
+
+
+def test_globals_go_by_their_source_names(build):
+    source = """
+    __device__ int counter; __constant__ float table[4]; namespace n { __device__ double g = 1; }
+    __global__ void k() { static int hidden; printf("%d", hidden++); }
+    """
+    assert build(source).globals == {"counter": "counter", "table": "table", "n::g": "_ZN1n1gE"}
+
+
+def test_a_mistyped_name_lists_the_kernels(build):
+    binary = build(SAXPY + "namespace n { __global__ void k() {} }")
+    assert binary.find("_ZN1n1kEv") is binary.find("::n :: k")
+    with pytest.raises(KeyError, match=r"no kernel 'saxpi'.*'saxpy', 'n::k'"):
+        binary.find("saxpi")
+
+
+def test_an_overloaded_name_lists_the_overloads(build):
+    binary = build("__global__ void k(float *) {} __global__ void k(int *) {}")
+    assert binary.find("k(int*)").symbol == "_Z1kPi"
+    with pytest.raises(KeyError, match=r"overloaded.*'k\(float \*\)', 'k\(int \*\)'"):
+        binary.find("k")
+
+
+def test_a_template_that_was_not_instantiated_says_how(build):
+    with pytest.raises(KeyError, match=r"instantiate=\['k<int>'\]"):
+        build("template <class T> __global__ void k(T) {}").find("k<int>")
