@@ -29,13 +29,23 @@ def find_header():
 
 
 def enumerators(header, prefix):
-    """The header's enumerators that begin with `prefix` and are given a number, by name."""
-    found = re.findall(rf"^\s*({prefix}\w*)\s*=\s*(0x[0-9a-fA-F]+|\d+)\b", header.read_text("latin-1"), re.M)
-    return {name: int(value, 0) for name, value in found}
+    """The header's enumerators that begin with `prefix`, by name. Those that need arithmetic are left out."""
+    text = re.sub(r"/\*.*?\*/|//[^\n]*", "", header.read_text("latin-1"), flags=re.S)
+    found = {}
+    for body in re.findall(r"\benum\s+\w*\s*\{(.*?)\}", text, re.S):
+        value = -1
+        for name, given in re.findall(r"^[\s,]*(\w+)[ \t]*(?:=\s*([^,\n]*))?", body, re.M):
+            if given:
+                value = int(given, 0) if re.fullmatch(r"(0x[0-9a-fA-F]+|\d+)\s*", given) else None
+            elif value is not None:
+                value += 1
+            if value is not None and name.startswith(prefix):
+                found[name] = value
+    return found
 
 
 def write_tables(header, folder):
-    statuses = {value: name for name, value in enumerators(header, "CUDA_(?:SUCCESS|ERROR_)").items()}
+    statuses = {value: name for name, value in enumerators(header, ("CUDA_SUCCESS", "CUDA_ERROR_")).items()}
     words = {name: name.removeprefix("CUDA_ERROR_").replace("_", " ").lower() for name in statuses.values()}
     words["CUDA_SUCCESS"] = "no error"
     (folder / "statuses.inc").write_text("".join(f'STATUS({n}, "{w}")\n' for n, w in words.items()))

@@ -88,7 +88,7 @@ def read_launches(data):
 
 
 class Fake:
-    """The controls of the test driver at `path`. In a subprocess: `Fake(os.environ["DYNACUDA_DRIVER_PATH"])`."""
+    """The controls of the test driver at `path`, which a subprocess finds in DYNACUDA_DRIVER_PATH."""
 
     def __init__(self, path):
         self.path = str(path)
@@ -145,7 +145,7 @@ class Fake:
             self.library.fake_declare_read(kernel.encode(), position)
 
     def access(self, pointer, size, *, write, stream=None):
-        """Reports a use that the driver cannot see: by foreign work on a stream's handle, else by the host."""
+        """Declares a use that the driver cannot see: foreign work on a stream's handle, else the host's."""
         status = self.library.fake_access(stream is None, stream, pointer, size, write)
         assert status == 0, f"the access was refused with status {status}"
 

@@ -64,10 +64,11 @@ uintptr_t reserve(size_t size) {
 void unreserve(uintptr_t address, size_t size, bool dirty) {
     size_t start = address - base, end = start + padded(size);
     size_t inner = roundup(start, LARGE), inner_end = end / LARGE * LARGE;
-    if (dirty && inner < inner_end) madvise((void *)(base + inner), inner_end - inner, MADV_DONTNEED);
+    if (dirty && inner < inner_end) map(base + inner, inner_end - inner, MAP_FIXED);
     for (size_t chunk = start / CHUNK; chunk * CHUNK < end; chunk++) {
+        bool remapped = inner <= chunk * CHUNK && (chunk + 1) * CHUNK <= inner_end;
         chunks[chunk].allocations--;
-        chunks[chunk].dirty |= dirty;
+        chunks[chunk].dirty |= dirty && !remapped;
         recycle(chunk);
     }
 }

@@ -26,16 +26,16 @@ static const char defaults[] =
     "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED=1,HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED=1,"
     "TENSOR_MAP_ACCESS_SUPPORTED=1,IPC_EVENT_SUPPORTED=1";
 
-static const char *const attribute_names[MAX_ATTRIBUTES] = {
-#define NAMED(name) [CU_DEVICE_ATTRIBUTE_##name] = #name,
+static const struct { const char *name; int number; } attributes[] = {
+#define NAMED(name) {#name, CU_DEVICE_ATTRIBUTE_##name},
 #include "attributes.inc"
 };
 
 static bool set_attribute(const char *name, int value, int only) {
-    for (int attribute = 0; attribute < MAX_ATTRIBUTES; attribute++) {
-        if (!attribute_names[attribute] || strcmp(attribute_names[attribute], name)) continue;
+    for (size_t i = 0; i < COUNT(attributes); i++) {
+        if (strcmp(attributes[i].name, name)) continue;
         for (int device = 0; device < MAX_DEVICES; device++)
-            if (only < 0 || only == device) devices[device].attributes[attribute] = value;
+            if (only < 0 || only == device) devices[device].attributes[attributes[i].number] = value;
         return true;
     }
     return false;

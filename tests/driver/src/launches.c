@@ -29,7 +29,7 @@ static void log_launch(const Work *work, Stream *stream) {
 }
 
 static CUresult check_shape(const CUlaunchConfig *c, const Function *function, CUdevice device) {
-    const unsigned *grid = &c->gridDimX, *block = &c->blockDimX;
+    unsigned grid[] = {c->gridDimX, c->gridDimY, c->gridDimZ}, block[] = {c->blockDimX, c->blockDimY, c->blockDimZ};
     for (int axis = 0; axis < 3; axis++) {
         VALID(grid[axis] && grid[axis] <= (unsigned)(&ATTRIBUTE(device, MAX_GRID_DIM_X))[axis]);
         VALID(block[axis] && block[axis] <= (unsigned)(&ATTRIBUTE(device, MAX_BLOCK_DIM_X))[axis]);
@@ -45,7 +45,7 @@ static CUresult check_shape(const CUlaunchConfig *c, const Function *function, C
             REQUIRE((uint64_t)grid[0] * grid[1] * grid[2] <= room, COOPERATIVE_LAUNCH_TOO_LARGE);
         }
         if (a->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
-            const unsigned *cluster = &a->value.clusterDim.x;
+            unsigned cluster[] = {a->value.clusterDim.x, a->value.clusterDim.y, a->value.clusterDim.z};
             REQUIRE(ATTRIBUTE(device, CLUSTER_LAUNCH), NOT_SUPPORTED);
             for (int axis = 0; axis < 3; axis++) REQUIRE(cluster[axis] && grid[axis] % cluster[axis] == 0, INVALID_CLUSTER_SIZE);
             unsigned most = function_attribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, device) ? 16 : 8;
