@@ -12,11 +12,16 @@ struct Use {
 
 static void *tree;
 static size_t live_bytes[2]; /* on devices, on the host */
-static struct { uintptr_t start; size_t size; const char *kind, *by; } freed[256];
+static struct {
+    uintptr_t start;
+    size_t size;
+    const char *kind, *by;
+} freed[256];
 static size_t freed_count;
 
 static size_t extent(const Allocation *allocation) {
-    return allocation->object.kind && in_arena(allocation->start) ? padded(allocation->size) : allocation->size;
+    return allocation->object.kind && in_arena(allocation->start) ? padded(allocation->size)
+                                                                  : allocation->size;
 }
 
 static int compare(const void *left, const void *right) {
@@ -35,7 +40,8 @@ static void release(void *object) {
     Kind *kind = allocation->object.kind;
     tdelete(allocation, &tree, compare);
     *tally(allocation) -= allocation->size;
-    freed[freed_count++ % COUNT(freed)] = (typeof(*freed)){allocation->start, allocation->size, kind->name, calling};
+    freed[freed_count++ % COUNT(freed)] =
+        (typeof(*freed)){allocation->start, allocation->size, kind->name, calling};
     if (allocation->pool) return_to_pool(allocation);
     else if (kind == &device_allocations) devices[allocation->device].used -= allocation->size;
     if (kind != &registrations) unreserve(allocation->start, allocation->size, allocation->dirty);
@@ -128,13 +134,14 @@ static const char *verb(const Access *access) { return access->write ? "write" :
 
 static void check_born(const Allocation *allocation, const Stream *stream, const char *name) {
     if (!precedes(allocation->born, stream))
-        violation("use before allocation: %s is not ordered after the stream-ordered allocation of %#lx", name,
-                  allocation->start);
+        violation("use before allocation: %s is not ordered after the stream-ordered allocation of %#lx",
+                  name, allocation->start);
 }
 
 static void check_visible(const Allocation *allocation, const Context *context, const char *name) {
     if (allocation->object.kind != &device_allocations || allocation->device == context->device) return;
-    if (allocation->pool ? pool_is_visible(allocation->pool, context->device) : context->peers >> allocation->device & 1)
+    if (allocation->pool ? pool_is_visible(allocation->pool, context->device)
+                         : context->peers >> allocation->device & 1)
         return;
     violation("no peer access: %s runs on device %d and uses memory of device %d", name, context->device,
               allocation->device);
@@ -167,10 +174,12 @@ bool touch(Stream *stream, const Access *access, const char *name) {
     else allocation->dirty |= access->write;
     for (Use *use = allocation->uses; use < allocation->uses + allocation->use_count; use++) {
         if (precedes(use->moment, stream) || !conflict(access, &use->access)) continue;
-        violation("race: the %s by %s on stream %p is not ordered after the %s by %s on stream %p (bytes %zu to "
-                  "%zu of %s at %#lx)", verb(access), name, stream ? stream->object.handle : NULL,
-                  verb(&use->access), use->name, use->stream, access->start - allocation->start,
-                  access->end - allocation->start, allocation->object.kind->name, allocation->start);
+        violation(
+            "race: the %s by %s on stream %p is not ordered after the %s by %s on stream %p (bytes %zu to "
+            "%zu of %s at %#lx)",
+            verb(access), name, stream ? stream->object.handle : NULL, verb(&use->access), use->name,
+            use->stream, access->start - allocation->start, access->end - allocation->start,
+            allocation->object.kind->name, allocation->start);
         break;
     }
     if (stream) remember(allocation, stream, access, name);
@@ -181,8 +190,9 @@ void check_idle(Allocation *allocation, Stream *stream) {
     check_born(allocation, stream, "the free");
     for (Use *use = allocation->uses; use < allocation->uses + allocation->use_count; use++) {
         if (precedes(use->moment, stream)) continue;
-        violation("released while in use: the release of %s at %#lx is not ordered after the %s by %s on stream %p",
-                  allocation->object.kind->name, allocation->start, verb(&use->access), use->name, use->stream);
+        violation(
+            "released while in use: the release of %s at %#lx is not ordered after the %s by %s on stream %p",
+            allocation->object.kind->name, allocation->start, verb(&use->access), use->name, use->stream);
         return;
     }
 }

@@ -1,5 +1,6 @@
-/* Addresses come in rising order from one huge, lazily touched mapping, and repeat only after it wraps around.
-   So an address inside it that belongs to no allocation was freed, and nothing need be kept to know that. */
+/* Addresses come in rising order from one huge, lazily touched mapping, and repeat only after it wraps
+   around. So an address inside it that belongs to no allocation was freed, and nothing need be kept to know
+   that. */
 #include "driver.h"
 #include <sys/mman.h>
 
@@ -10,7 +11,9 @@
 
 static uintptr_t base;
 static size_t next, high_water;
-static struct { uint16_t allocations : 15, dirty : 1; } chunks[ARENA / CHUNK];
+static struct {
+    uint16_t allocations : 15, dirty : 1;
+} chunks[ARENA / CHUNK];
 
 static void *map(uintptr_t address, size_t size, int flags) {
     flags |= MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;

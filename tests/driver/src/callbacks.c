@@ -1,7 +1,11 @@
-/* Host functions run in order on one thread, at once. That one runs tells the host that the work before it is over. */
+/* Host functions run in order on one thread, at once. That one runs tells the host that the work before it is
+ * over. */
 #include "driver.h"
 
-typedef struct { CUhostFn function; void *argument; } Call;
+typedef struct {
+    CUhostFn function;
+    void *argument;
+} Call;
 typedef struct Callback {
     Call call;
     Clock before;
@@ -54,10 +58,19 @@ void await_callbacks(const Clock *clock) {
     while (!in_callback && any_within(clock)) pthread_cond_wait(&changed, &lock);
 }
 
-API(cuLaunchHostFunc, CUstream handle, CUhostFn function, void *argument) {
-    ENTER(CONTEXT);
+static CUresult launch(CUstream handle, CUhostFn function, void *argument) {
     STREAM(stream, handle);
     VALID(function);
     Call call = {function, argument};
     return submit(stream, &(Work){CU_GRAPH_NODE_TYPE_HOST, calling, .run = enqueue, &call, sizeof call});
+}
+
+API(cuLaunchHostFunc, CUstream stream, CUhostFn function, void *argument) {
+    ENTER(CONTEXT);
+    return launch(stream, function, argument);
+}
+
+API(cuLaunchHostFunc_v2, CUstream stream, CUhostFn function, void *argument, unsigned mode) {
+    ENTER_SINCE(13020, CONTEXT);
+    return launch(stream, function, argument);
 }

@@ -14,9 +14,20 @@ static const Site *history[1 << 16];
 static uint64_t call_count;
 static char violations[100][400];
 static size_t violation_count;
-static struct { char pattern[64]; long skip, times; CUresult status; const char *hit; } failure;
-static struct { char pattern[64]; bool armed, holding; } hold;
-static struct { CUresult status; bool reported; } fault;
+static struct {
+    char pattern[64];
+    long skip, times;
+    CUresult status;
+    const char *hit;
+} failure;
+static struct {
+    char pattern[64];
+    bool armed, holding;
+} hold;
+static struct {
+    CUresult status;
+    bool reported;
+} fault;
 
 void unlock(int *unused) { pthread_mutex_unlock(&lock); }
 
@@ -85,7 +96,9 @@ static void in_child(void) {
     forked = started;
     pthread_mutex_unlock(&lock);
 }
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(before_fork, in_parent, in_child); }
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(before_fork, in_parent, in_child);
+}
 
 EXPORT const char *fake_violation(size_t index) {
     LOCK();
@@ -103,7 +116,8 @@ EXPORT void fake_counts(void (*report)(const char *, uint64_t)) {
         LOCK();
         first = sites;
     }
-    /* Unlocked, because `report` may run a finalizer that calls the driver. The list only grows at its head. */
+    /* Unlocked, because `report` may run a finalizer that calls the driver. The list only grows at its head.
+     */
     for (Site *site = first; site; site = site->next)
         if (site->count) report(site->name, site->count);
 }
@@ -111,7 +125,8 @@ EXPORT void fake_counts(void (*report)(const char *, uint64_t)) {
 EXPORT size_t fake_history(const char **symbols, size_t room) {
     LOCK();
     size_t count = MIN(MIN(call_count, COUNT(history)), room);
-    for (size_t i = 0; i < count; i++) symbols[i] = history[(call_count - count + i) % COUNT(history)]->symbol;
+    for (size_t i = 0; i < count; i++)
+        symbols[i] = history[(call_count - count + i) % COUNT(history)]->symbol;
     return count;
 }
 

@@ -44,7 +44,8 @@ CUresult check_unsafe_call(void) {
     if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return status;
     for (Capture *capture = captures; capture; capture = capture->next) {
         bool own = capture->thread == this_thread() && capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED;
-        bool global = capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+        bool global =
+            capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
         if (own || global) status = invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     }
     return status;
@@ -53,7 +54,8 @@ CUresult check_unsafe_call(void) {
 static bool has_member(const Capture *capture, const Context *context, bool blocking_only) {
     for (size_t i = 0; i < capture->member_count; i++) {
         const Stream *member = capture->members[i];
-        if (member->object.context == context && !(blocking_only && member->flags & CU_STREAM_NON_BLOCKING)) return true;
+        if (member->object.context == context && !(blocking_only && member->flags & CU_STREAM_NON_BLOCKING))
+            return true;
     }
     return false;
 }
@@ -117,7 +119,8 @@ CUresult capture_wait(Stream *stream, uint64_t id, const Nodes *nodes) {
     VALID(capture);
     if (stream->legacy) return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     if (!stream->capture) enrol(capture, stream);
-    if (stream->capture != capture) return invalidate(capture, invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE));
+    if (stream->capture != capture)
+        return invalidate(capture, invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE));
     TRY(capture_status(stream));
     add_nodes(&stream->tail, nodes->nodes, nodes->count);
     return CUDA_SUCCESS;
@@ -215,7 +218,8 @@ API(cuStreamUpdateCaptureDependencies, CUstream stream, CUgraphNode *nodes, size
     return update_dependencies(stream, nodes, count, flags);
 }
 
-API(cuStreamUpdateCaptureDependencies_v2, CUstream stream, CUgraphNode *nodes, const void *edges, size_t count, unsigned flags) {
+API(cuStreamUpdateCaptureDependencies_v2, CUstream stream, CUgraphNode *nodes, const void *edges,
+    size_t count, unsigned flags) {
     ENTER_SINCE(12030, CONTEXT);
     return update_dependencies(stream, nodes, count, flags);
 }

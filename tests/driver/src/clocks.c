@@ -3,7 +3,9 @@
 
 /* Past this many lanes, a destroyed stream's work is taken as finished, which bounds the size of a clock. */
 enum { CROWDED = 256 };
-typedef struct { uint64_t tick, closed_at; } Lane;
+typedef struct {
+    uint64_t tick, closed_at;
+} Lane;
 
 Clock completed;
 static Lane *lanes;

@@ -26,7 +26,9 @@ static Context *lookup(CUcontext handle) {
     return NULL;
 }
 
-#define FIND_CONTEXT(variable, handle) Context *variable = lookup(handle); REQUIRE(variable, INVALID_CONTEXT)
+#define FIND_CONTEXT(variable, handle) \
+    Context *variable = lookup(handle); \
+    REQUIRE(variable, INVALID_CONTEXT)
 
 Context *current(void) { return depth ? lookup(stack[depth - 1]) : NULL; }
 
@@ -196,8 +198,14 @@ static CUresult synchronize_context(CUcontext handle) {
     TRY(check_not_capturing(context, false, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
     return synchronize(&context->all);
 }
-API(cuCtxSynchronize, void) { ENTER(HEALTHY); return synchronize_context(NULL); }
-API(cuCtxSynchronize_v2, CUcontext handle) { ENTER_SINCE(13000, HEALTHY); return synchronize_context(handle); }
+API(cuCtxSynchronize, void) {
+    ENTER(HEALTHY);
+    return synchronize_context(NULL);
+}
+API(cuCtxSynchronize_v2, CUcontext handle) {
+    ENTER_SINCE(13000, HEALTHY);
+    return synchronize_context(handle);
+}
 
 API(cuCtxGetLimit, size_t *value, CUlimit limit) {
     ENTER(CONTEXT);

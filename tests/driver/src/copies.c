@@ -1,7 +1,11 @@
 /* Copies and fills. The bytes move at once, while the work stays pending for the purpose of ordering. */
 #include "driver.h"
 
-typedef struct { uintptr_t start; size_t pitch, plane; CUmemorytype type; } Side;
+typedef struct {
+    uintptr_t start;
+    size_t pitch, plane;
+    CUmemorytype type;
+} Side;
 typedef struct {
     Side to, from;
     size_t width, height, depth;
@@ -46,7 +50,8 @@ static CUresult enqueue(Transfer t, CUstream handle) {
     Access accesses[2];
     CUgraphNodeType type = t.value_size ? CU_GRAPH_NODE_TYPE_MEMSET : CU_GRAPH_NODE_TYPE_MEMCPY;
     Work work = {type, calling, accesses, 0, run, &t, sizeof t};
-    if (t.value_size) VALID(t.to.start % t.value_size == 0 && (t.height == 1 || t.to.pitch % t.value_size == 0));
+    if (t.value_size)
+        VALID(t.to.start % t.value_size == 0 && (t.height == 1 || t.to.pitch % t.value_size == 0));
     else TRY(add_side(&work, &t, &t.from, false));
     TRY(add_side(&work, &t, &t.to, true));
     bool comparable = accesses[0].pitch == accesses[1].pitch;
@@ -92,28 +97,48 @@ API(cuMemcpyPeer, uintptr_t to, CUcontext to_context, uintptr_t from, CUcontext 
     return blocking(LINEAR(DEVICE, DEVICE));
 }
 
-API(cuMemcpyPeerAsync, uintptr_t to, CUcontext to_context, uintptr_t from, CUcontext from_context, size_t size,
-    CUstream stream) {
+API(cuMemcpyPeerAsync, uintptr_t to, CUcontext to_context, uintptr_t from, CUcontext from_context,
+    size_t size, CUstream stream) {
     ENTER(HEALTHY);
     return enqueue(LINEAR(DEVICE, DEVICE), stream);
 }
 
 #define SIDE(p, end, z, rows) \
-    (Side){((p)->end##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)(p)->end##Host : (p)->end##Device) + \
-               (p)->end##XInBytes + ((p)->end##Y + (z) * (rows)) * (p)->end##Pitch, \
-           (p)->end##Pitch, (p)->end##Pitch * (rows), (p)->end##MemoryType}
+    (Side) { \
+        ((p)->end##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)(p)->end##Host : (p)->end##Device) + \
+            (p)->end##XInBytes + ((p)->end##Y + (z) * (rows)) * (p)->end##Pitch, \
+            (p)->end##Pitch, (p)->end##Pitch *(rows), (p)->end##MemoryType \
+    }
 #define PLANE(p) (Transfer){SIDE(p, dst, 0, 0), SIDE(p, src, 0, 0), (p)->WidthInBytes, (p)->Height, 1}
 #define BOX(p) \
-    (Transfer){SIDE(p, dst, (p)->dstZ, (p)->dstHeight), SIDE(p, src, (p)->srcZ, (p)->srcHeight), \
-               (p)->WidthInBytes, (p)->Height, (p)->Depth}
+    (Transfer) { \
+        SIDE(p, dst, (p)->dstZ, (p)->dstHeight), SIDE(p, src, (p)->srcZ, (p)->srcHeight), (p)->WidthInBytes, \
+            (p)->Height, (p)->Depth \
+    }
 #define CHECK_LINEAR(p) \
     VALID(p && p->srcMemoryType && p->dstMemoryType); \
     REQUIRE(p->srcMemoryType != CU_MEMORYTYPE_ARRAY && p->dstMemoryType != CU_MEMORYTYPE_ARRAY, NOT_SUPPORTED)
 
-API(cuMemcpy2D_v2, const CUDA_MEMCPY2D *p) { ENTER(CONTEXT); CHECK_LINEAR(p); return blocking(PLANE(p)); }
-API(cuMemcpy2DUnaligned_v2, const CUDA_MEMCPY2D *p) { ENTER(CONTEXT); CHECK_LINEAR(p); return blocking(PLANE(p)); }
-API(cuMemcpy3D_v2, const CUDA_MEMCPY3D *p) { ENTER(CONTEXT); CHECK_LINEAR(p); return blocking(BOX(p)); }
-API(cuMemcpy3DPeer, const CUDA_MEMCPY3D_PEER *p) { ENTER(CONTEXT); CHECK_LINEAR(p); return blocking(BOX(p)); }
+API(cuMemcpy2D_v2, const CUDA_MEMCPY2D *p) {
+    ENTER(CONTEXT);
+    CHECK_LINEAR(p);
+    return blocking(PLANE(p));
+}
+API(cuMemcpy2DUnaligned_v2, const CUDA_MEMCPY2D *p) {
+    ENTER(CONTEXT);
+    CHECK_LINEAR(p);
+    return blocking(PLANE(p));
+}
+API(cuMemcpy3D_v2, const CUDA_MEMCPY3D *p) {
+    ENTER(CONTEXT);
+    CHECK_LINEAR(p);
+    return blocking(BOX(p));
+}
+API(cuMemcpy3DPeer, const CUDA_MEMCPY3D_PEER *p) {
+    ENTER(CONTEXT);
+    CHECK_LINEAR(p);
+    return blocking(BOX(p));
+}
 
 API(cuMemcpy2DAsync_v2, const CUDA_MEMCPY2D *p, CUstream stream) {
     ENTER(HEALTHY);
@@ -134,7 +159,9 @@ API(cuMemcpy3DPeerAsync, const CUDA_MEMCPY3D_PEER *p, CUstream stream) {
 }
 
 #define FILL(pitch, height) \
-    (Transfer){{to, pitch, 0, CU_MEMORYTYPE_DEVICE}, {0}, count * sizeof value, height, 1, value, sizeof value}
+    (Transfer) { \
+        {to, pitch, 0, CU_MEMORYTYPE_DEVICE}, {0}, count * sizeof value, height, 1, value, sizeof value \
+    }
 #define FILLS(bits) \
     API(cuMemsetD##bits##_v2, uintptr_t to, uint##bits##_t value, size_t count) { \
         ENTER(CONTEXT); \
@@ -144,12 +171,13 @@ API(cuMemcpy3DPeerAsync, const CUDA_MEMCPY3D_PEER *p, CUstream stream) {
         ENTER(HEALTHY); \
         return enqueue(FILL(0, 1), stream); \
     } \
-    API(cuMemsetD2D##bits##_v2, uintptr_t to, size_t pitch, uint##bits##_t value, size_t count, size_t height) { \
+    API(cuMemsetD2D##bits##_v2, uintptr_t to, size_t pitch, uint##bits##_t value, size_t count, \
+        size_t height) { \
         ENTER(CONTEXT); \
         return blocking(FILL(pitch, height)); \
     } \
-    API(cuMemsetD2D##bits##Async, uintptr_t to, size_t pitch, uint##bits##_t value, size_t count, size_t height, \
-        CUstream stream) { \
+    API(cuMemsetD2D##bits##Async, uintptr_t to, size_t pitch, uint##bits##_t value, size_t count, \
+        size_t height, CUstream stream) { \
         ENTER(HEALTHY); \
         return enqueue(FILL(pitch, height), stream); \
     }

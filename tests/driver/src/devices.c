@@ -26,7 +26,10 @@ static const char defaults[] =
     "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED=1,HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED=1,"
     "TENSOR_MAP_ACCESS_SUPPORTED=1,IPC_EVENT_SUPPORTED=1";
 
-static const struct { const char *name; int number; } attributes[] = {
+static const struct {
+    const char *name;
+    int number;
+} attributes[] = {
 #define NAMED(name) {#name, CU_DEVICE_ATTRIBUTE_##name},
 #include "attributes.inc"
 };
@@ -125,8 +128,14 @@ static CUresult get_uuid(CUuuid *uuid, CUdevice device) {
     value.bytes[15] = '0' + device;
     GIVE(uuid, value);
 }
-API(cuDeviceGetUuid, CUuuid *uuid, CUdevice device) { ENTER(STARTED); return get_uuid(uuid, device); }
-API(cuDeviceGetUuid_v2, CUuuid *uuid, CUdevice device) { ENTER(STARTED); return get_uuid(uuid, device); }
+API(cuDeviceGetUuid, CUuuid *uuid, CUdevice device) {
+    ENTER(STARTED);
+    return get_uuid(uuid, device);
+}
+API(cuDeviceGetUuid_v2, CUuuid *uuid, CUdevice device) {
+    ENTER(STARTED);
+    return get_uuid(uuid, device);
+}
 
 API(cuDeviceGetPCIBusId, char *text, int room, CUdevice device) {
     ENTER(STARTED);

@@ -13,11 +13,26 @@
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define NEW(type) ((type *)calloc(1, sizeof(type)))
 #define APPEND(array, count) ((array) = grow(array, count, sizeof *(array)), &(array)[(count)++])
-#define TRY(call) do { CUresult status_ = (call); if (status_) return status_; } while (0)
-#define REQUIRE(condition, error) do { if (!(condition)) return CUDA_ERROR_##error; } while (0)
+#define TRY(call) \
+    do { \
+        CUresult status_ = (call); \
+        if (status_) return status_; \
+    } while (0)
+#define REQUIRE(condition, error) \
+    do { \
+        if (!(condition)) return CUDA_ERROR_##error; \
+    } while (0)
 #define VALID(condition) REQUIRE(condition, INVALID_VALUE)
-#define GIVE(out, value) do { VALID(out); *(out) = (value); return CUDA_SUCCESS; } while (0)
-#define GIVE_OPTIONAL(out, value) do { if (out) *(out) = (value); } while (0)
+#define GIVE(out, value) \
+    do { \
+        VALID(out); \
+        *(out) = (value); \
+        return CUDA_SUCCESS; \
+    } while (0)
+#define GIVE_OPTIONAL(out, value) \
+    do { \
+        if (out) *(out) = (value); \
+    } while (0)
 
 /* calls.c: entry points */
 
@@ -89,8 +104,14 @@ void *duplicate(const void *, size_t);
 
 /* clocks.c: each stream counts its work in a lane of a vector clock */
 
-typedef struct { uint64_t *ticks; size_t lanes; } Clock;
-typedef struct { size_t lane; uint64_t tick; } Moment;
+typedef struct {
+    uint64_t *ticks;
+    size_t lanes;
+} Clock;
+typedef struct {
+    size_t lane;
+    uint64_t tick;
+} Moment;
 
 extern Clock completed; /* what the host knows to be finished */
 bool includes(const Clock *, Moment);
@@ -143,7 +164,10 @@ Context *current(void);
 /* streams.c and events.c */
 
 typedef struct Capture Capture;
-typedef struct { CUgraphNode *nodes; size_t count; } Nodes;
+typedef struct {
+    CUgraphNode *nodes;
+    size_t count;
+} Nodes;
 struct Stream {
     Object object;
     unsigned flags;
@@ -174,7 +198,9 @@ typedef struct Work {
     size_t size;
 } Work;
 
-#define STREAM(variable, handle) Stream *variable; TRY(find_stream(handle, &variable))
+#define STREAM(variable, handle) \
+    Stream *variable; \
+    TRY(find_stream(handle, &variable))
 
 extern Kind streams;
 CUresult find_stream(CUstream, Stream **);
@@ -232,14 +258,21 @@ void shrink_pools(void);
 
 /* image.c, cubin.c and ptx.c: what a compiled image holds */
 
-typedef struct { size_t offset, size; } Parameter;
+typedef struct {
+    size_t offset, size;
+} Parameter;
 typedef struct {
     char *name;
     Parameter *parameters;
     size_t parameter_count;
     int max_threads, shared_bytes, registers;
 } Entry;
-typedef struct { char *name; size_t size; void *initial; bool managed; } Variable;
+typedef struct {
+    char *name;
+    size_t size;
+    void *initial;
+    bool managed;
+} Variable;
 typedef struct {
     Entry *entries;
     Variable *variables;
@@ -278,7 +311,8 @@ int resident_blocks(const Function *, CUdevice, int threads, size_t shared);
 
 /* launches.c */
 
-CUresult describe_launch(const CUlaunchConfig *, Function *, CUdevice, void **arguments, void **extra, Work *);
+CUresult describe_launch(const CUlaunchConfig *, Function *, CUdevice, void **arguments, void **extra,
+                         Work *);
 void free_work(Work *);
 
 /* capture.c and graphs.c */

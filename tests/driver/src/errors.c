@@ -4,7 +4,8 @@
 static CUresult describe(CUresult status, const char **text, bool name) {
     VALID(text);
     switch (status) {
-#define STATUS(constant, words) case constant: *text = name ? #constant : words; return CUDA_SUCCESS;
+#define STATUS(constant, words) \
+    case constant: *text = name ? #constant : words; return CUDA_SUCCESS;
 #include "statuses.inc"
     default: *text = NULL; return CUDA_ERROR_INVALID_VALUE;
     }

@@ -72,7 +72,8 @@ API(cuStreamWaitEvent, CUstream where, CUevent handle, unsigned flags) {
     if (event->capture) return capture_wait(stream, event->capture, &event->nodes);
     if (!stream->capture) return order(stream, &event->clock);
     TRY(capture_status(stream));
-    return event->milliseconds ? invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION) : CUDA_SUCCESS;
+    return event->milliseconds ? invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION)
+                               : CUDA_SUCCESS;
 }
 
 static CUresult await(CUevent handle, CUresult (*how)(const Clock *)) {
@@ -81,8 +82,14 @@ static CUresult await(CUevent handle, CUresult (*how)(const Clock *)) {
     TRY(check_unsafe_call());
     return how(&event->clock);
 }
-API(cuEventSynchronize, CUevent handle) { ENTER(HEALTHY); return await(handle, synchronize); }
-API(cuEventQuery, CUevent handle) { ENTER(HEALTHY); return await(handle, query); }
+API(cuEventSynchronize, CUevent handle) {
+    ENTER(HEALTHY);
+    return await(handle, synchronize);
+}
+API(cuEventQuery, CUevent handle) {
+    ENTER(HEALTHY);
+    return await(handle, query);
+}
 
 static CUresult elapsed(float *milliseconds, CUevent first, CUevent last) {
     FIND(Event, start, events, first);

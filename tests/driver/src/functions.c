@@ -8,7 +8,8 @@ int function_attribute(const Function *function, CUfunction_attribute attribute,
     if (function->settings[device][attribute] >= 0) return function->settings[device][attribute];
     if (function->kernel) return function_attribute(function->kernel, attribute, device);
     switch (attribute) {
-    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return entry->max_threads ?: ATTRIBUTE(device, MAX_THREADS_PER_BLOCK);
+    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+        return entry->max_threads ?: ATTRIBUTE(device, MAX_THREADS_PER_BLOCK);
     case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: return entry->shared_bytes;
     case CU_FUNC_ATTRIBUTE_NUM_REGS: return entry->registers;
     case CU_FUNC_ATTRIBUTE_PTX_VERSION:
@@ -20,17 +21,20 @@ int function_attribute(const Function *function, CUfunction_attribute attribute,
     }
 }
 
-static CUresult get_attribute(int *value, CUfunction_attribute attribute, Function *function, CUdevice device) {
+static CUresult get_attribute(int *value, CUfunction_attribute attribute, Function *function,
+                              CUdevice device) {
     CHECK_DEVICE(device);
     VALID(attribute < CU_FUNC_ATTRIBUTE_MAX);
     GIVE(value, function_attribute(function, attribute, device));
 }
 
-static CUresult set_attribute(int value, CUfunction_attribute attribute, Function *function, CUdevice device) {
+static CUresult set_attribute(int value, CUfunction_attribute attribute, Function *function,
+                              CUdevice device) {
     CHECK_DEVICE(device);
     VALID(attribute >= CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && attribute < CU_FUNC_ATTRIBUTE_MAX);
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
-        VALID(value >= 0 && value <= ATTRIBUTE(device, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) - function->entry->shared_bytes);
+        VALID(value >= 0 &&
+              value <= ATTRIBUTE(device, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) - function->entry->shared_bytes);
     if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) VALID(value >= -1 && value <= 100);
     GIVE(&function->settings[device][attribute], value);
 }
@@ -106,7 +110,9 @@ API(cuKernelGetName, const char **name, CUkernel handle) {
 /* On one multiprocessor, as limited by threads and shared memory. Registers are left out. */
 int resident_blocks(const Function *function, CUdevice device, int threads, size_t shared) {
     if (threads > function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, device)) return 0;
-    if (shared > (size_t)function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, device)) return 0;
+    if (shared >
+        (size_t)function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, device))
+        return 0;
     shared += function->entry->shared_bytes + ATTRIBUTE(device, RESERVED_SHARED_MEMORY_PER_BLOCK);
     int by_threads = ATTRIBUTE(device, MAX_THREADS_PER_MULTIPROCESSOR) / roundup(threads, 32);
     int by_memory = ATTRIBUTE(device, MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / MAX(shared, 1);
@@ -144,15 +150,19 @@ API(cuOccupancyAvailableDynamicSMemPerBlock, size_t *shared, CUfunction handle, 
     FUNCTION_OR_KERNEL(function, handle);
     CUdevice device = current()->device;
     VALID(blocks > 0 && threads > 0 && blocks <= resident_blocks(function, device, threads, 0));
-    int share = ATTRIBUTE(device, MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / blocks - function->entry->shared_bytes -
-                ATTRIBUTE(device, RESERVED_SHARED_MEMORY_PER_BLOCK);
-    GIVE(shared, MIN(share, function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, device)));
+    int share = ATTRIBUTE(device, MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / blocks -
+                function->entry->shared_bytes - ATTRIBUTE(device, RESERVED_SHARED_MEMORY_PER_BLOCK);
+    GIVE(shared,
+         MIN(share, function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, device)));
 }
 
 API(cuOccupancyMaxPotentialClusterSize, int *size, CUfunction handle, const CUlaunchConfig *config) {
     ENTER_SINCE(11080, CONTEXT);
     FUNCTION_OR_KERNEL(function, handle);
-    GIVE(size, function_attribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, current()->device) ? 16 : 8);
+    GIVE(size,
+         function_attribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, current()->device)
+             ? 16
+             : 8);
 }
 
 API(cuOccupancyMaxActiveClusters, int *clusters, CUfunction handle, const CUlaunchConfig *config) {
@@ -161,8 +171,10 @@ API(cuOccupancyMaxActiveClusters, int *clusters, CUfunction handle, const CUlaun
     VALID(config);
     unsigned size = 0, threads = config->blockDimX * config->blockDimY * config->blockDimZ;
     for (const CUlaunchAttribute *a = config->attrs; a < config->attrs + config->numAttrs; a++)
-        if (a->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) size = a->value.clusterDim.x * a->value.clusterDim.y * a->value.clusterDim.z;
+        if (a->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            size = a->value.clusterDim.x * a->value.clusterDim.y * a->value.clusterDim.z;
     VALID(size && threads);
     CUdevice device = current()->device;
-    GIVE(clusters, resident_blocks(function, device, threads, config->sharedMemBytes) * ATTRIBUTE(device, MULTIPROCESSOR_COUNT) / size);
+    GIVE(clusters, resident_blocks(function, device, threads, config->sharedMemBytes) *
+                       ATTRIBUTE(device, MULTIPROCESSOR_COUNT) / size);
 }

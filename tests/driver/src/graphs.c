@@ -10,7 +10,11 @@ typedef struct {
     size_t previous; /* in its chain */
     Nodes after;
 } Node;
-typedef struct { Object object; Graph *graph; size_t index; } NodeHandle;
+typedef struct {
+    Object object;
+    Graph *graph;
+    size_t index;
+} NodeHandle;
 struct Graph {
     Object object;
     Node *nodes;
@@ -62,8 +66,8 @@ static void check_pair(const Work *a, const Work *b) {
     for (size_t i = 0; i < a->access_count; i++)
         for (size_t j = 0; j < b->access_count; j++)
             if (conflict(&a->accesses[i], &b->accesses[j])) {
-                violation("race inside a graph: nothing orders %s and %s, which both use %#lx", a->name, b->name,
-                          a->accesses[i].start);
+                violation("race inside a graph: nothing orders %s and %s, which both use %#lx", a->name,
+                          b->name, a->accesses[i].start);
                 return;
             }
 }
@@ -78,7 +82,8 @@ static void check_races(const Graph *graph, const Node *node) {
     }
 }
 
-CUresult add_node(Graph *graph, const Work *work, const CUgraphNode *after, size_t count, CUgraphNode *handle) {
+CUresult add_node(Graph *graph, const Work *work, const CUgraphNode *after, size_t count,
+                  CUgraphNode *handle) {
     for (size_t i = 0; i < count; i++) VALID(find_node(graph, after[i]));
     NodeHandle *created = CREATE(NodeHandle, node_handles, NULL);
     created->graph = graph;
@@ -88,7 +93,9 @@ CUresult add_node(Graph *graph, const Work *work, const CUgraphNode *after, size
     add_nodes(&node->after, after, count);
     for (size_t i = 0; i < count; i++) join(&node->clock, &find_node(graph, after[i])->clock);
     size_t chain = 0;
-    while (chain < graph->chain_count && !includes(&node->clock, graph->nodes[graph->chain_ends[chain]].moment)) chain++;
+    while (chain < graph->chain_count &&
+           !includes(&node->clock, graph->nodes[graph->chain_ends[chain]].moment))
+        chain++;
     if (chain == graph->chain_count) *APPEND(graph->chain_ends, graph->chain_count) = created->index;
     node->previous = graph->chain_ends[chain];
     node->moment = (Moment){chain, graph->nodes[node->previous].moment.tick + 1};
@@ -129,14 +136,21 @@ static CUresult destroy_graph(Kind *kind, void *handle) {
     destroy(graph);
     return CUDA_SUCCESS;
 }
-API(cuGraphDestroy, CUgraph handle) { ENTER(CONTEXT); return destroy_graph(&graphs, handle); }
-API(cuGraphExecDestroy, CUgraphExec handle) { ENTER(CONTEXT); return destroy_graph(&executables, handle); }
+API(cuGraphDestroy, CUgraph handle) {
+    ENTER(CONTEXT);
+    return destroy_graph(&graphs, handle);
+}
+API(cuGraphExecDestroy, CUgraphExec handle) {
+    ENTER(CONTEXT);
+    return destroy_graph(&executables, handle);
+}
 
 API(cuGraphGetNodes, CUgraph handle, CUgraphNode *nodes, size_t *count) {
     ENTER(CONTEXT);
     FIND(Graph, graph, graphs, handle);
     VALID(count);
-    for (size_t i = 0; nodes && i < *count; i++) nodes[i] = i < graph->node_count ? graph->nodes[i].handle : NULL;
+    for (size_t i = 0; nodes && i < *count; i++)
+        nodes[i] = i < graph->node_count ? graph->nodes[i].handle : NULL;
     GIVE(count, nodes ? MIN(*count, graph->node_count) : graph->node_count);
 }
 
@@ -207,13 +221,15 @@ API(cuGraphLaunch, CUgraphExec handle, CUstream where) {
     return CUDA_SUCCESS;
 }
 
-static CUresult set_kernel(CUgraphExec handle, CUgraphNode which, const CUDA_KERNEL_NODE_PARAMS_v1 *p, void *kernel) {
+static CUresult set_kernel(CUgraphExec handle, CUgraphNode which, const CUDA_KERNEL_NODE_PARAMS_v1 *p,
+                           void *kernel) {
     FIND(Graph, graph, executables, handle);
     Node *node = find_node(graph, which);
     VALID(node && node->work.type == CU_GRAPH_NODE_TYPE_KERNEL);
     Function *function = find_function(p->func ?: kernel);
     REQUIRE(function, INVALID_HANDLE);
-    CUlaunchConfig config = {p->gridDimX, p->gridDimY, p->gridDimZ, p->blockDimX, p->blockDimY, p->blockDimZ, p->sharedMemBytes};
+    CUlaunchConfig config = {p->gridDimX,  p->gridDimY,  p->gridDimZ,      p->blockDimX,
+                             p->blockDimY, p->blockDimZ, p->sharedMemBytes};
     Work work;
     TRY(describe_launch(&config, function, graph->object.context->device, p->kernelParams, p->extra, &work));
     free_copy(&node->work);
@@ -223,13 +239,15 @@ static CUresult set_kernel(CUgraphExec handle, CUgraphNode which, const CUDA_KER
     return CUDA_SUCCESS;
 }
 
-API(cuGraphExecKernelNodeSetParams, CUgraphExec graph, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS_v1 *p) {
+API(cuGraphExecKernelNodeSetParams, CUgraphExec graph, CUgraphNode node,
+    const CUDA_KERNEL_NODE_PARAMS_v1 *p) {
     ENTER(CONTEXT);
     VALID(p);
     return set_kernel(graph, node, p, NULL);
 }
 
-API(cuGraphExecKernelNodeSetParams_v2, CUgraphExec graph, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS_v2 *p) {
+API(cuGraphExecKernelNodeSetParams_v2, CUgraphExec graph, CUgraphNode node,
+    const CUDA_KERNEL_NODE_PARAMS_v2 *p) {
     ENTER_SINCE(12000, CONTEXT);
     VALID(p);
     return set_kernel(graph, node, (const CUDA_KERNEL_NODE_PARAMS_v1 *)p, p->kern);

@@ -2,8 +2,17 @@
 #include "driver.h"
 #include <elf.h>
 
-typedef struct { uint32_t magic; uint16_t version, header_size; uint64_t size; } Fatbin;
-typedef struct { uint16_t kind, version; uint32_t header_size; uint64_t size; uint32_t compressed_size; } Member;
+typedef struct {
+    uint32_t magic;
+    uint16_t version, header_size;
+    uint64_t size;
+} Fatbin;
+typedef struct {
+    uint16_t kind, version;
+    uint32_t header_size;
+    uint64_t size;
+    uint32_t compressed_size;
+} Member;
 static const uint32_t fatbin_magic = 0xba55ed50;
 
 void free_image(Image *image) {
@@ -11,7 +20,8 @@ void free_image(Image *image) {
         free(entry->name);
         free(entry->parameters);
     }
-    for (Variable *variable = image->variables; variable < image->variables + image->variable_count; variable++) {
+    for (Variable *variable = image->variables; variable < image->variables + image->variable_count;
+         variable++) {
         free(variable->name);
         free(variable->initial);
     }
@@ -27,14 +37,16 @@ static CUresult read_any(const char *data, CUdevice device, Image *image) {
     for (const char *at = data + fatbin->header_size, *end = at + fatbin->size; at < end;) {
         const Member *member = (const Member *)at;
         REQUIRE(member->header_size, INVALID_IMAGE);
-        if (!member->compressed_size && !read_any(at + member->header_size, device, image)) return CUDA_SUCCESS;
+        if (!member->compressed_size && !read_any(at + member->header_size, device, image))
+            return CUDA_SUCCESS;
         free_image(image);
         at += member->header_size + member->size;
     }
     return CUDA_ERROR_NO_BINARY_FOR_GPU;
 }
 
-CUresult read_image(const void *data, CUdevice device, Image *image, unsigned count, CUjit_option *options, void **values) {
+CUresult read_image(const void *data, CUdevice device, Image *image, unsigned count, CUjit_option *options,
+                    void **values) {
     VALID(data);
     CUresult status = read_any(data, device, image);
     char *log = NULL;

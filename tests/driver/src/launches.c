@@ -5,11 +5,16 @@
 typedef struct {
     uint64_t size, stream;
     uint32_t grid[3], block[3], shared, attribute_count, name_size, argument_count;
-    struct { uint32_t id, words[3]; } attributes[8];
+    struct {
+        uint32_t id, words[3];
+    } attributes[8];
     char tail[];
 } Launch;
 
-typedef struct { char *kernel; size_t position; } Read;
+typedef struct {
+    char *kernel;
+    size_t position;
+} Read;
 
 static Launch *history[4096];
 static uint64_t launch_count;
@@ -25,30 +30,38 @@ static bool is_read(const char *kernel, size_t position) {
 static void log_launch(const Work *work, Stream *stream) {
     Launch **slot = &history[launch_count++ % COUNT(history)];
     *slot = memcpy(realloc(*slot, work->size), work->data, work->size);
-    (*slot)->stream = (uintptr_t)(stream->legacy ? CU_STREAM_LEGACY : stream->thread ? CU_STREAM_PER_THREAD : stream->object.handle);
+    (*slot)->stream = (uintptr_t)(stream->legacy   ? CU_STREAM_LEGACY
+                                  : stream->thread ? CU_STREAM_PER_THREAD
+                                                   : stream->object.handle);
 }
 
 static CUresult check_shape(const CUlaunchConfig *c, const Function *function, CUdevice device) {
-    unsigned grid[] = {c->gridDimX, c->gridDimY, c->gridDimZ}, block[] = {c->blockDimX, c->blockDimY, c->blockDimZ};
+    unsigned grid[] = {c->gridDimX, c->gridDimY, c->gridDimZ},
+             block[] = {c->blockDimX, c->blockDimY, c->blockDimZ};
     for (int axis = 0; axis < 3; axis++) {
         VALID(grid[axis] && grid[axis] <= (unsigned)(&ATTRIBUTE(device, MAX_GRID_DIM_X))[axis]);
         VALID(block[axis] && block[axis] <= (unsigned)(&ATTRIBUTE(device, MAX_BLOCK_DIM_X))[axis]);
     }
     int threads = block[0] * block[1] * block[2];
     VALID(threads <= function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, device));
-    VALID(c->sharedMemBytes <= (unsigned)function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, device));
+    VALID(c->sharedMemBytes <=
+          (unsigned)function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, device));
     VALID(!c->numAttrs || c->attrs);
     for (const CUlaunchAttribute *a = c->attrs; a < c->attrs + c->numAttrs; a++) {
         if (a->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && a->value.cooperative) {
             REQUIRE(ATTRIBUTE(device, COOPERATIVE_LAUNCH), NOT_SUPPORTED);
-            uint64_t room = resident_blocks(function, device, threads, c->sharedMemBytes) * ATTRIBUTE(device, MULTIPROCESSOR_COUNT);
+            uint64_t room = resident_blocks(function, device, threads, c->sharedMemBytes) *
+                            ATTRIBUTE(device, MULTIPROCESSOR_COUNT);
             REQUIRE((uint64_t)grid[0] * grid[1] * grid[2] <= room, COOPERATIVE_LAUNCH_TOO_LARGE);
         }
         if (a->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
             unsigned cluster[] = {a->value.clusterDim.x, a->value.clusterDim.y, a->value.clusterDim.z};
             REQUIRE(ATTRIBUTE(device, CLUSTER_LAUNCH), NOT_SUPPORTED);
-            for (int axis = 0; axis < 3; axis++) REQUIRE(cluster[axis] && grid[axis] % cluster[axis] == 0, INVALID_CLUSTER_SIZE);
-            unsigned most = function_attribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, device) ? 16 : 8;
+            for (int axis = 0; axis < 3; axis++)
+                REQUIRE(cluster[axis] && grid[axis] % cluster[axis] == 0, INVALID_CLUSTER_SIZE);
+            unsigned most =
+                function_attribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, device) ? 16
+                                                                                                          : 8;
             REQUIRE(cluster[0] * cluster[1] * cluster[2] <= most, INVALID_CLUSTER_SIZE);
         }
     }
@@ -73,10 +86,12 @@ static void add_pointer(Work *work, const char *argument, bool write) {
     Allocation *allocation = allocation_overlapping(address, 1);
     if (!allocation && !in_arena(address)) return;
     uintptr_t start = allocation ? allocation->start : address;
-    work->accesses[work->access_count++] = (Access){start, start + (allocation ? allocation->size : 1), .write = write, true};
+    work->accesses[work->access_count++] =
+        (Access){start, start + (allocation ? allocation->size : 1), .write = write, true};
 }
 
-CUresult describe_launch(const CUlaunchConfig *c, Function *function, CUdevice device, void **arguments, void **extra, Work *work) {
+CUresult describe_launch(const CUlaunchConfig *c, Function *function, CUdevice device, void **arguments,
+                         void **extra, Work *work) {
     const Entry *entry = function->entry;
     char *buffer = NULL;
     TRY(check_shape(c, function, device));
@@ -88,8 +103,14 @@ CUresult describe_launch(const CUlaunchConfig *c, Function *function, CUdevice d
         size += sizeof(uint32_t) + entry->parameters[i].size;
     }
     Launch *launch = malloc(size);
-    *launch = (Launch){size, 0, {c->gridDimX, c->gridDimY, c->gridDimZ}, {c->blockDimX, c->blockDimY, c->blockDimZ},
-                       c->sharedMemBytes, MIN(c->numAttrs, COUNT(launch->attributes)), name_size, entry->parameter_count};
+    *launch = (Launch){size,
+                       0,
+                       {c->gridDimX, c->gridDimY, c->gridDimZ},
+                       {c->blockDimX, c->blockDimY, c->blockDimZ},
+                       c->sharedMemBytes,
+                       MIN(c->numAttrs, COUNT(launch->attributes)),
+                       name_size,
+                       entry->parameter_count};
     for (size_t i = 0; i < launch->attribute_count; i++) {
         launch->attributes[i].id = c->attrs[i].id;
         memcpy(launch->attributes[i].words, &c->attrs[i].value, sizeof launch->attributes[i].words);
@@ -134,17 +155,18 @@ API(cuLaunchKernelEx, const CUlaunchConfig *config, CUfunction function, void **
     return launch(config, function, arguments, extra);
 }
 
-API(cuLaunchKernel, CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-    unsigned shared, CUstream stream, void **arguments, void **extra) {
+API(cuLaunchKernel, CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+    unsigned bz, unsigned shared, CUstream stream, void **arguments, void **extra) {
     ENTER(HEALTHY);
     return launch(&(CUlaunchConfig){gx, gy, gz, bx, by, bz, shared, stream}, function, arguments, extra);
 }
 
-API(cuLaunchCooperativeKernel, CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-    unsigned bz, unsigned shared, CUstream stream, void **arguments) {
+API(cuLaunchCooperativeKernel, CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+    unsigned by, unsigned bz, unsigned shared, CUstream stream, void **arguments) {
     ENTER(CONTEXT);
     CUlaunchAttribute cooperative = {.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
-    return launch(&(CUlaunchConfig){gx, gy, gz, bx, by, bz, shared, stream, &cooperative, 1}, function, arguments, NULL);
+    return launch(&(CUlaunchConfig){gx, gy, gz, bx, by, bz, shared, stream, &cooperative, 1}, function,
+                  arguments, NULL);
 }
 
 EXPORT void fake_declare_read(const char *kernel, size_t position) {

@@ -7,7 +7,9 @@
     VALID(size && variable && variable->object.kind == &managed_allocations)
 
 static CUdevice device_of(CUmemLocation location) {
-    return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : location.type ? CU_DEVICE_CPU : CU_DEVICE_INVALID;
+    return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id
+           : location.type                              ? CU_DEVICE_CPU
+                                                        : CU_DEVICE_INVALID;
 }
 
 static CUresult check_place(CUdevice place) {
@@ -32,7 +34,8 @@ API(cuMemPrefetchAsync, CUdeviceptr address, size_t size, CUdevice place, CUstre
     return prefetch(address, size, place, stream);
 }
 
-API(cuMemPrefetchAsync_v2, CUdeviceptr address, size_t size, CUmemLocation place, unsigned flags, CUstream stream) {
+API(cuMemPrefetchAsync_v2, CUdeviceptr address, size_t size, CUmemLocation place, unsigned flags,
+    CUstream stream) {
     ENTER_SINCE(12020, CONTEXT);
     VALID(!flags);
     return prefetch(address, size, device_of(place), stream);
@@ -40,14 +43,17 @@ API(cuMemPrefetchAsync_v2, CUdeviceptr address, size_t size, CUmemLocation place
 
 static CUresult advise(CUdeviceptr address, size_t size, CUmem_advise advice, CUdevice place) {
     MANAGED(allocation, address, size);
-    if (advice >= CU_MEM_ADVISE_SET_ACCESSED_BY || advice == CU_MEM_ADVISE_SET_PREFERRED_LOCATION) TRY(check_place(place));
+    if (advice >= CU_MEM_ADVISE_SET_ACCESSED_BY || advice == CU_MEM_ADVISE_SET_PREFERRED_LOCATION)
+        TRY(check_place(place));
     switch (advice) {
     case CU_MEM_ADVISE_SET_READ_MOSTLY: GIVE(&allocation->read_mostly, 1);
     case CU_MEM_ADVISE_UNSET_READ_MOSTLY: GIVE(&allocation->read_mostly, 0);
     case CU_MEM_ADVISE_SET_PREFERRED_LOCATION: GIVE(&allocation->preferred, place);
     case CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION: GIVE(&allocation->preferred, CU_DEVICE_INVALID);
-    case CU_MEM_ADVISE_SET_ACCESSED_BY: GIVE(&allocation->accessed_by, allocation->accessed_by | 1u << (place + 1));
-    case CU_MEM_ADVISE_UNSET_ACCESSED_BY: GIVE(&allocation->accessed_by, allocation->accessed_by & ~(1u << (place + 1)));
+    case CU_MEM_ADVISE_SET_ACCESSED_BY:
+        GIVE(&allocation->accessed_by, allocation->accessed_by | 1u << (place + 1));
+    case CU_MEM_ADVISE_UNSET_ACCESSED_BY:
+        GIVE(&allocation->accessed_by, allocation->accessed_by & ~(1u << (place + 1)));
     default: return CUDA_ERROR_INVALID_VALUE;
     }
 }
@@ -62,7 +68,8 @@ API(cuMemAdvise_v2, CUdeviceptr address, size_t size, CUmem_advise advice, CUmem
     return advise(address, size, advice, device_of(place));
 }
 
-API(cuMemRangeGetAttribute, int *out, size_t room, CUmem_range_attribute attribute, CUdeviceptr address, size_t size) {
+API(cuMemRangeGetAttribute, int *out, size_t room, CUmem_range_attribute attribute, CUdeviceptr address,
+    size_t size) {
     ENTER(CONTEXT);
     MANAGED(allocation, address, size);
     VALID(out && room && room % sizeof *out == 0);

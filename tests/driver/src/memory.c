@@ -113,13 +113,16 @@ API(cuMemGetAddressRange_v2, CUdeviceptr *start, size_t *size, CUdeviceptr addre
 }
 
 static CUresult pointer_attribute(void *out, CUpointer_attribute attribute, CUdeviceptr address) {
-    const Allocation *known = allocation_at(address), *a = known ?: &(Allocation){.device = CU_DEVICE_INVALID};
+    const Allocation *known = allocation_at(address),
+                     *a = known ?: &(Allocation){.device = CU_DEVICE_INVALID};
     bool managed = a->object.kind == &managed_allocations;
     unsigned *number = out;
     uintptr_t *wide = out;
     switch (attribute) {
-    case CU_POINTER_ATTRIBUTE_CONTEXT: GIVE((void **)out, a->object.context ? a->object.context->object.handle : NULL);
-    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: GIVE(number, !known ? 0 : on_host(a) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        GIVE((void **)out, a->object.context ? a->object.context->object.handle : NULL);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        GIVE(number, !known ? 0 : on_host(a) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: GIVE(wide, known ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER: GIVE(wide, !known || managed || on_host(a) ? address : 0);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID: GIVE(wide, (uintptr_t)a->object.handle);
@@ -128,8 +131,10 @@ static CUresult pointer_attribute(void *out, CUpointer_attribute attribute, CUde
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: GIVE(wide, a->start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: GIVE(wide, a->size);
     case CU_POINTER_ATTRIBUTE_MAPPED: GIVE(number, known != NULL);
-    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: GIVE(number, a->object.kind == &device_allocations && !a->pool);
-    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: GIVE((void **)out, a->pool ? ((Object *)a->pool)->handle : NULL);
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        GIVE(number, a->object.kind == &device_allocations && !a->pool);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        GIVE((void **)out, a->pool ? ((Object *)a->pool)->handle : NULL);
     default: return CUDA_ERROR_INVALID_VALUE;
     }
 }
@@ -140,7 +145,8 @@ API(cuPointerGetAttribute, void *out, CUpointer_attribute attribute, CUdeviceptr
     return pointer_attribute(out, attribute, address);
 }
 
-API(cuPointerGetAttributes, unsigned count, CUpointer_attribute *attributes, void **out, CUdeviceptr address) {
+API(cuPointerGetAttributes, unsigned count, CUpointer_attribute *attributes, void **out,
+    CUdeviceptr address) {
     ENTER(STARTED);
     for (unsigned i = 0; i < count; i++) TRY(pointer_attribute(out[i], attributes[i], address));
     return CUDA_SUCCESS;

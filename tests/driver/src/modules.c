@@ -23,7 +23,8 @@ static void unload(void *object) {
     free_image(&module->image);
 }
 
-static Kind modules = {"module", unload}, libraries = {"library", unload}, instances = {"library's module", unload};
+static Kind modules = {"module", unload}, libraries = {"library", unload},
+            instances = {"library's module", unload};
 Kind functions = {"function"}, kernels = {"kernel"};
 
 #define MODULE(variable, handle) \
@@ -38,7 +39,8 @@ static Module *create_module(Kind *kind, Context *context, const Image *image, M
     module->variables = calloc(image->variable_count, sizeof *module->variables);
     module->functions = calloc(image->entry_count, sizeof *module->functions);
     for (size_t i = 0; i < image->entry_count; i++) {
-        Function *function = module->functions[i] = CREATE(Function, *(context ? &functions : &kernels), NULL);
+        Function *function = module->functions[i] =
+            CREATE(Function, *(context ? &functions : &kernels), NULL);
         function->module = module;
         function->entry = &image->entries[i];
         function->kernel = library ? library->functions[i] : NULL;
@@ -47,11 +49,13 @@ static Module *create_module(Kind *kind, Context *context, const Image *image, M
     return module;
 }
 
-static CUresult load(void *handle, Context *context, const void *data, unsigned count, CUjit_option *options, void **values) {
+static CUresult load(void *handle, Context *context, const void *data, unsigned count, CUjit_option *options,
+                     void **values) {
     VALID(handle);
     Image image = {0};
     TRY(read_image(data, context ? context->device : 0, &image, count, options, values));
-    GIVE((void **)handle, create_module(context ? &modules : &libraries, context, &image, NULL)->object.handle);
+    GIVE((void **)handle,
+         create_module(context ? &modules : &libraries, context, &image, NULL)->object.handle);
 }
 
 static Module *instance(Module *library) {
@@ -65,13 +69,15 @@ static Module *instance(Module *library) {
 static CUresult get_function(void *handle, Module *module, const char *name) {
     VALID(name);
     for (size_t i = 0; i < module->image.entry_count; i++)
-        if (!strcmp(module->image.entries[i].name, name)) GIVE((void **)handle, module->functions[i]->object.handle);
+        if (!strcmp(module->image.entries[i].name, name))
+            GIVE((void **)handle, module->functions[i]->object.handle);
     return CUDA_ERROR_NOT_FOUND;
 }
 
 static CUresult list_functions(void **handles, unsigned room, Module *module) {
     VALID(handles);
-    for (size_t i = 0; i < MIN(room, module->image.entry_count); i++) handles[i] = module->functions[i]->object.handle;
+    for (size_t i = 0; i < MIN(room, module->image.entry_count); i++)
+        handles[i] = module->functions[i]->object.handle;
     return CUDA_SUCCESS;
 }
 
@@ -80,9 +86,11 @@ static CUresult get_global(CUdeviceptr *address, size_t *size, Module *module, c
     for (size_t i = 0; i < module->image.variable_count; i++) {
         Variable *variable = &module->image.variables[i];
         if (strcmp(variable->name, name)) continue;
-        Allocation **memory = &(variable->managed && module->library ? module->library : module)->variables[i];
+        Allocation **memory =
+            &(variable->managed && module->library ? module->library : module)->variables[i];
         if (!*memory) {
-            REQUIRE(*memory = allocate(&globals, NULL, module->object.context->device, variable->size, 0), OUT_OF_MEMORY);
+            REQUIRE(*memory = allocate(&globals, NULL, module->object.context->device, variable->size, 0),
+                    OUT_OF_MEMORY);
             if (variable->initial) memcpy((void *)(*memory)->start, variable->initial, variable->size);
         }
         GIVE_OPTIONAL(address, (*memory)->start);
@@ -102,7 +110,8 @@ API(cuModuleLoadFatBinary, CUmodule *handle, const void *data) {
     return load(handle, current(), data, 0, NULL, NULL);
 }
 
-API(cuModuleLoadDataEx, CUmodule *handle, const void *data, unsigned count, CUjit_option *options, void **values) {
+API(cuModuleLoadDataEx, CUmodule *handle, const void *data, unsigned count, CUjit_option *options,
+    void **values) {
     ENTER(CONTEXT);
     return load(handle, current(), data, count, options, values);
 }
@@ -139,8 +148,8 @@ API(cuModuleGetGlobal_v2, CUdeviceptr *address, size_t *size, CUmodule handle, c
     return get_global(address, size, module, name);
 }
 
-API(cuLibraryLoadData, CUlibrary *handle, const void *data, CUjit_option *options, void **values, unsigned count,
-    CUlibraryOption *library_options, void **library_values, unsigned library_count) {
+API(cuLibraryLoadData, CUlibrary *handle, const void *data, CUjit_option *options, void **values,
+    unsigned count, CUlibraryOption *library_options, void **library_values, unsigned library_count) {
     ENTER_SINCE(12000, HEALTHY);
     return load(handle, NULL, data, count, options, values);
 }

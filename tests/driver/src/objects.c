@@ -2,7 +2,10 @@
 #include "driver.h"
 
 enum { SLOT_SHIFT = 4, GENERATION_SHIFT = 32 };
-typedef struct { Object *object; uint32_t generation, next_free; } Slot;
+typedef struct {
+    Object *object;
+    uint32_t generation, next_free;
+} Slot;
 
 static Slot *slots;
 static size_t slot_count;

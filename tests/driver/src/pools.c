@@ -30,7 +30,8 @@ static Pool *create_pool(Kind *kind, CUdevice device) {
 }
 
 static Pool *default_pool(CUdevice device) {
-    return devices[device].default_pool ?: (devices[device].default_pool = create_pool(&default_pools, device));
+    return devices[device].default_pool
+               ?: (devices[device].default_pool = create_pool(&default_pools, device));
 }
 
 static Pool *current_pool(CUdevice device) { return devices[device].pool ?: default_pool(device); }
@@ -107,7 +108,8 @@ API(cuMemFreeAsync, CUdeviceptr address, CUstream handle) {
     Allocation *allocation;
     TRY(find_to_free(address, &allocation));
     if (stream->capture || allocation->object.kind != &device_allocations) {
-        violation("cannot free %s%s", allocation->object.kind->name, stream->capture ? " on a capturing stream" : "");
+        violation("cannot free %s%s", allocation->object.kind->name,
+                  stream->capture ? " on a capturing stream" : "");
         return CUDA_ERROR_INVALID_VALUE;
     }
     TRY(check_unsafe_call());
@@ -198,7 +200,8 @@ API(cuMemPoolSetAccess, CUmemoryPool handle, const CUmemAccessDesc *grants, size
     for (const CUmemAccessDesc *grant = grants; grant < grants + count; grant++) {
         VALID(grant->location.type == CU_MEM_LOCATION_TYPE_DEVICE);
         CHECK_DEVICE(grant->location.id);
-        REQUIRE(grant->location.id != pool->device || grant->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, INVALID_DEVICE);
+        REQUIRE(grant->location.id != pool->device || grant->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+                INVALID_DEVICE);
         pool->access[grant->location.id] = grant->flags;
     }
     return CUDA_SUCCESS;

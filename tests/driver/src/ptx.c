@@ -2,8 +2,15 @@
 #include "driver.h"
 #include <ctype.h>
 
-typedef struct { const char *text; size_t length; } Token;
-typedef struct { Token name; size_t element, size, alignment; bool managed; } Declaration;
+typedef struct {
+    const char *text;
+    size_t length;
+} Token;
+typedef struct {
+    Token name;
+    size_t element, size, alignment;
+    bool managed;
+} Declaration;
 
 static bool in_word(char c) { return isalnum((unsigned char)c) || (c && strchr("_$%-", c)); }
 
@@ -25,7 +32,9 @@ static bool is(const Token *token, const char *word) {
     return token->length == strlen(word) && !strncmp(token->text, word, token->length);
 }
 
-static bool until(const Token *token, const char *stops) { return token->length && !strchr(stops, *token->text); }
+static bool until(const Token *token, const char *stops) {
+    return token->length && !strchr(stops, *token->text);
+}
 
 /* Reads, say, `.align 8 .b8 name[16]`, and stops at the token after it. */
 static Declaration read_declaration(Token *token) {
@@ -62,8 +71,8 @@ static void read_variable(Token *token, Image *image) {
         memcpy(initial + offset, &value, declared.element);
         offset += declared.element;
     }
-    *APPEND(image->variables, image->variable_count) =
-        (Variable){strndup(declared.name.text, declared.name.length), declared.size, initial, declared.managed};
+    *APPEND(image->variables, image->variable_count) = (Variable){
+        strndup(declared.name.text, declared.name.length), declared.size, initial, declared.managed};
 }
 
 static Entry *read_entry(Token *token, Image *image) {
@@ -102,20 +111,23 @@ CUresult read_ptx(const char *text, CUdevice device, Image *image) {
     Token token = {text, 0};
     int major, minor, depth = 0;
     next(&token);
-    if (sscanf(token.text, ".version %d.%d", &major, &minor) != 2) REFUSE(INVALID_IMAGE, "fatal: no .version directive");
+    if (sscanf(token.text, ".version %d.%d", &major, &minor) != 2)
+        REFUSE(INVALID_IMAGE, "fatal: no .version directive");
     if (10 * major + minor > newest_ptx())
-        REFUSE(UNSUPPORTED_PTX_VERSION, "fatal: Unsupported .version %d.%d; current version is '%d.%d'", major, minor,
-               newest_ptx() / 10, newest_ptx() % 10);
+        REFUSE(UNSUPPORTED_PTX_VERSION, "fatal: Unsupported .version %d.%d; current version is '%d.%d'",
+               major, minor, newest_ptx() / 10, newest_ptx() % 10);
     for (Entry *entry = NULL; token.length; next(&token)) {
         if (is(&token, ".target")) sscanf(token.text, ".target sm_%d", &image->architecture);
         if (!depth && is(&token, ".entry")) entry = read_entry(&token, image);
         if (!depth && (is(&token, ".global") || is(&token, ".const"))) read_variable(&token, image);
-        if (entry && is(&token, ".shared") && isspace(token.text[-1])) entry->shared_bytes += read_declaration(&token).size;
+        if (entry && is(&token, ".shared") && isspace(token.text[-1]))
+            entry->shared_bytes += read_declaration(&token).size;
         depth += is(&token, "{") - is(&token, "}");
         if (!depth) entry = NULL;
     }
     if (depth || !image->architecture) REFUSE(INVALID_PTX, "fatal: syntax error");
     if (image->architecture > architecture(device))
-        REFUSE(INVALID_PTX, "fatal: .target sm_%d is higher than the device's sm_%d", image->architecture, architecture(device));
+        REFUSE(INVALID_PTX, "fatal: .target sm_%d is higher than the device's sm_%d", image->architecture,
+               architecture(device));
     return CUDA_SUCCESS;
 }

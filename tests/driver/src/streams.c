@@ -112,8 +112,14 @@ static CUresult await(CUstream handle, CUresult (*how)(const Clock *)) {
     TRY(check_unsafe_call());
     return how(&stream->clock);
 }
-API(cuStreamSynchronize, CUstream handle) { ENTER(HEALTHY); return await(handle, synchronize); }
-API(cuStreamQuery, CUstream handle) { ENTER(HEALTHY); return await(handle, query); }
+API(cuStreamSynchronize, CUstream handle) {
+    ENTER(HEALTHY);
+    return await(handle, synchronize);
+}
+API(cuStreamQuery, CUstream handle) {
+    ENTER(HEALTHY);
+    return await(handle, query);
+}
 
 API(cuStreamGetFlags, CUstream handle, unsigned *flags) {
     ENTER(CONTEXT);
