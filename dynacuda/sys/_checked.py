@@ -93,7 +93,7 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
         elif argument.cname == "uintptr_t":
             conversions += _HANDLE.format(name=names[i])
     listed = "".join(f"{name}, " for name in names)
-    rest = "*_rest," if ctype.ellipsis else ""
+    rest = "*_rest," if ctype.cname.endswith("...)") else ""
     has_status = function.result == library._row.status
     has_value = not has_status and ctype.result.kind != "void"
     scope["_value"] = reader(ctype.result)

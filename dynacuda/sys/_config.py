@@ -135,6 +135,8 @@ def clean(given: dict[str, object], source: str, folder: str = "") -> Settings:
             raise ConfigError(f"{key} in {source} must map library names to values, not be {value!r:.80}.")
         for name, item in value.items():
             where = f"{key}.{name!s:.80} in {source}"
+            if str(name).replace("_", "-") in _FILE_KEYS:
+                raise ConfigError(f"{where}: that is a setting of its own, and belongs above [{key}].")
             full = f"{key}.{row_of(str(name).lower(), f'{where}: ').name}"
             settings[full] = _clean_value(full, item, where, folder), where
     return settings
@@ -185,6 +187,8 @@ def _from_file() -> tuple[str | None, Settings]:
     given: dict[str, object] = {}
     for key, value in table.items():
         if key.replace("_", "-") not in _FILE_KEYS:
+            if key == "dynacuda":
+                raise ConfigError(f"{path}: there is no table named 'dynacuda'. Drop that header.")
             meant = f"versions.{key}" if key in ROWS else nearest(key, _FILE_KEYS)
             raise ConfigError(f"{path}: there is no setting named {key!r:.80}. Did you mean {meant!r}?")
         name = key.replace("-", "_")

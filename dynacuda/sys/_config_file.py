@@ -34,7 +34,9 @@ def read(path: str, *, skim: bool = False) -> dict[str, object] | None:
         with open(path, "rb") as file:
             data = file.read(_LIMIT + 1)
     except OSError as error:
-        raise ConfigError(f"The config file {path} cannot be read: {error.strerror}.") from None
+        raise ConfigError(
+            f"The config file {path} cannot be read: {error.strerror}. To use another, set DYNACUDA_CONFIG."
+        ) from None
     if len(data) > _LIMIT:
         raise ConfigError(f"The config file {path} is over the limit of 1 MB.")
     if skim and not _may_have_table(data):

@@ -42,8 +42,8 @@ class Copy:
         # number 1, and CUPTI's is named after a year.
         own = full if len(full) > 2 and row.kind != "tool" and full[0] < 100 else ()
         if _layout.site_of(self.path):
-            recorded, major = _layout.wheel_record(_layout.home_of(self.path), row.package)
-            if major and (major in self.majors or not self.majors):
+            recorded, major = _layout.wheel_record(_layout.home_of(self.path), row.package, self.majors)
+            if major:
                 own, self.majors = own or recorded, {major}
         if own:
             self._learn(_releases.release_of(row, own))
@@ -67,11 +67,11 @@ class Copy:
     def identify(self, dll: ctypes.CDLL) -> None:
         """Take the release from the open library. Raises `OSError` if it is not this library."""
         row = self.row
-        # Asking a CUDA 11 runtime would start CUDA, so its files have to do.
-        known = self.release or (self._from_headers() or Version(11, 4) if self.majors == {11} else None)
-        release = _releases.ask(row, dll, known) or self.release or self._from_headers()
-        oldest = [version for version in versions(row.name) if version.major in self.majors]
-        self._learn(release or (oldest if row.kind != "separate" and oldest else versions(row.name))[0])
+        release = _releases.ask(row, dll) or self.release or self._from_headers()
+        if release is None:  # Nothing tells, so take the least that it can be.
+            known = versions(row.name)
+            release = next((version for version in known if version.major in self.majors), known[0])
+        self._learn(release)
         if row.kind == "separate" and (major := _releases.built_for(row, dll)):
             self.majors = {major}
         self.dll = dll

@@ -54,3 +54,11 @@ def parts(copy: Copy) -> list[str]:
         paths = _layout.files_in(os.path.dirname(copy.path), [part])
         found += [path for path in paths if path.endswith(endings) or f"{endings[0]}." in path][:1]
     return found
+
+
+def open_parts(copy: Copy) -> None:
+    for path in parts(copy):
+        try:
+            _os.open_file(path)
+        except OSError:
+            pass  # If the library needs it after all, it reports that when it is used.

@@ -11,7 +11,7 @@ from dynacuda.sys._candidates import beside, candidates
 from dynacuda.sys._config import Request
 from dynacuda.sys._copy import Copy
 from dynacuda.sys._declarations import versions
-from dynacuda.sys._dependencies import Dependencies, parts
+from dynacuda.sys._dependencies import Dependencies, open_parts
 from dynacuda.sys._version import Version
 
 TYPE_CHECKING = False
@@ -52,6 +52,7 @@ class Search:
             from dynacuda.sys._advice import not_found
 
             raise LibraryNotFoundError(not_found(request, self.tried, self.useful_major))
+        chosen.singled_out = request.singled_out
         return chosen
 
     def passed_over(self, chosen: Copy | None) -> list[Copy]:
@@ -114,11 +115,7 @@ class Search:
             for dll in reversed(handles):  # Or their sonames would capture the next copy's dependencies.
                 _os.close(dll)
             return False
-        for path in parts(copy):
-            try:
-                _os.open_file(path)
-            except OSError:
-                pass  # If the library needs it after all, it reports that when it is used.
+        open_parts(copy)
         self.opened = [os.path.realpath(path) for path in new]
         return True
 

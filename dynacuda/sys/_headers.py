@@ -38,10 +38,10 @@ def _wheel_headers(sites: list[str], major: int, package: str, folder: str, sign
     found = []
     for site in sites:
         for home in _layout.wheel_homes(site, folder):
-            if os.path.exists(join(home, f"include/{sign}")) or os.path.exists(
-                join(home, f"include/cccl/{sign}")
+            if any(
+                os.path.exists(join(home, f"{include}/{sign}")) for include in ("include", "include/cccl")
             ):
-                recorded = _layout.wheel_record(home, package)[1] or sum(_layout.header_release(home)[:1])
-                if recorded == major or (not recorded and site == sites[0] and major < 13):
+                release = _layout.header_release(home) or (_layout.wheel_record(home, package, {major})[1],)
+                if release[0] == major:
                     found.append(join(home, "include"))
     return found

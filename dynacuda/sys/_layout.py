@@ -109,7 +109,7 @@ def files_in(folder: str, stems: list[str]) -> list[str]:
     return [os.path.join(folder, name) for name in sorted(names, key=lambda name: (len(name), name))]
 
 
-def wheel_record(home: str, package: str) -> tuple[Numbers, int]:
+def wheel_record(home: str, package: str, majors: set[int]) -> tuple[Numbers, int]:
     """The version of the wheel unpacked in `home` and its CUDA major, as far as pip recorded them."""
     parent, name = os.path.split(home)
     merged = name[:2] == "cu" and name[2:].isdigit()
@@ -122,7 +122,8 @@ def wheel_record(home: str, package: str) -> tuple[Numbers, int]:
                 found.append((numbers(version), int(name[2:])))
             elif not merged and suffix[:3] == "_cu" and suffix[3:].isdigit():
                 found.append((numbers(version), int(suffix[3:])))
-    # Wheels for CUDA 11 and 12 share a folder, so two records say nothing about one file.
+    # Wheels for CUDA 11 and 12 share a folder, and `pip install --target` leaves old records behind.
+    found = [record for record in found if record[1] in majors or not majors]
     return found[0] if len(found) == 1 else ((), int(name[2:]) if merged else 0)
 
 

@@ -9,6 +9,7 @@ from dynacuda._errors import ConfigError, LibraryNotFoundError
 from dynacuda.sys import _config, _os, _process
 from dynacuda.sys._config import Request
 from dynacuda.sys._copy import Copy
+from dynacuda.sys._dependencies import open_parts
 from dynacuda.sys._discovery import Search
 from dynacuda.sys._libraries import ROWS, Row, row_of
 from dynacuda.sys._library import Library
@@ -16,6 +17,8 @@ from dynacuda.sys._version import Version
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from dynacuda.sys._config import Fallback, StrPath, VersionLike
 
 
@@ -54,7 +57,8 @@ def load(
         library._bind(_adopt(request, handle), request)
         return library
     with _process.lock:
-        search = Search(request, _driver_release(row), 0 if version or root else _default_major())
+        major = 0 if version or root else shared_major(_process.defaults.values())
+        search = Search(request, _driver_release(row), major)
         copy = search.run()
         _process.private.update(search.opened)
     library._bind(copy, request)
@@ -75,25 +79,22 @@ def _adopt(request: Request, handle: int | ctypes.CDLL) -> Copy:
         copy.identify(dll)
         if miss := copy.outside(request):
             raise OSError(miss)
+        open_parts(copy)
     except OSError as error:
         _os.close(dll)
         raise LibraryNotFoundError(f"Cannot load {name} from the handle of {copy}: {error}.") from None
     return copy
 
 
-def default_search(row: Row) -> Search:
-    """The search that the default library would make now."""
-    return Search(Request(row, _config.config()._settings), _driver_release(row), _default_major())
-
-
-def bind_default(library: Library, search: Search | None = None) -> None:
+def bind_default(library: Library) -> None:
     with _process.lock:
         if "path" in vars(library):  # Another thread got here first.
             return
-        search = search or default_search(library._row)
+        row = library._row
+        request = Request(row, _config.config()._settings)
+        search = Search(request, _driver_release(row), shared_major(_process.defaults.values()))
         copy = search.run()
-        copy.singled_out = search.request.singled_out
-        library._bind(copy, search.request)
+        library._bind(copy, request)
         _process.defaults[copy.row.name] = copy
         _process.private.discard(os.path.realpath(copy.path))
     _warn(search.warning)
@@ -115,8 +116,9 @@ def _driver_release(row: Row) -> Version | None:
         return None
 
 
-def _default_major() -> int:
-    for copy in _process.defaults.values():
+def shared_major(defaults: Iterable[Copy]) -> int:
+    """The CUDA major that these default libraries hold the others to, or 0."""
+    for copy in defaults:
         if copy.row.kind in ("toolkit", "separate") and len(copy.majors) == 1 and not copy.singled_out:
             return min(copy.majors)
     return 0

@@ -42,6 +42,10 @@ class Pin:
             raise ValueError(operator)
         if operator == "~=" and number.count(".") < 2:
             after = Version(first.major + 1)
+        # Pins go by release, and 12.4 holds versions on both sides of 12.4.1.
+        patch = number.split(".")[2:3]
+        if patch and (operator == ">" or (operator == "<" and int(patch[0]))):
+            operator += "="
         if not operator.startswith("<"):
             self.low = max(self.low, after if operator == ">" else first)
         if not operator.startswith(">"):

@@ -54,8 +54,8 @@ def majors_of(row: Row, number: int) -> set[int]:
     return {numbers(name)[0] for name, _, first in entries if numbers(first)[0] == number}
 
 
-def ask(row: Row, dll: ctypes.CDLL, known: Version | None) -> Version | None:
-    """The release as the library reports it, or None if it cannot. `known` is what its files say.
+def ask(row: Row, dll: ctypes.CDLL) -> Version | None:
+    """The release as the library reports it, or None if it cannot.
 
     Raises `OSError` for a file that is not the library.
     """
@@ -72,8 +72,8 @@ def ask(row: Row, dll: ctypes.CDLL, known: Version | None) -> Version | None:
                     "it is the toolkit's stub, which is only for linking; take it off the library path"
                 )
             own = _unpack(value.value, 1000, 10)
-        case "runtime" if known is None:
-            # Before 12.0 this call starts CUDA, so it is the last resort.
+        case "runtime" if _os.address(dll, "cudaInitDevice"):
+            # That symbol came in 12.0. Before it, asking for the version starts CUDA.
             own = _unpack(_get(dll, row.marker), 1000, 10)
         case "pair":
             own = _pair(dll, row.marker)
