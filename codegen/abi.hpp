@@ -50,6 +50,11 @@ template <class T, class Set> bool sets(Set set, const char *bytes) {
     return !memcmp(&value, bytes, sizeof value);
 }
 
+template <class T> __int128 value(T constant) {
+    if constexpr (std::is_pointer_v<T>) return (uintptr_t)constant;
+    else return (__int128)constant;
+}
+
 struct Claim {
     bool holds;
     const char *text;

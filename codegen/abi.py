@@ -53,6 +53,7 @@ def check(source: Source, api: Declarations | None = None) -> Report:
                 os.environ.get("CXX", "c++"),
                 *source.flags(per_thread=per_thread),
                 "-std=c++20",
+                "-w",
                 f"-I{folder}",
             ]
             includes = f"#include <vdpau/vdpau.h>\n{source.includes()}"
@@ -126,7 +127,7 @@ def _constants(api: Declarations) -> Iterator[Claim]:
             yield Claim("constants", f"{name} is {value}", f"({name}) == {value.hex()}")
         else:
             literal = f"{'-' * (value < 0)}(__int128){abs(value)}ULL"
-            yield Claim("constants", f"{name} is {value}", f"(__int128)({name}) == {literal}")
+            yield Claim("constants", f"{name} is {value}", f"proof::value({name}) == {literal}")
 
 
 def _functions(api: Declarations, *, per_thread: bool) -> Iterator[Claim]:

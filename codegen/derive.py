@@ -1,6 +1,6 @@
 """Derives the releases whose headers are in no wheel from the nearest release that has them.
 
-`python -m codegen.derive RELEASE FOLDER` records which functions that release's real libraries, in FOLDER, lack.
+`python -m codegen.derive RELEASE FOLDER` records what that release's real libraries, in FOLDER, lack.
 """
 
 import argparse
@@ -30,7 +30,7 @@ _VERSION_MACRO = re.compile(r"[A-Z]+_(VER_\w+|VERSION|MAJOR|MINOR|PATCH)|CUPTI_A
 
 
 def derive(release: str, base: Source, base_rows: Rows) -> Rows:
-    """The rows of `base`, without the functions known to have come after `release` and without its version."""
+    """The rows of `base`, less its version and the functions known to have come after `release`."""
     major, minor = map(int, release.split("."))
     number = 1000 * major + 10 * minor
     later = _dated_later(base, base_rows, number) if base.library.name == "driver" else set()

@@ -45,8 +45,20 @@ _ROWS = (
     Library("cublas", "cublas", "cublas_v2.h cublasXt.h", also="cublas_api.h", borrows="library_types.h"),
     Library("cublaslt", "cublas", "cublasLt.h", borrows="cublas_api.h library_types.h", stems="cublasLt"),
     Library("curand", "curand", "curand.h"),
-    Library("cufft", "cufft", "cufft.h cufftXt.h", borrows="cudalibxt.h library_types.h"),
-    Library("cusparse", "cusparse", "cusparse.h", borrows="library_types.h"),
+    Library(
+        "cufft",
+        "cufft",
+        "cufft.h cufftXt.h cufft_device.h",
+        defines="CUFFT_ENABLE_EXPERIMENTAL_API",
+        borrows="cudalibxt.h library_types.h",
+    ),
+    Library(
+        "cusparse",
+        "cusparse",
+        "cusparse.h",
+        defines="CUSPARSE_ENABLE_EXPERIMENTAL_API",
+        borrows="library_types.h",
+    ),
     Library(
         "cusolver",
         "cusolver",
@@ -67,19 +79,28 @@ _ROWS = (
         "cupti",
         "cupti",
         "cupti.h cupti_target.h cupti_profiler_target.h cupti_profiler_host.h cupti_range_profiler.h"
-        " cupti_pcsampling.h cupti_pmsampling.h cupti_sass_metrics.h",
+        " cupti_pcsampling.h cupti_pmsampling.h cupti_sass_metrics.h Openacc/cupti_openacc.h Openmp/cupti_openmp.h",
         also="cupti_*.h",
     ),
     Library(
         "nvtx",
         "nvtx",
-        "nvtx3/nvToolsExt.h nvtx3/nvToolsExtCuda.h nvtx3/nvToolsExtCudaRt.h nvtx3/nvToolsExtSync.h",
+        "nvtx3/nvToolsExt.h nvtx3/nvToolsExtCuda.h nvtx3/nvToolsExtCudaRt.h nvtx3/nvToolsExtSync.h"
+        " nvtx3/nvToolsExtOpenCL.h nvtx3/nvToolsExtPayload.h nvtx3/nvToolsExtCounters.h nvtx3/nvToolsExtMem.h"
+        " nvtx3/nvToolsExtMemCudaRt.h",
         defines="NVTX_NO_IMPL",
         stems="nvtx3interop nvToolsExt",
     ),
     Library("nvml", "nvml", "nvml.h", stems="nvidia-ml"),
     Library("cudnn", "cudnn", "cudnn.h", also="cudnn_*.h", product="cudnn"),
-    Library("nccl", "nccl", "nccl.h", product="nccl"),
+    Library(
+        "nccl",
+        "nccl",
+        "nccl.h nccl_device/core.h nccl_device/host.h nccl_device/impl/comm__types.h"
+        " nccl_device/lsa_barrier.h nccl_device/gin_barrier.h nccl_device/cft_barrier.h nccl_device/ll_a2a.h",
+        defines="NCCL_OS_LINUX",
+        product="nccl",
+    ),
     Library(
         "cutensor", "cutensor", "cutensor.h", also="types.h", borrows="library_types.h", product="cutensor"
     ),

@@ -18,7 +18,7 @@ _INTEGER, _FLOAT = 1, 2  # CXEvalResultKind
 
 
 def probes(headers: Iterable[Path]) -> str:
-    """C++ that tries each object-like macro in three ways. The attempts that make no sense fail to compile."""
+    """C++ that tries each object-like macro in three ways. Senseless attempts fail to compile."""
     text = "\n".join(path.read_text(encoding="latin-1") for path in headers)
     names = set(re.findall(r"^[ \t]*#[ \t]*define[ \t]+([A-Za-z]\w*)[ \t]+(?=\S)", text, re.MULTILINE))
     return "".join(

@@ -83,6 +83,7 @@ def _compile(source: Source, probes: str, *, per_thread: bool) -> TranslationUni
         "-fno-spell-checking",
         f"-I{_FOLDER}",
     ]
+    flags += ["-Wno-everything", "-Werror=shift-count-overflow"]  # NVTX has had a macro `(1 << 32)`
     # Quoted includes look beside the including file first, so the real files are replaced where they lie.
     files |= {str(path): text for name, text in stand_ins.SYSTEM.items() if (path := source.find(name))}
     unit = Index.create().parse(

@@ -31,7 +31,6 @@ class Source:
             "-x",
             "c++",
             "-std=c++17",
-            "-w",
             *(f"-D{d}" for d in defines),
             *(f"-I{f}" for f in self.folders),
         ]

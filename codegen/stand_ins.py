@@ -64,6 +64,10 @@ GRAPHICS = {
     "GL/gl.h": "typedef unsigned int GLenum; typedef unsigned int GLuint; typedef int GLint;",
     "EGL/egl.h": "typedef int32_t EGLint;",
     "EGL/eglext.h": "typedef void *EGLImageKHR; typedef void *EGLStreamKHR; typedef void *EGLSyncKHR;",
+    "CL/cl.h": "".join(
+        f"typedef struct _cl_{name} *cl_{name};"
+        for name in ("device_id", "context", "command_queue", "mem", "sampler", "program", "event")
+    ),
     "vdpau/vdpau.h": """
 typedef uint32_t VdpDevice; typedef uint32_t VdpVideoSurface; typedef uint32_t VdpOutputSurface;
 typedef int VdpGetProcAddress(VdpDevice, uint32_t, void **);

@@ -4,7 +4,7 @@ Each distinct declaration is one line of tab-separated columns. The second says 
 `11.4-12.9,13.2-`; an open end reaches the newest, so a new release touches only the lines that it changes.
 
     function NAME  RELEASES  SYMBOL                               a name that stands for another symbol
-    function NAME  RELEASES  RESULT  name: type; ...  [NOTE]      NOTE is "flatten", or why it cannot be called
+    function NAME  RELEASES  RESULT  name: type; ...  [NOTE]      NOTE is "flatten", or why it can't be called
     constant NAME  RELEASES  VALUE  [ENUM  [RANK]]                RANK orders an enum's names for one value
     type NAME      RELEASES  typedef|handle|enum|opaque  TYPE
     type NAME      RELEASES  struct|union  name: type; ...  [SIZE  ALIGNMENT]

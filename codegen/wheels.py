@@ -1,4 +1,4 @@
-"""Fetches headers from NVIDIA's wheels by range requests, checks them against the lock file and caches them."""
+"""Fetches headers from NVIDIA's wheels by range requests, checks their hashes and caches them."""
 
 import functools
 import hashlib
@@ -27,7 +27,7 @@ class GeneratorError(Exception):
 
 
 class Pin(NamedTuple):
-    """One line of the lock file. A range request never sees a whole wheel, so the headers have their own hash."""
+    """A line of the lock file. Range requests never see a whole wheel, so headers have their own hash."""
 
     requirement: str
     wheel: str
@@ -78,7 +78,7 @@ def fetch(requirements: Iterable[str]) -> None:
 
 
 def locate(requirement: str, pin: Pin | None) -> tuple[str, str, str]:
-    """The name, URL and SHA-256 of a requirement's Linux x86-64 wheel, on the index that pip is set to use."""
+    """The name, URL and SHA-256 of a requirement's Linux x86-64 wheel, on pip's index."""
     package, version = requirement.split("==")
     for name, (url, sha256) in _listing(package).items():
         if name == pin.wheel if pin else re.search(rf"-{re.escape(version)}-.*linux.*x86_64\.whl$", name):

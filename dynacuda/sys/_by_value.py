@@ -8,7 +8,7 @@ from dynacuda.sys._types import _backend, ffi
 
 
 def bind(ctype: Any, address: int) -> Any:
-    """Wraps a function so that each struct goes as a flat twin, which has the same bytes in the same registers."""
+    """Wraps a function so that each struct goes as a flat twin: the same bytes in the same registers."""
     twins = {index: _twin(argument) for index, argument in enumerate(ctype.args) if argument.kind == "struct"}
     flat = tuple(twins.get(index, argument) for index, argument in enumerate(ctype.args))
     function = ffi.cast(_backend.new_function_type(flat, ctype.result, False), address)

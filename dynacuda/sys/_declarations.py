@@ -157,7 +157,7 @@ class Declarations:
         return text[1:-1] if text[0] == '"' else int(text) if text.lstrip("-").isdigit() else float(text)
 
     def _enumerators(self, type: str) -> dict[str, int]:
-        """An enum's names and values, in order of value. Of names for one value, the header's first is first."""
+        """An enum's names and values, by value. Names for one value keep the header's order."""
         while (columns := self._table.find("type", type, self.version)) and columns[0] == "typedef":
             type = columns[1].removeprefix("enum ")
         constants = self._table.all("constant", self.version)

@@ -1,6 +1,6 @@
 """Turns C type names into cffi types, in one release's layout.
 
-Types are built one at a time with the constructors that `cffi.FFI` itself uses. A `cdef` would need a C parser
+Types are built one at a time with the constructors that `cffi.FFI` itself uses. A `cdef` needs a C parser
 or a table of all types at start-up, and cannot express over-aligned or packed structs.
 """
 
