@@ -1,8 +1,5 @@
 """Architectures, options, headers and bad input."""
 
-import os
-import subprocess
-import sys
 
 import pytest
 
@@ -17,6 +14,10 @@ def test_a_real_architecture_gives_a_cubin_and_a_virtual_one_only_ptx(build):
     assert real.cubin.startswith(b"\x7fELF")
     assert ".target sm_86" in real.ptx
     assert (virtual.arch, virtual.cubin, virtual.ptx) == ("compute_86", None, real.ptx)
+
+
+def test_the_drivers_header_compiles_even_if_the_option_that_it_needs_is_given_too(build):
+    assert list(build(f"#include <cuda.h>\n{KERNEL}", options=["-default-device"]).kernels) == ["k"]
 
 
 def test_an_architecture_specific_target(build, nvrtc):
@@ -70,6 +71,13 @@ def test_an_error_shows_only_the_users_own_lines(build, source):
     assert error.value.log in str(error.value)
     assert "mine.cu(2)" in error.value.log or "end of source" in error.value.log
     assert "__dc" not in error.value.log
+
+
+def test_the_users_own_stdint_is_preferred(build, tmp_path):
+    source = "#include <stdint.h>\n__global__ void k(int8_t n) {}"
+    assert str(build(source, include_dirs=[tmp_path]).find("k").signature) == "k(signed char n)"
+    (tmp_path / "stdint.h").write_text("typedef char int8_t;")
+    assert str(build(source, include_dirs=[tmp_path]).find("k").signature) == "k(char n)"
 
 
 def test_options_reach_nvrtc(build):
@@ -143,15 +151,12 @@ def test_a_source_past_the_limit_is_refused(build):
         build(" " * (MAX_SOURCE_BYTES + 1))
 
 
-def test_a_cache_hit_imports_neither_numpy_nor_the_parsers(cache_dir):
+def test_a_cache_hit_imports_no_parser_and_loads_no_driver(python, cache_dir):
     script = f"""
-import sys
-from dynacuda.safe._compiler import build
-build({KERNEL!r}, arch="sm_80")
-print("numpy" in sys.modules, "dynacuda.safe._compiler._demangle" in sys.modules)
-"""
-    environment = {**os.environ, "DYNACUDA_CACHE_DIR": str(cache_dir)}
-    outputs = [
-        subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) for _ in "12"
-    ]
-    assert [output.split() for output in outputs] == [["False", "True"], ["False", "False"]]
+        import sys
+        from dynacuda.safe import compile
+        compile({KERNEL!r}, arch="sm_80")
+        print("dynacuda.safe._compiler._demangle" in sys.modules, sys.modules["dynacuda.sys"].driver)
+    """
+    printed = [python(script, env={"DYNACUDA_CACHE_DIR": cache_dir}).stdout.strip() for _ in "12"]
+    assert printed == [f"{is_miss} <driver library, not loaded yet>" for is_miss in (True, False)]

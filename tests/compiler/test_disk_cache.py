@@ -1,4 +1,4 @@
-"""A hit compiles nothing, a stale or damaged entry is never used, and no fault of the cache stops a compile."""
+"""A hit compiles nothing, a stale or damaged entry is never used, and no fault here stops a compile."""
 
 import errno
 import os

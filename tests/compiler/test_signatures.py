@@ -65,6 +65,7 @@ def test_asking_for_signatures_changes_neither_code_nor_log(build, runs, options
         ("namespace a { inline namespace v { __global__ void k(int n) {} } }", "a::v::k(int n)"),
         ("namespace { __global__ void k(int n) {} }", "k(int n)"),
         ('namespace a { extern "C" { __global__ void k(int n) {} } }', "k(int n)"),
+        ("__global__ void k(int n) {} __device__ void f(float) {}\n#define k f", "k(int n)"),
         ("#if 0\n__global__ void off(Missing m) {}\n#endif\n__global__ void k(int n) {}", "k(int n)"),
         ("#if 0\nnamespace x { __global__ void off() {} }\n#endif\n__global__ void k(int n) {}", "k(int n)"),
         ("#if 0\n__global__ void k(int a) {}\n#else\n__global__ void k(float b) {}\n#endif", "k(float)"),
@@ -98,7 +99,8 @@ def test_declarations_are_understood_in_one_run(build, runs, source, expected):
             {"k(float *)": "k(float *x)", "k(S, int)": "k(S s, int n)"},
         ),
         (
-            "template <class T, int N> __global__ void k(T *p) {} template __global__ void k<float, -3>(float *);",
+            "template <class T, int N> __global__ void k(T *p) {}\n"
+            "template __global__ void k<float, -3>(float *);",
             {"k<float, -3>": "k<float, -3>(float *p)"},
         ),
         ("namespace { namespace a { __global__ void k(const int *p) {} } }", {"a::k": "a::k(const int *p)"}),

@@ -13,6 +13,7 @@ PRELUDE = """
 #include <cuda_bf16.h>
 #include <cuda_fp8.h>
 #include <cuComplex.h>
+#include <cuda.h>
 typedef float real;
 enum Plain { plain = -1 };
 enum class Small : unsigned short { small };
@@ -20,7 +21,6 @@ struct Pair { char c; double d; };
 struct __align__(32) Wide { float f; };
 union Either { int i; double d; };
 struct Incomplete;
-typedef struct __align__(64) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;
 """
 # C type: kind, size, alignment, dtype, lanes.
 TYPES = {
@@ -53,7 +53,7 @@ TYPES = {
     "Pair": ("struct", 16, 8, None, 1),
     "Wide": ("struct", 32, 32, None, 1),
     "Either": ("struct", 8, 8, None, 1),
-    "CUtensorMap": ("tensor_map", 128, 64, None, 1),
+    "uint16_t": ("scalar", 2, 2, "uint16", 1),
 }
 
 
@@ -109,6 +109,15 @@ def test_the_standard_complex_types(build):
         "complex64",
     )
     assert double.target.dtype == "complex128"
+
+
+def test_a_tensor_map_from_cudas_header_or_declared_by_hand(build, nvrtc):
+    preludes = ["struct __align__(64) CUtensorMap { unsigned long long opaque[16]; };"]
+    if nvrtc.version >= (12, 0):
+        preludes.append("#include <cuda/std/cstdint>\n#include <cuda.h>\n#include <cooperative_groups.h>")
+    for prelude in preludes:
+        [found] = types_of(build, ["const __grid_constant__ CUtensorMap map"], prelude)
+        assert (found.spelling, found.kind, found.size) == ("CUtensorMap", "tensor_map", 128)
 
 
 def test_the_smallest_floats(build, nvrtc):

@@ -76,8 +76,7 @@ def build(
     from dynacuda.safe._compiler._includes import gather
     from dynacuda.safe._compiler._passes import compile_with_signatures
 
-    texts, stamps, stand_ins = gather(request)
-    request = request._replace(headers=stand_ins | request.headers)
+    request, texts, stamps = gather(request)
     binary = compile_with_signatures(library, request, texts)
     # A header that was saved during the compile may have been read either way.
     if key and stamps is not None and all(map(is_current, stamps)):

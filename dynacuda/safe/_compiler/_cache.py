@@ -1,4 +1,4 @@
-"""The disk cache of compiled code. It is only ever an aid: whatever goes wrong here, compiling still works."""
+"""The disk cache of compiled code. Whatever goes wrong here, compiling still works."""
 
 import hashlib
 import json
@@ -15,10 +15,10 @@ from dynacuda.safe._signature import CType, Parameter, Signature
 from dynacuda.sys._config import config
 
 # Raise this whenever the same request would give another entry.
-_FORMAT = 2
+_FORMAT = 3
 _SUFFIX = ".dynacuda"
 _DIGEST_SIZE = 32
-# Each shard keeps its own share of the limits, so that a store lists one small folder and not the whole cache.
+# Each shard keeps its own share of the limits, so that a store lists only one small folder.
 _SHARDS = "0123456789abcdef"
 MAX_BYTES = 1 << 30
 MAX_ENTRIES = 8192

@@ -73,6 +73,11 @@ def _read(image: bytes) -> Symbols:
         for section in sections[1:]
         if section.type not in _WITHOUT_BYTES
     }
+    memories = {
+        index
+        for index, section in enumerate(sections)
+        if string(names, section.name).startswith((".nv.global", ".nv.constant3"))
+    }
 
     kernels: dict[str, Parameters | None] = {}
     variables, exports = [], []
@@ -84,9 +89,8 @@ def _read(image: bytes) -> Symbols:
             if home and info & 15 == _STT_FUNC and other & _STO_CUDA_ENTRY:
                 attributes = contents.get(f".nv.info.{symbol}")
                 kernels[symbol] = None if attributes is None else _parameters(attributes)
-            elif 0 < home < len(sections) and info & 15 in _VARIABLE_TYPES:
-                if string(names, sections[home].name).startswith((".nv.global", ".nv.constant3")):
-                    variables.append(symbol)
+            elif home in memories and info & 15 in _VARIABLE_TYPES:
+                variables.append(symbol)
     arch = flags >> 8 if abi >= 8 else flags
     return Symbols(f"sm_{arch & 0xFF}", kernels, variables, tuple(exports), is_loadable=file_type != _ET_REL)
 

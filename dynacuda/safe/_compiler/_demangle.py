@@ -164,7 +164,7 @@ class _Reader:
         # Source code names neither anonymous namespaces, nor the ones made for static names, nor libcu++'s
         # inline one.
         if name.startswith(("_GLOBAL__N", "_INTERNAL_")) or (
-            scope.text == "cuda::std" and name[2:].isdigit()
+            scope.text in ("cuda", "cuda::std") and name.removeprefix("__").isdigit()
         ):
             return scope
         return Node("name", f"{scope.text}::{name}" if scope.text else name)

@@ -40,7 +40,7 @@ def has_ltoir(image: bytes) -> bool:
 
 
 def read_fatbin(image: bytes) -> Symbols:
-    """The driver picks one member, so a kernel's parameters count only if all members agree on them."""
+    """The driver picks one member, so a kernel's parameters count only if the readable ones agree."""
     members = [(kind, code) for kind, code in fatbin_members(image) if kind in (_PTX, _CUBIN)]
     # PTX goes first because it tells more about parameters.
     readable = [
@@ -52,7 +52,7 @@ def read_fatbin(image: bytes) -> Symbols:
     kernels: dict[str, Parameters | None] = {}
     for member in readable:
         for symbol, parameters in member.kernels.items():
-            if is_opaque or _sizes(kernels.setdefault(symbol, parameters)) != _sizes(parameters):
+            if _sizes(kernels.setdefault(symbol, parameters)) != _sizes(parameters):
                 kernels[symbol] = None
     variables = [symbol for member in readable for symbol in member.variables]
     is_loadable = is_opaque or any(member.is_loadable for member in readable)

@@ -34,7 +34,7 @@ def explain(log: str, major: int) -> str:
             return f'\n\n{header} is not installed beside this NVRTC. To get it: pip install "{requirement}"'
     if _HOST_HEADER.fullmatch(header):
         return (
-            f"\n\nNVRTC has no C or C++ standard library, so no <{header}>. printf, assert and the math functions "
-            "need no header; for the rest use those under <cuda/std/...>, such as <cuda/std/cstdint>."
+            f"\n\nNVRTC has no C or C++ standard library, so no <{header}>. printf, assert and the math "
+            "functions need no header; for the rest use <cuda/std/...>, such as <cuda/std/cstdint>."
         )
     return f"\n\nAdd the folder that holds {header} to include_dirs (-I), or give its text in headers."

@@ -21,16 +21,27 @@ _UNPREDICTABLE = re.compile(
 # Options are joined by newlines, because a value may be in the next one.
 _FOLDER_OPTION = re.compile(r'^\s*(?:--include-path|-I)[=\s]*"?(.*?)"?[ \t]*$', re.MULTILINE)
 _FILE_OPTION = re.compile(r'^\s*(?:--pre-?include|-include)[=\s]*"?(.*?)"?[ \t]*$', re.MULTILINE)
+_DEFAULT_DEVICE = re.compile("-default-(?:device|execution)")
 _SIDE_EFFECT_OPTION = re.compile(r"^\s*-[\w-]*(?:pch|time\b(?!-opt))", re.MULTILINE)
+# NVRTC has no C library, yet cuda.h, which declares CUtensorMap, includes these two.
+_C_HEADERS = {
+    "stdlib.h": "\n",
+    "stdint.h": "".join(
+        f"typedef signed {name} int{bits}_t; typedef unsigned {name} uint{bits}_t;\n"
+        for name, bits in (("char", 8), ("short", 16), ("int", 32), ("long long", 64))
+    ),
+}
 
 
 class Sources(NamedTuple):
-    """`texts` are the user's own files, without comments. `stamps` is `None` if the result cannot be cached."""
+    """What a compile reads."""
 
+    request: Request
+    """The request, with what NVRTC needs in order to read those files."""
     texts: list[str]
+    """The user's own files, without comments."""
     stamps: list[Stamp] | None
-    stand_ins: dict[str, str]
-    """Headers to give from memory in place of files that NVRTC cannot read."""
+    """`None` if the result cannot be cached."""
 
 
 def gather(request: Request) -> Sources:
@@ -49,13 +60,14 @@ def gather(request: Request) -> Sources:
     while pending:
         home, text = pending.pop()
         for bracket, name in dict.fromkeys(_INCLUDE.findall(text)):
+            meanings.setdefault(name, set())
             for folder in [home, "", *folders] if bracket == '"' else folders:
                 path = os.path.join(folder, name)
                 contents = b""
                 if path not in stamps:
                     stamps[path], contents = take(path)
                 if stamps[path].digest:
-                    meanings.setdefault(name, set()).add(path)
+                    meanings[name].add(path)
                 if contents.startswith(codecs.BOM_UTF8):
                     marked[os.path.realpath(path)] = contents
                 # `..` gives one file endless names.
@@ -66,11 +78,18 @@ def gather(request: Request) -> Sources:
                         texts.append(included := without_comments(included))
                     pending.append((os.path.dirname(path), included))
     is_volatile = _SIDE_EFFECT_OPTION.search(options) or any(map(_UNPREDICTABLE.search, [options, *texts]))
-    stand_ins = _stand_ins(marked, meanings) if marked else {}
-    return Sources(texts, None if is_volatile else list(stamps.values()), stand_ins)
+    stand_ins = {name: text for name, text in _C_HEADERS.items() if meanings.get(name) == set()}
+    stand_ins |= _without_marks(marked, meanings) if marked else {}
+    request = request._replace(headers=stand_ins | request.headers)
+    if not _DEFAULT_DEVICE.search(options) and any(
+        "<cuda.h>" in text or '"cuda.h"' in text for text in texts
+    ):
+        # It declares the driver's functions, and NVRTC refuses to see a host function.
+        request = request._replace(options=[*request.options, "-default-device"])
+    return Sources(request, texts, None if is_volatile else list(stamps.values()))
 
 
-def _stand_ins(marked: dict[str, bytes], meanings: dict[str, set[str]]) -> dict[str, str]:
+def _without_marks(marked: dict[str, bytes], meanings: dict[str, set[str]]) -> dict[str, str]:
     """NVRTC rejects a file that starts with a byte order mark, so such a header goes in from memory.
 
     Those are looked up by the name as written, which must therefore mean one file only. Each name forwards
@@ -78,8 +97,8 @@ def _stand_ins(marked: dict[str, bytes], meanings: dict[str, set[str]]) -> dict[
     """
     headers = {}
     for name, paths in meanings.items():
-        path, *others = set(map(os.path.realpath, paths))
-        if path in marked and not others:
+        files = set(map(os.path.realpath, paths))
+        if len(files) == 1 and (path := files.pop()) in marked:
             headers[name] = f'#include "{path}"\n'
     for path, contents in marked.items():
         text = source_text(contents.decode(errors="surrogateescape"), path)

@@ -1,6 +1,6 @@
 """Compiles a source and learns its kernels' signatures, in one run of NVRTC where it can.
 
-The first run asks about the kernels that the text seems to declare. The PTX then shows which there really are,
+The first run asks about the kernels that the text seems to declare. The PTX then shows the real ones,
 and only those that were missed, such as the ones that macros make, cost a second run.
 """
 
@@ -14,6 +14,9 @@ from dynacuda.safe._compiler._request import Request
 from dynacuda.safe._compiler._scan import Outline, outline
 from dynacuda.safe._compiler._symbols import Parameters, name_kernels, name_variables, source_name
 from dynacuda.sys import Library
+
+# Each missed `extern "C"` kernel is looked for in each namespace, which must not outlast the compile.
+_MAX_GUESSES = 2048
 
 
 def compile_with_signatures(nvrtc: Library, request: Request, texts: list[str]) -> Binary:
@@ -45,7 +48,8 @@ def compile_with_signatures(nvrtc: Library, request: Request, texts: list[str]) 
 
     typed = _match(subjects, answers, symbols.kernels, seen)
     missed = [symbol for symbol, layout in symbols.kernels.items() if symbol not in typed and layout != ()]
-    subjects = {symbol: _ways_to_name(symbol, seen) for symbol in missed}
+    namespaces = list(seen.namespaces)[: 1 + _MAX_GUESSES // (len(missed) or 1)]
+    subjects = {symbol: _ways_to_name(symbol, namespaces) for symbol in missed}
     probe = Probe(
         (subject for symbol in missed if not symbol.startswith("_Z") for subject in subjects[symbol]),
         (subject for symbol in missed if symbol.startswith("_Z") for subject in subjects[symbol]),
@@ -81,14 +85,14 @@ def _ask(nvrtc: Library, request: Request, probe: Probe) -> tuple[Output, dict[s
             output = run(nvrtc, request, probe.code, [*request.instantiate, *probe.expressions.values()])
             return output, probe.answers(output.lowered)
         except CompileError:
-            pass  # An error in the source spills over into the probe, so the log to show is that of a plain run.
+            pass  # An error in the source spills over into the probe, so show the log of a plain run.
     return run(nvrtc, request, "", request.instantiate), {}
 
 
-def _ways_to_name(symbol: str, seen: Outline) -> list[str]:
+def _ways_to_name(symbol: str, namespaces: list[str]) -> list[str]:
     """What to ask about a kernel that is known to exist."""
     if not symbol.startswith("_Z"):
-        return [namespace + symbol for namespace in sorted(seen.namespaces)]
+        return [namespace + symbol for namespace in namespaces]
     if not (found := demangle(symbol)):
         return []
     if found.parameters is None:

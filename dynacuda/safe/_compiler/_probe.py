@@ -4,6 +4,7 @@ C++ appended to the source describes each kernel as template arguments, and NVRT
 lowered name. The probe is only declared, so the code that comes out is the same, byte for byte.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 
 from dynacuda.safe._compiler._demangle import Node, demangle
@@ -59,11 +60,14 @@ class Probe:
     """Questions about `guesses`, qualified names that may not exist, and `kernels`, expressions that do."""
 
     def __init__(self, guesses: Iterable[str] = (), kernels: Iterable[str] = ()) -> None:
-        guesses = list(guesses)
+        guesses, kernels = list(guesses), list(kernels)
+        # A macro with a kernel's name would turn the question to something else.
+        in_use = {word for kernel in kernels for word in re.findall(r"\w+", kernel)}
+        shadowed = {name.rpartition("::")[2] for name in guesses} - in_use
         subjects = {name: f"::{name}" for name in guesses} | {kernel: kernel for kernel in kernels}
         self.expressions = {subject: _EXPRESSION.format(index) for index, subject in enumerate(subjects)}
         """The name expression to give NVRTC, for each guess and kernel."""
-        lines = [_TEMPLATES, *map(_decoy, guesses)]
+        lines = [_TEMPLATES, *(f"#undef {name}\n" for name in sorted(shadowed)), *map(_decoy, guesses)]
         lines += (_QUESTION.format(index, code) for index, code in enumerate(subjects.values()))
         self.code = "".join(lines) if subjects else ""
         """What to append to the source."""

@@ -16,6 +16,7 @@ _DIRECTIVE = re.compile(r"#[^\n]*")
 _DEFINITION = re.compile(r"#[ \t]*define[ \t]+(\w+)[ \t]([^\n]*)")
 _TOKEN = re.compile(r"\w+|::|\S")
 _NOT_A_KERNEL = re.compile(r"__\w+__$|(?:__declspec|alignas|decltype|noexcept|requires|void)$")
+_MAX_DEPTH = 64
 _QUALIFIERS = {"const", "volatile", "struct", "class", "union", "enum", "typename", "__restrict", "."}
 _TYPE_WORDS = {"void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned"}
 
@@ -28,10 +29,10 @@ class Declaration(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """The kernels that seem to be declared, by name, and the namespaces that seem to exist."""
+    """The kernels that seem to be declared, by name, and the namespaces, in the order met."""
 
     kernels: dict[str, list[Declaration]]
-    namespaces: set[str]
+    namespaces: dict[str, None]
 
 
 def without_comments(text: str) -> str:
@@ -46,7 +47,7 @@ def outline(texts: Iterable[str]) -> Outline:
     macros = {name for text in texts for name, body in _DEFINITION.findall(text) if "__global__" in body}
     marker = "|".join(["__global__", *sorted(macros)])
     events = re.compile(rf"[{{}}]|\bnamespace\b([\w\s:]*+)(\{{?)|\b(?:{marker})\b([^{{;]*)")
-    found = Outline({}, {""})
+    found = Outline({}, {"": None})
     for text in texts:
         scopes = [""]
         for event in events.finditer(_DIRECTIVE.sub("", text)):
@@ -57,8 +58,9 @@ def outline(texts: Iterable[str]) -> Outline:
                     found.kernels.setdefault(declaration.name, []).append(declaration)
             elif event[0].endswith("{"):
                 names = [name for name in re.findall(r"\w+", event[1] or "") if name != "inline"]
-                scopes.append(scopes[-1] + "".join(f"{name}::" for name in names))
-                found.namespaces.add(scopes[-1])
+                path = "".join(f"{name}::" for name in names) if len(scopes) < _MAX_DEPTH else ""
+                scopes.append(scopes[-1] + path)
+                found.namespaces[scopes[-1]] = None
     return found
 
 
