@@ -7,7 +7,6 @@ from dynacuda.sys._arguments import OUT
 from dynacuda.sys._declarations import Declarations, declarations, versions
 from dynacuda.sys._library import Library
 from dynacuda.sys._loading import DEFAULTS as _DEFAULTS
-from dynacuda.sys._loading import load
 from dynacuda.sys._version import Version
 
 TYPE_CHECKING = False
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
         cusparse,
         cutensor,
         driver,
+        load,
         nccl,
         nvjitlink,
         nvml,
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
         runtime,
     )
 else:
+    from dynacuda.sys._loading import load
+
     globals().update(_DEFAULTS)
 
 __all__ = [

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     Reader = Callable[[Any], Any] | None
 
+_BYTES = ffi.typeof("char[]")
+
 
 class Out:
     """Stands for a pointer that a checked call should allocate, and return the contents of.
@@ -72,6 +74,8 @@ class Pointer:
         except (ValueError, TypeError, ffi.error):  # void, or a struct that is only declared.
             self.size = 0
         self.is_text = self.item is not None and self.item.cname == "char"
+        self.takes_bytes = self.is_text or (self.item is not None and self.item.kind == "void")
+        self.buffer_types: set[type] = set()  # Those that got past the other cases before.
         self.holds_one = self.size > 0 and not self.is_text and not self.is_const
 
     def refuse(self, why: str, kind: type[Exception] = TypeError) -> Exception:
@@ -81,6 +85,8 @@ class Pointer:
         """The cffi argument for a value. An `OUT` is also added to `slots`."""
         if value is None:
             return ffi.NULL
+        if type(value) in self.buffer_types:
+            return self._buffer(value)
         if isinstance(value, ffi.CData):
             return value
         if isinstance(value, Out):
@@ -128,7 +134,7 @@ class Pointer:
 
     def _buffer(self, value: Any) -> Any:
         try:
-            data = ffi.from_buffer(value, require_writable=not self.is_const)
+            data = ffi.from_buffer(_BYTES, value, not self.is_const)
         except TypeError:
             raise self.refuse(
                 f"it takes an address, a buffer, cffi data, None or OUT, not {type(value).__name__}"
@@ -140,7 +146,8 @@ class Pointer:
             raise self.refuse(
                 f"the buffer has {len(data)} bytes, and one element takes {self.size}", ValueError
             )
-        return ffi.from_buffer(self.ctype, value)
+        self.buffer_types.add(type(value))
+        return data if self.takes_bytes else ffi.from_buffer(self.ctype, value)
 
     def _slot(self, count: int | None) -> tuple[Any, Reader]:
         item = self.item

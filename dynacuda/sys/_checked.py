@@ -65,7 +65,10 @@ def checked({parameters}):
     if {single}:
         _slot, _read = _slots[0]
         return _read(_slot) if _read else _slot[0]
-    return ({first}*[_read(_slot) if _read else _slot[0] for _slot, _read in _slots],)
+    _values = ({first})
+    for _slot, _read in _slots:
+        _values += (_read(_slot) if _read else _slot[0],)
+    return _values
 """
 _CHECK = """
     if {failed}:

@@ -51,8 +51,20 @@ class Prototypes:
             return self._translate(ctype.item) * ctype.length
         if ctype.kind in ("struct", "union"):
             if ctype not in self._records:
-                fields = [(name, self._translate(field.type)) for name, field in ctype.fields]
                 base = ctypes.Structure if ctype.kind == "struct" else ctypes.Union
-                self._records[ctype] = type(ctype.cname.split()[-1], (base,), {"_fields_": fields})
+                self._records[ctype] = type(
+                    ctype.cname.split()[-1], (base,), {"_fields_": self._fields(ctype)}
+                )
             return self._records[ctype]
         return (_SIGNED if int(ffi.cast(ctype, -1)) < 0 else _UNSIGNED)[ffi.sizeof(ctype)]
+
+    def _fields(self, record: Any) -> list[tuple[str, Any]]:
+        # cffi lists the members of an anonymous union as the struct's own. Of those, keep the widest.
+        fields, end = [], 0
+        for name, field in sorted(
+            record.fields, key=lambda pair: (pair[1].offset, -ffi.sizeof(pair[1].type))
+        ):
+            if field.offset >= end or record.kind == "union":
+                fields.append((name, self._translate(field.type)))
+                end = field.offset + ffi.sizeof(field.type)
+        return fields

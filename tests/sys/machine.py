@@ -1,4 +1,7 @@
-"""A machine of its own for a test: a folder tree with stand-in libraries, and a process that sees only it."""
+"""A machine of its own for a test: a folder tree with stand-in libraries, and a process that sees only it.
+
+Never load a stand-in into the test process: it would take the real library's soname.
+"""
 
 import functools
 import os
@@ -23,7 +26,8 @@ from dynacuda.sys._config import config, configure
 
 top = _places.TOP = {top!r}
 sys.prefix = sys.base_prefix = top + "/python"
-sys.path[:] = [top + "/site", *(entry for entry in sys.path if not os.path.isdir(entry + "/nvidia"))]
+sys.path[:] = [entry for entry in sys.path if entry.startswith(top) or not os.path.isdir(entry + "/nvidia")]
+sys.path.insert(0, top + "/site")
 if "LD_LIBRARY_PATH" not in os.environ:  # The loader would find the real machine's driver.
     driver_files = _places.driver_files
     _places.driver_files = lambda row: [top + "/" + driver_files(row)[0], *driver_files(row)[1:]]
@@ -133,7 +137,7 @@ class Machine:
     def run(self, code, **env):
         """What the code prints. It has dynacuda.sys's names, `where(library)` and `failure(action)`."""
         result = self.start(code, **env)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), result.stderr
         return result.stdout.strip()
 
     def value(self, expression, **env):

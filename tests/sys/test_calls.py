@@ -84,8 +84,8 @@ def test_a_pointer_takes_an_address_a_buffer_or_cffi_data(nvrtc):
 
 def test_a_function_without_a_status_returns_its_value(nvrtc, machine):
     assert nvrtc.checked.nvrtcGetErrorString(4) == nvrtc.string(nvrtc.nvrtcGetErrorString(4))
-    nvtx = load("nvtx", path=machine.add(".", "nvtx", "13.0")).checked
-    assert (nvtx.nvtxRangePushA("A"), nvtx.nvtxMarkA("A")) == (65, None)
+    machine.add("usr/lib", "nvtx", "13.0")
+    assert machine.value("nvtx.checked.nvtxRangePushA('A'), nvtx.checked.nvtxMarkA('A')") == "65 None"
 
 
 def test_a_failure_raises_with_its_code_name_and_function(nvrtc):
@@ -143,8 +143,8 @@ def test_cffi_data_of_the_wrong_type_is_refused(nvrtc):
 
 
 def test_out_slots_come_back_in_order_whatever_their_kinds():
-    checked, _, library = echo("driver", "cuStreamGetCaptureInfo_v2")
-    assert checked(None, OUT, OUT(2), OUT, None, OUT) == (0, [0, 0], 0, 0)
+    checked, _, library = echo("driver", "cuStreamGetCaptureInfo_v3")
+    assert checked(None, OUT, OUT(2), OUT, None, None, OUT) == (0, [0, 0], 0, 0)
     checked, _, _ = echo("driver", "cuMemcpyDtoH")
     assert checked(OUT(3), 0, 3) == bytes(3)
     checked, _, _ = echo("driver", "cuMemAllocHost")
@@ -236,20 +236,20 @@ def test_an_error_carries_the_librarys_own_words():
 
 
 def test_cufiles_status_is_a_struct_that_may_hold_the_drivers(machine):
-    cufile = load("cufile", path=machine.add(".", "cufile", "1.15"))
-    assert cufile.checked.cuFileGetVersion(OUT) == 1150
-    with pytest.raises(CudaError, match=r"CU_FILE_CUDA_DRIVER_ERROR \(5011\): driver status 100"):
-        cufile.checked.cuFileDriverOpen()
+    machine.add("usr/lib", "cufile", "1.15")
+    assert machine.value("cufile.checked.cuFileGetVersion(OUT)") == "1150"
+    message = machine.failure("cufile.checked.cuFileDriverOpen()")
+    assert "CU_FILE_CUDA_DRIVER_ERROR (5011): driver status 100" in message
 
 
-@pytest.mark.stand_in
-def test_c_calls_back_into_python_and_an_exception_stays_out_of_c(machine, monkeypatch):
-    driver = load("driver", path=machine.driver("13.0"))
-    seen = []
-    monkeypatch.setattr(sys, "unraisablehook", lambda report: seen.append(report.exc_type))
-    for function in lambda data: seen.append(int(driver.cast("uintptr_t", data))), lambda data: 1 / 0:
-        driver.checked.cuLaunchHostFunc(None, driver.callback("CUhostFn", function), 42)
-    assert seen == [42, ZeroDivisionError]
+def test_c_calls_back_into_python_and_an_exception_stays_out_of_c(machine):
+    machine.driver("13.0")
+    code = """
+        sys.unraisablehook = lambda report: print(report.exc_type.__name__)
+        for function in lambda data: print(int(driver.cast("uintptr_t", data))), lambda data: 1 / 0:
+            driver.checked.cuLaunchHostFunc(None, driver.callback("CUhostFn", function), 42)
+    """
+    assert machine.run(code).split() == ["42", "ZeroDivisionError"]
 
 
 def test_a_mistyped_name_suggests_the_right_one(nvrtc):
@@ -267,8 +267,11 @@ def test_ctypes_prototypes_and_addresses_reach_the_same_function(nvrtc):
 
 
 def test_ctypes_prototypes_lay_out_structs_passed_by_value(machine):
-    status = load("cufile", path=machine.add(".", "cufile", "1.15")).ctypes.cuFileDriverOpen()
-    assert (status.err, status.cu_err) == (5011, 100)
+    machine.add("usr/lib", "cufile", "1.15")
+    assert (
+        machine.run("status = cufile.ctypes.cuFileDriverOpen(); print(status.err, status.cu_err)")
+        == "5011 100"
+    )
 
 
 @pytest.mark.parametrize("name", ROWS)

@@ -53,7 +53,8 @@ def test_a_missing_symbol_fails_only_its_own_call(machine):
     machine.driver("12.6")
     code = """
         print(failure(lambda: driver.cuMemAlloc))
-        print(driver.has("cuMemAlloc"), hasattr(driver.checked, "cuMemAlloc"), driver.checked.cuDeviceGetCount(OUT))
+        call = driver.checked
+        print(driver.has("cuMemAlloc"), hasattr(call, "cuMemAlloc"), call.cuDeviceGetCount(OUT))
     """
     message, rest = machine.run(code).splitlines()
     assert message.startswith("SymbolNotFoundError: usr/lib64/libcuda.so.1 does not export cuMemAlloc_v2")
@@ -77,9 +78,9 @@ def test_each_major_gets_its_own_cuctxcreate(machine):
     code = f"""
         print(load("driver", path="{old}").checked.cuCtxCreate(OUT, 0, 7))
         new = load("driver", path="{new}").checked
-        print(new.cuCtxCreate(OUT, None, 0, 7), new.cuCtxCreate_v2(OUT, 0, 7))
+        print(new.cuCtxCreate(OUT, None, 0, 7), new.cuCtxCreate_v4(OUT, None, 0, 7))
     """
-    assert machine.run(code).split() == ["207", "407", "207"]
+    assert machine.run(code).split() == ["207", "407", "407"]
 
 
 def test_a_plain_name_keeps_its_signature_beside_a_v2(machine):
@@ -105,7 +106,7 @@ def test_a_first_call_imports_nothing_heavy_and_import_opens_nothing(machine, py
         repr(driver), hasattr(nvrtc, "__wrapped__"), nvrtc.checked
         print(any(name in open("/proc/self/maps").read() for name in ("libcuda", "libnvrtc")))
         driver.checked.cuDriverGetVersion(OUT)
-        heavy = {"numpy", "cffi", "pycparser", "dataclasses", "typing", "re", "pathlib", "subprocess", "tomllib"}
+        heavy = set("numpy cffi pycparser dataclasses typing re pathlib subprocess tomllib".split())
         print(sorted(heavy & set(sys.modules) - before))
     """
     result = python(code, env={"DYNACUDA_DRIVER_PATH": machine.driver("13.0")}, cwd=machine.top)

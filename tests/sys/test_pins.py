@@ -145,8 +145,9 @@ def test_configure_refuses_to_contradict_a_default_in_use_and_changes_nothing(th
         nvrtc.path
         configure(cuda_version=">=13", root="usr/local/cuda-13.0")
         driver.path
-        for change in {"cuda_version": 12}, {"root": "other"}, {"paths": {"nvrtc": "x"}}, {"versions": {"driver": 12}}:
-            assert "comes too late" in failure(lambda: configure(fallback="latest", **change))
+        changes = dict(cuda_version=12, root="other", paths={"nvrtc": "x"}, versions={"driver": 12})
+        for key, value in changes.items():
+            assert "comes too late" in failure(lambda: configure(fallback="latest", **{key: value}))
         print(config().cuda_version, config().fallback, config().paths)
     """
     assert three.run(code) == ">=13 none {}"

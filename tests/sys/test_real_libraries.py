@@ -77,13 +77,14 @@ def test_host_curand_gives_repeatable_uniform_numbers():
     ],
 )
 def test_a_wheel_reports_its_release(python, name, requirement, release):
-    code = f"from dynacuda.sys import load; print(load({name!r}, root={str(wheels.install(requirement))!r}).version)"
-    assert python(code).stdout.strip() == release
+    code = f"from dynacuda.sys import {name}; print({name}.version)"
+    assert python(code, env={"DYNACUDA_CUDA_ROOT": wheels.install(requirement)}).stdout.strip() == release
 
 
 @pytest.mark.gpu
 def test_the_runtime_api_queries_the_device_and_copies():
     call = runtime.checked
+    driver.checked.cuInit(0)
     properties = call.cudaGetDeviceProperties(OUT, 0)
     assert runtime.string(properties.name) == driver.checked.cuDeviceGetName(OUT(256), 256, 0)
     assert properties.totalGlobalMem == driver.checked.cuDeviceTotalMem(OUT, 0)
@@ -112,9 +113,10 @@ def test_cumemlocation_passes_by_value(python, release):
         memory = call.cuMemAllocManaged(OUT, 65536, driver.CU_MEM_ATTACH_GLOBAL)
         place, preferred = driver.new("CUmemLocation"), driver.new("int")
         advice = driver.CU_MEM_ADVISE_SET_PREFERRED_LOCATION
-        for place.type, place.id in (driver.CU_MEM_LOCATION_TYPE_HOST, 0), (driver.CU_MEM_LOCATION_TYPE_DEVICE, 0):
+        attribute = driver.CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION
+        for place.type in driver.CU_MEM_LOCATION_TYPE_HOST, driver.CU_MEM_LOCATION_TYPE_DEVICE:
             call.cuMemAdvise_v2(memory, 65536, advice, place[0])
-            call.cuMemRangeGetAttribute(preferred, 4, driver.CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, memory, 65536)
+            call.cuMemRangeGetAttribute(preferred, 4, attribute, memory, 65536)
             print(preferred[0])
         place.id = 1000
         print(driver.cuMemAdvise_v2(memory, 65536, advice, place[0]) != 0)
