@@ -1,1 +1,33 @@
 """Handles that own their resources, order work across streams and check their arguments."""
+
+from dynacuda.safe._array import Array, asarray
+from dynacuda.safe._context import Context
+from dynacuda.safe._device import Device, devices, is_available
+from dynacuda.safe._event import Event
+from dynacuda.safe._graph import Graph
+from dynacuda.safe._handle import Handle
+from dynacuda.safe._kernel import Kernel
+from dynacuda.safe._launch import BoundLaunch
+from dynacuda.safe._program import Program, compile, link, load_program
+from dynacuda.safe._stream import Stream, StreamLike, stream_for
+
+__all__ = [
+    "Array",
+    "BoundLaunch",
+    "Context",
+    "Device",
+    "Event",
+    "Graph",
+    "Handle",
+    "Kernel",
+    "Program",
+    "Stream",
+    "StreamLike",
+    "asarray",
+    "compile",
+    "devices",
+    "is_available",
+    "link",
+    "load_program",
+    "stream_for",
+]

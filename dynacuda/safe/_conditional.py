@@ -1,0 +1,76 @@
+"""Conditional nodes: parts of a graph that the GPU skips or repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dynacuda._errors import Error
+from dynacuda.safe._builtin import launch_builtin, set_condition
+from dynacuda.safe._capture import capture_front
+from dynacuda.safe._context_state import ContextState
+from dynacuda.safe._memory import Span
+from dynacuda.safe._placement import require_reachable
+from dynacuda.safe._queue import StreamOwner
+from dynacuda.safe._release import Release, submit
+from dynacuda.safe._work import Work
+from dynacuda.sys import OUT, driver
+
+
+@contextmanager
+def conditional(owner: StreamOwner, condition: Span, *, is_loop: bool) -> Iterator[None]:
+    queue, context, layout = owner.queue, owner.queue.context, condition.layout
+    context.require("a conditional node", function="cuGraphConditionalHandleCreate")
+    if layout.size != 1 or layout.dtype.kind not in "biu":
+        raise TypeError(f"a condition is one integer or bool, not {layout.dtype}{list(layout.shape)}")
+    require_reachable(condition.memory, owner, "the condition")
+    member = queue.member
+    if member is None:
+        raise Error("capture_if and capture_while work only inside `with stream.capture()`")
+
+    def evaluate(stream: int) -> None:
+        launch_builtin(context, stream, set_condition(layout.dtype.itemsize), 1, [switch, condition.ptr])
+
+    calls = driver.checked
+    body = context.new_stream()
+    try:
+        with Work(queue, (condition.memory,), ()) as outer:
+            # The body cannot wait for the other streams, so the whole node does.
+            if not member.capture.bodies:
+                member.capture.gather(member)
+            switch = calls.cuGraphConditionalHandleCreate(OUT, capture_front(outer)[0], context.handle, 0, 0)
+            evaluate(outer)
+            graph = _add_node(context, outer, switch, is_loop)
+            calls.cuStreamBeginCaptureToGraph(
+                body, graph, None, None, 0, driver.CU_STREAM_CAPTURE_MODE_RELAXED
+            )
+            member.handle = body
+            member.capture.bodies.append(member)
+        try:
+            yield
+            if is_loop:
+                with Work(queue, (condition.memory,), ()) as stream:
+                    evaluate(stream)
+        finally:
+            with member.lock, context:
+                member.handle = outer
+                member.capture.bodies.pop()
+                calls.cuStreamEndCapture(body, OUT)
+    finally:
+        submit(Release(context, calls.cuStreamDestroy, body))
+
+
+def _add_node(context: ContextState, stream: int, switch: int, is_loop: bool) -> int:
+    """Add the node behind what `stream` has captured, and return the graph of its body."""
+    graph, front = capture_front(stream)
+    parameters = driver.new("CUgraphNodeParams")
+    parameters.type = driver.CU_GRAPH_NODE_TYPE_CONDITIONAL
+    details = parameters.conditional
+    details.handle, details.size, details.ctx = switch, 1, context.handle
+    details.type = driver.CU_GRAPH_COND_TYPE_WHILE if is_loop else driver.CU_GRAPH_COND_TYPE_IF
+    before = driver.new(f"CUgraphNode[{len(front)}]", front)
+    node = driver.checked.cuGraphAddNode_v2(OUT, graph, before, None, len(front), parameters)
+    driver.checked.cuStreamUpdateCaptureDependencies_v2(
+        stream, driver.new("CUgraphNode", node), None, 1, driver.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+    )
+    return int(details.phGraph_out[0])

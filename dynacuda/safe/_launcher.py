@@ -1,0 +1,300 @@
+"""The launch fast path: a function generated for one kernel's signature.
+
+It makes the same checks as `_launch`, as a few comparisons, writes the configuration and the arguments
+with one `pack_into`, and makes one driver call. Whatever it cannot vouch for, including a failed call, goes
+to `_launch`, which does it the plain way in several times the time, or says what is wrong.
+The generated text holds only positions and fixed words, never anything from the kernel's source.
+"""
+
+from __future__ import annotations
+
+import struct
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dynacuda.safe._arguments import element_dtypes
+from dynacuda.safe._array import Array
+from dynacuda.safe._context_state import primary_context
+from dynacuda.safe._launch import Entrypoint, Launch
+from dynacuda.safe._layout import element_key
+from dynacuda.safe._queue import Queue
+from dynacuda.safe._signature import CType
+from dynacuda.sys import driver
+
+_MISSING = object()
+_MAX_PARAMETERS, _MAX_ROUTES = 128, 1024
+_CONFIG_BYTES = 56
+# CUlaunchConfig with no attributes. In one dimension, y = z = 1 is written as one 64-bit number.
+_CONFIG_1D, _CONFIG_3D, _ONES = "<IQIQI4xQ16x", "<7I4xQ16x", 1 << 32 | 1
+_CODES = {
+    "bool": "?",
+    "int8": "b",
+    "uint8": "B",
+    "int16": "h",
+    "uint16": "H",
+    "int32": "i",
+    "uint32": "I",
+    "int64": "q",
+    "uint64": "Q",
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
+}
+_REALS = frozenset({int, np.float16, np.float32, np.float64, np.int32, np.int64})
+
+_HEAD = """
+def launch({parameters}*surplus, grid=None, block=None, total_threads=None, shared_memory=0, stream=None,
+           **options):
+"""
+_BRANCH = """
+    try:
+        if {select}not (surplus or options){numbers}:
+            {find_queue}
+            function = functions[queue.route]
+            if total_threads is None:
+                blocks, threads = grid, block
+            else:
+                threads = block_sizes[queue.route, shared_memory] if block is None else block
+                blocks = grid is None and total_threads > 0 and -(-total_threads // threads)
+            if {layouts}:
+                with queue.lock:
+                    if {ordered}:
+                        if type(blocks) is int and type(threads) is int:
+                            pack_1d(queue.buffer, 0, blocks, {ones}, threads, {ones}, shared_memory,
+                                    queue.handle, {values})
+                        else:
+                            pack_3d(queue.buffer, 0, *triple(blocks), *triple(threads), shared_memory,
+                                    queue.handle, {values})
+                        if blocks and not call(queue.config, function, queue.table, NULL):
+                            {hold}
+                            return
+    except Exception:
+        pass
+"""
+_TAIL = """
+    slow(({arguments}*surplus,), dict(options, grid=grid, block=block, total_threads=total_threads,
+                                     shared_memory=shared_memory, stream=stream))
+"""
+
+
+class Launcher:
+    """Generates the function, and again whenever the slow path sees a kind of call that it could take."""
+
+    def __init__(self, entry: Entrypoint) -> None:
+        self._entry = entry
+        self._types = types = [parameter.type for parameter in entry.signature.parameters]
+        self._pointers = [position for position, ctype in enumerate(types) if ctype.kind == "pointer"]
+        self._is_simple = len(types) <= _MAX_PARAMETERS and all(map(_code, types))
+        self._nullable: set[int] = set()
+        self._has_tensors = False
+        self._functions: dict[object, int] = {}
+        self._block_sizes: dict[tuple[object, int], int] = {}
+        self._modules: dict[object, object] = {}
+        self._accepted: dict[int, set[object]] = {position: set() for position in self._pointers}
+        self._function: Callable[[], Any] = lambda: None
+
+    def make(self) -> Callable[..., None]:
+        """The function, which owns this object."""
+        names: dict[str, Any] = {
+            "slow": self._slow,
+            "MISSING": _MISSING,
+            "Array": Array,
+            "REALS": _REALS,
+            "triple": _triple,
+            "functions": self._functions,
+            "block_sizes": self._block_sizes,
+            "modules": self._modules,
+            **{f"accepted{position}": keys for position, keys in self._accepted.items()},
+        }
+        exec(self._source(branches=False), names)
+        function: Callable[..., None] = names.pop("launch")
+        self._function = weakref.ref(function)
+        return function
+
+    def _slow(self, given: tuple[Any, ...], options: dict[str, Any]) -> None:
+        values = [value for value in given if value is not _MISSING]
+        launch = Launch(self._entry, values, options)
+        if launch.run() and self._is_simple:
+            self._learn(launch, values)
+
+    def _learn(self, launch: Launch, values: Sequence[Any]) -> None:
+        """Open the fast path to calls like this one, which has passed every check."""
+        queue = launch.queue
+        names = self._function().__globals__
+        is_stale = "call" not in names
+        torch = sys.modules.get("torch")
+        for position in self._pointers:
+            value = values[position]
+            if type(value) is Array:
+                self._accepted[position].add(value._layout.read_key)
+            elif value is None:
+                is_stale |= position not in self._nullable
+                self._nullable.add(position)
+            elif torch and type(value) in (torch.Tensor, torch.nn.Parameter) and not value.is_complex():
+                self._accepted[position].add(value.dtype)
+                is_stale |= not self._has_tensors
+                self._has_tensors = True
+                names.update(TENSORS={torch.Tensor, torch.nn.Parameter}, queues=_queues)
+                names.update(current_stream=torch._C._cuda_getCurrentRawStream)
+                _queues[value.get_device()] = primary_context(value.get_device()).queues
+        if is_stale:
+            arguments = "".join(f"{code}{8 - struct.calcsize(code)}x" for code in map(_code, self._types))
+            names["pack_1d"] = struct.Struct(_CONFIG_1D + arguments).pack_into
+            names["pack_3d"] = struct.Struct(_CONFIG_3D + arguments).pack_into
+            names.update(call=driver.cuLaunchKernelEx, NULL=driver.NULL)
+            for position in self._pointers:
+                if (key := _sole_key(self._types[position])) is not None:
+                    names[f"key{position}"] = key
+            made: dict[str, Any] = {}
+            exec(self._source(branches=True), names, made)
+            self._function().__code__ = made["launch"].__code__
+        if len(self._functions) > _MAX_ROUTES or len(self._block_sizes) > _MAX_ROUTES:
+            for table in (self._functions, self._block_sizes, self._modules):
+                table.clear()
+        _give_scratch_space(queue)
+        self._modules[queue.key] = launch.function.loaded
+        if block := launch.function.block_sizes.get(launch.shared_memory):
+            self._block_sizes[queue.key, launch.shared_memory] = block
+        self._functions[queue.key] = launch.function.handle_for(queue)
+
+    def _source(self, *, branches: bool) -> str:
+        positions = range(len(self._types))
+        parameters = "".join(f"a{position}=MISSING, " for position in positions)
+        source = _HEAD.format(parameters=parameters and parameters + "/, ")
+        if branches and self._has_tensors:
+            source += self._branch(**self._tensor_parts())
+        if branches:
+            source += self._branch(**self._array_parts())
+        return source + _TAIL.format(arguments="".join(f"a{position}, " for position in positions))
+
+    def _branch(self, *, ordered: list[str], layouts: list[str], pointer: str, **parts: str) -> str:
+        numbers, values = "", []
+        for position, ctype in enumerate(self._types):
+            name = f"a{position}"
+            values.append(pointer.format(position) if ctype.kind == "pointer" else name)
+            is_null = f"{name} is None or " if position in self._nullable else ""
+            if is_null:
+                values[-1] = f"0 if {name} is None else {values[-1]}"
+            if mask := _alignment_mask(ctype):
+                layouts.append(f"({is_null}not {pointer.format(position)} & {mask})")
+            # Packing itself refuses anything but an integer in range for an integer parameter.
+            if _code(ctype) in "efd":
+                numbers += f" and (type({name}) is float or type({name}) in REALS)"
+            elif _code(ctype) == "?":
+                numbers += f" and type({name}) is bool"
+        if self._entry.module.binary.globals or self._entry.module.binary.is_opaque:
+            ordered.append("((code := modules[queue.key]).home is queue or queue in code.readers)")
+        return _BRANCH.format(
+            numbers=numbers,
+            layouts=" and ".join(layouts) or "True",
+            ordered=" and ".join(ordered) or "True",
+            values=", ".join(values),
+            ones=_ONES,
+            **parts,
+        )
+
+    def _each(self, template: Callable[[int], str]) -> list[str]:
+        """A condition for each pointer, waived for `None` where that has been seen."""
+        return [
+            f"(a{n} is None or {template(n)})" if n in self._nullable else f"({template(n)})"
+            for n in self._pointers
+        ]
+
+    def _array_parts(self) -> dict[str, Any]:
+        def layout(n: int) -> str:
+            key = f"a{n}._layout.{'read' if _is_read(self._types[n]) else 'write'}_key"
+            return f"{key} in accepted{n}" if _sole_key(self._types[n]) is None else f"{key} is key{n}"
+
+        def ordered(n: int) -> str:
+            # The local also keeps the memory alive, should another thread close the array meanwhile.
+            at_home = f"(m{n} := a{n}._resource).home is queue"
+            return f"{at_home} or queue in m{n}.readers" if _is_read(self._types[n]) else at_home
+
+        own = f"a{self._pointers[0]}._resource.owner.queue if stream is None else " if self._pointers else ""
+        return {
+            "select": "",
+            "find_queue": f"queue = {own}stream._resource.queue",
+            "layouts": self._each(layout),
+            "ordered": self._each(ordered),
+            "pointer": "a{}._ptr",
+            "hold": "",
+        }
+
+    def _tensor_parts(self) -> dict[str, Any]:
+        """Tensors alone, on PyTorch's current stream, where PyTorch's own ordering is all they need."""
+        first = self._pointers[0]
+
+        def layout(n: int) -> str:
+            checks = f"a{n}.dtype in accepted{n} and a{n}.is_contiguous()"
+            return (
+                checks if n == first else f"type(a{n}) in TENSORS and a{n}.get_device() == index and {checks}"
+            )
+
+        holds = self._each(lambda n: f"id(a{n}) in queue.held or queue.hold(id(a{n}), a{n}, a{n}.nbytes)")
+        return {
+            "select": f"type(a{first}) in TENSORS and ",
+            "find_queue": f"index = a{first}.get_device(); queue = queues[index][current_stream(index) or 1]",
+            "layouts": ["(stream is None or stream._resource.queue is queue)", *self._each(layout)],
+            "ordered": [],
+            "pointer": "a{}.data_ptr()",
+            "hold": "; ".join(holds),
+        }
+
+
+_queues: dict[int, dict[int, Queue]] = {}
+"""The known streams of each device on which a tensor was seen."""
+
+
+def _code(ctype: CType) -> str:
+    """The struct code of a parameter that the fast path can pack, else an empty string."""
+    if ctype.kind == "pointer":
+        return "Q"
+    return _CODES.get(ctype.dtype or "", "") if ctype.kind == "scalar" else ""
+
+
+def _is_read(pointer: CType) -> bool:
+    return pointer.target is not None and pointer.target.is_const
+
+
+def _sole_key(pointer: CType) -> object:
+    """The key of the one dtype that a pointer takes, or `None` if it takes several."""
+    target = pointer.target
+    if target is None or target.kind not in ("scalar", "vector") or target.dtype not in _CODES:
+        return None
+    dtypes = element_dtypes(target)
+    return element_key(dtypes[0]) if len(dtypes) == 1 else None
+
+
+def _alignment_mask(pointer: CType) -> int:
+    """The address bits that must be zero, unless every array of the right dtype is aligned already."""
+    target = pointer.target
+    if (
+        target is None
+        or target.kind in ("void", "unknown")
+        or (target.kind == "scalar" and target.dtype in _CODES)
+    ):
+        return 0
+    return target.alignment - 1
+
+
+def _triple(given: Any) -> tuple[Any, ...]:
+    lengths = given if type(given) is tuple else (given,)
+    if not 0 < len(lengths) <= 3 or not all(lengths):
+        raise ValueError
+    return (*lengths, 1, 1)[:3]
+
+
+def _give_scratch_space(queue: Queue) -> None:
+    """A buffer for the configuration and 8 bytes an argument, and the table that points into it."""
+    with queue.lock:
+        if not hasattr(queue, "table"):
+            queue.buffer = bytearray(_CONFIG_BYTES + 8 * _MAX_PARAMETERS)
+            start = np.frombuffer(queue.buffer, np.uint8).ctypes.data
+            queue.config = driver.cast("CUlaunchConfig *", start)
+            queue.table = driver.new(f"void *[{_MAX_PARAMETERS}]")
+            addresses = range(start + _CONFIG_BYTES, start + len(queue.buffer), 8)
+            driver.cast("uintptr_t *", queue.table)[0:_MAX_PARAMETERS] = addresses

@@ -1,0 +1,51 @@
+"""Process-wide conditions under which CUDA must be left alone."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from typing import TYPE_CHECKING
+
+from dynacuda._errors import Error
+
+if TYPE_CHECKING:
+    from dynacuda.safe._capture import Capture
+
+
+class _Process:
+    __slots__ = ("is_started", "is_forked", "is_exiting", "is_collecting", "captures", "callback_threads")
+
+    def __init__(self) -> None:
+        self.is_started = False
+        self.is_forked = False
+        self.is_exiting = False
+        self.is_collecting = False
+        self.captures: list[Capture] = []
+        self.callback_threads: set[int] = set()
+
+    def require_cuda(self) -> None:
+        """Raise if this thread may not call CUDA."""
+        if self.is_forked:
+            raise Error(
+                "CUDA cannot be used in a process that was forked after CUDA had started. "
+                "Start child processes with 'spawn', as in multiprocessing.get_context('spawn')."
+            )
+        if self.callback_threads and threading.get_ident() in self.callback_threads:
+            raise Error("a host callback must not use CUDA; pass the work to another thread")
+
+
+process = _Process()
+
+
+@atexit.register
+def _note_exit() -> None:
+    process.is_exiting = True
+
+
+def _note_fork() -> None:
+    process.is_forked = process.is_started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
