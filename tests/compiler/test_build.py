@@ -1,6 +1,5 @@
 """Architectures, options, headers and bad input."""
 
-
 import pytest
 
 from dynacuda._errors import CompileError, UnsupportedError
@@ -78,6 +77,11 @@ def test_the_users_own_stdint_is_preferred(build, tmp_path):
     assert str(build(source, include_dirs=[tmp_path]).find("k").signature) == "k(signed char n)"
     (tmp_path / "stdint.h").write_text("typedef char int8_t;")
     assert str(build(source, include_dirs=[tmp_path]).find("k").signature) == "k(char n)"
+
+
+def test_a_no_break_space_is_pointed_out(build):
+    with pytest.raises(CompileError, match="no-break space"):
+        build(KERNEL.replace("    ", "\u00a0"))
 
 
 def test_options_reach_nvrtc(build):

@@ -7,6 +7,7 @@ import pytest
 
 from dynacuda._errors import CompileError
 from dynacuda.safe import compile, link, load_program
+from dynacuda.sys import nvrtc
 
 KERNEL = 'extern "C" __global__ void k(float *x, float v) { *x = v; }'
 MAIN = """
@@ -25,8 +26,10 @@ def result(kernel, stream, value=THREE):
 
 
 def test_an_nvrtc_newer_than_the_driver_gives_it_a_cubin(fake, stream):
+    if nvrtc.version <= (12, 0):
+        pytest.skip("this NVRTC is too old to be newer")
     program = compile(KERNEL)
-    fake.configure(version=11040)
+    fake.configure(version=12000)
     result(program["k"], stream)
     assert [launch.name for launch in fake.launches()] == ["k"]
     with pytest.raises(CompileError, match="too new"):

@@ -1,4 +1,4 @@
-"""Says what to do about a header that NVRTC could not find or read."""
+"""Says what to do about a header that NVRTC could not find, or a character that it could not read."""
 
 import re
 
@@ -20,8 +20,11 @@ _HOST_HEADER = re.compile(r"\w+|(?:std\w+|math|assert|float|limits|string|inttyp
 
 def explain(log: str, major: int) -> str:
     """A paragraph to follow the log, or nothing."""
-    if "(1): error: unrecognized token" in log:
-        return "\n\nIf that file starts with a byte order mark, NVRTC cannot read it; save it without."
+    if "unrecognized token" in log:
+        return (
+            "\n\nAn unrecognized token may be invisible: a no-break space, or a header's byte order mark. "
+            "Outside comments and strings, use only ASCII."
+        )
     if not (missing := _MISSING.search(log)):
         return ""
     header = missing[1]

@@ -140,7 +140,7 @@ def _with_names(linked: Binary, inputs: list[Binary]) -> Binary:
         for name, entry in binary.kernels.items():
             if entry.symbol in kernels and entry.signature is not None:
                 kernels[entry.symbol] = entry.signature
-                if "<" in name and name != source_name(entry.symbol):
+                if name.endswith(">") and name != source_name(entry.symbol):
                     chosen[name] = entry.symbol
     layouts = {symbol: signature.parameters if signature else None for symbol, signature in kernels.items()}
     variables = {name: symbol for binary in inputs for name, symbol in binary.globals.items()}

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dynacuda._errors import CompileError, CudaError, UnsupportedError
-from dynacuda.safe._compiler._hints import explain
 from dynacuda.safe._compiler._request import Request, arch_number
 from dynacuda.sys import OUT, Library
 
@@ -65,6 +64,8 @@ def run(nvrtc: Library, request: Request, suffix: str, expressions: Sequence[str
         try:
             api.nvrtcCompileProgram(program, len(options), options)
         except CudaError as error:
+            from dynacuda.safe._compiler._hints import explain
+
             log = text("ProgramLog").strip()
             summary = f"NVRTC {nvrtc.version} could not compile {request.name}:\n{log or error}"
             raise CompileError(summary + explain(log, nvrtc.version.major), log) from None

@@ -9,10 +9,11 @@ from dynacuda.safe._compiler._demangle import Node, spell
 from dynacuda.safe._signature import CType
 
 _INTEGER = re.compile(r"(?:(?:un)?signed )?(?:char|short|int|long|long long)|w?char\d*_t")
-_VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double)([1-4])(?:_\d+a)?")
-_SMALL_FLOAT = re.compile(r"__nv_fp[468](?:x([24]))?_(e\dm\d)")
-_COMPLEX = re.compile(r"(?:cuda::std|std|thrust)::(?:\w+::)*complex<(?:float|double)>")
-_TENSOR_MAP = re.compile(r"(?:\w+::)*CUtensorMap(?:_st)?")
+# Most kernels never need these four, so they are compiled on use.
+_VECTOR = r"(u?)(char|short|int|long|longlong|float|double)([1-4])(?:_\d+a)?"
+_SMALL_FLOAT = r"__nv_fp[468](?:x([24]))?_(e\dm\d)"
+_COMPLEX = r"(?:cuda::std|std|thrust)::(?:\w+::)*complex<(?:float|double)>"
+_TENSOR_MAP = r"(?:\w+::)*CUtensorMap(?:_st)?"
 _SMALL_FLOATS = {
     "e4m3": "float8_e4m3fn",
     "e5m2": "float8_e5m2",
@@ -69,7 +70,7 @@ def _describe(node: Node, leaf: Leaf) -> CType:
         return CType(spelling, "void", 0, 1)
     if node.form == "function" or not leaf.size:
         return CType(spelling, "unknown", 0, 1)
-    if leaf.size == 128 and _TENSOR_MAP.fullmatch(node.text):
+    if leaf.size == 128 and re.fullmatch(_TENSOR_MAP, node.text):
         return CType(spelling, "tensor_map", leaf.size, leaf.alignment)
     dtype, lanes = _element(leaf)
     if dtype is None:
@@ -88,14 +89,14 @@ def _element(leaf: Leaf) -> tuple[str | None, int]:
         if name in ("char", "wchar_t"):
             is_signed = leaf.is_char_signed and bits != 16
         return f"int{bits}" if is_signed else f"uint{bits}", 1
-    if _COMPLEX.fullmatch(name):
+    if re.fullmatch(_COMPLEX, name):
         return f"complex{bits}", 1
-    if found := _VECTOR.fullmatch(name):
+    if found := re.fullmatch(_VECTOR, name):
         lanes = int(found[3])
         family = "float" if found[2] in ("float", "double") else found[1] + "int"
         return f"{family}{bits // lanes}", lanes
     # ml_dtypes gives each number a byte, so CUDA's packed fp4 vectors have no dtype.
-    if (found := _SMALL_FLOAT.fullmatch(name)) and int(found[1] or 1) == leaf.size:
+    if (found := re.fullmatch(_SMALL_FLOAT, name)) and int(found[1] or 1) == leaf.size:
         return _SMALL_FLOATS.get(found[2]), leaf.size
     return None, 1
 
