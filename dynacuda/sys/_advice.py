@@ -44,6 +44,8 @@ def fix(request: Request, major: int) -> str:
         return f"Install it there, or change {request.root[1]}."
     pin = request.cuda_pin if row.kind == "separate" else request.pin
     known = versions("driver" if row.kind == "separate" else row.name)
+    if pin and pin.high <= known[0]:
+        return f"It first came with CUDA {known[0]}."
     allowed = [release for release in known if not pin or pin.allows(release)] or known
     major = max([release for release in allowed if release.major <= major] or allowed).major
     low, high = (request.pin.low, request.pin.high) if request.pin else (Version(0), Version(10**6))

@@ -57,12 +57,11 @@ class Search:
 
     def passed_over(self, chosen: Copy | None) -> list[Copy]:
         """Every other copy on this machine, each with its reason."""
-        others = [copy for copy in self._all() if copy is not chosen and os.path.isabs(copy.path)]
+        others = [copy for copy in self._all() if copy is not chosen and not _is_absent(copy)]
         others = [copy for copy in others if not (chosen and _os.same_file(copy.path, chosen.path))]
         for copy in others:
-            ahead = (
-                "it is not the newest" if chosen and chosen.place == copy.place else "a better place has one"
-            )
+            same_place = chosen and chosen.place == copy.place
+            ahead = "the chosen one is at least as new" if same_place else "a better place has one"
             copy.reason = copy.reason or self._objection(copy, pinned=True, runnable=True) or ahead
         return others
 
@@ -81,11 +80,10 @@ class Search:
                 continue
             dependencies = Dependencies(copy)
             if dependencies.holders and not (self.request.path or self.request.root):
-                for other in beside(self.row, dependencies.holders[-1]):
-                    if other.majors & copy.majors and self._take(
-                        other, Dependencies(other), pinned, runnable
-                    ):
-                        copy.reason = f"{dependencies.holders[-1]} is loaded from another installation"
+                holder = dependencies.holders[-1]
+                for other in (other for other in beside(self.row, holder) if other.majors & copy.majors):
+                    if self._take(other, Dependencies(other), pinned, runnable):
+                        copy.reason = f"{holder} is loaded from another installation"
                         return other
             if self._take(copy, dependencies, pinned, runnable):
                 return copy
@@ -130,3 +128,8 @@ class Search:
         if self.major and copy.majors and self.major not in copy.majors:
             return f"the default libraries in use are from CUDA {self.major}"
         return ""
+
+
+def _is_absent(copy: Copy) -> bool:
+    """Whether this is only a name, for which the system's loader found no file."""
+    return not os.path.isabs(copy.path) and copy.reason.startswith(("cannot open", "Could not find"))

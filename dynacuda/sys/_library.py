@@ -45,6 +45,7 @@ class Library:
         self._row = row
         self._bind_on_use = bind
         self._allocators: dict[str, tuple[Callable[..., Any], Any]] = {}
+        self._status_names: dict[int, str] = {}
         self.checked = Checked(self)
 
     def _bind(self, copy: Copy, request: Request) -> None:

@@ -47,8 +47,10 @@ def error(library: Library, status: Any, function: str) -> CudaError:
         if not isinstance(status, int):  # A struct, with the driver's status beside its own.
             text = f"driver status {status.cu_err}" if status.cu_err else ""
             status = status.err
-    names = library.declarations._enumerators(enumeration).items() if enumeration else ()
-    name = next((name for name, value in names if value == status), f"status {status}")
+    if enumeration and not library._status_names:  # Reversed, so that the first name of a value wins.
+        enumerators = library.declarations._enumerators(enumeration)
+        library._status_names = {value: name for name, value in reversed(enumerators.items())}
+    name = library._status_names.get(status, f"status {status}")
     text = text or _describe(library, status)
     message = f"{function} failed with {name}"
     if not name.startswith("status"):

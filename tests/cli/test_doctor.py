@@ -32,7 +32,7 @@ def test_it_shows_the_gpu_the_settings_and_each_choice(machine):
     assert (nvrtc["version"], nvrtc["why"]) == ("12.9", "from the system's folders")
     assert {other["version"]: other["reason"] for other in nvrtc["passed_over"]} == {
         "13.0": "the driver runs only up to CUDA 12.9",
-        "12.4": "it is not the newest",
+        "12.4": "the chosen one is at least as new",
     }
     assert cublas["version"] == "12.4" and "pin 12.4" in cublas["why"]
     assert "nvidia-cufft-cu12" in report["libraries"]["cufft"]["fix"]

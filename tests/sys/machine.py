@@ -19,18 +19,18 @@ from dynacuda.sys._libraries import ROWS
 REPOSITORY = Path(__file__).parents[2]
 PRELUDE = """
 import ctypes, os, sys
-from dynacuda._errors import *
 from dynacuda.sys import *
 from dynacuda.sys import _layout, _os, _places
 from dynacuda.sys._config import config, configure
 
 top = _places.TOP = {top!r}
 sys.prefix = sys.base_prefix = top + "/python"
-sys.path[:] = [entry for entry in sys.path if entry.startswith(top) or not os.path.isdir(entry + "/nvidia")]
+sites = _places.sites
+_places.sites = lambda: [site for site in sites() if site.startswith(top)]
 sys.path.insert(0, top + "/site")
 if "LD_LIBRARY_PATH" not in os.environ:  # The loader would find the real machine's driver.
     driver_files = _places.driver_files
-    _places.driver_files = lambda row: [top + "/" + driver_files(row)[0], *driver_files(row)[1:]]
+    _places.driver_files = lambda row: driver_files(row)[1:]
 
 def where(library):
     return os.path.relpath(library.path, top)

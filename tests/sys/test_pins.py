@@ -113,6 +113,18 @@ def test_the_install_command_speaks_in_the_librarys_own_versions(machine):
     assert 'pip install "nvidia-cublas>=13.3,<13.5"' in machine.failure("load('cublas', version='13.2')")
 
 
+def test_no_install_command_is_offered_for_a_release_that_never_had_the_library(machine):
+    assert "It first came with CUDA 12.0" in machine.failure("nvjitlink.path", DYNACUDA_CUDA_VERSION="11")
+
+
+def test_the_general_pin_selects_the_cuda_major_of_a_separate_library(machine):
+    machine.wheel("cudnn", "9.20.0", 13)
+    machine.wheel("cudnn", "9.10.2", 12, site="extra")
+    machine.env["PYTHONPATH"] = machine.top / "extra"
+    assert machine.value("cudnn.version") == "9.20"
+    assert machine.value("cudnn.version", DYNACUDA_CUDA_VERSION="12.4") == "9.10"
+
+
 def test_fallback_takes_the_newest_usable_copy_with_one_warning(three):
     three.driver("12.9")
     three.wheel("nvrtc", "12.1.105", 12)
