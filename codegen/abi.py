@@ -62,6 +62,11 @@ def check(source: Source, api: Declarations | None = None) -> Report:
     return Report(failures, collections.Counter(claim.kind for claims in runs.values() for claim in claims))
 
 
+def check_all(found: list[Source]) -> Iterator[Report]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        yield from pool.map(check, found)
+
+
 def _refuted(claims: list[Claim], compiler: list[str], includes: str, program: Path) -> list[str]:
     rows = "".join(f'{{{claim.test}, "{claim.text}"}},\n' for claim in claims)
     code = f"""#include "{Path(__file__).with_name("abi.hpp")}"\n{includes}
@@ -176,12 +181,9 @@ def main() -> int:
         parser.error(f"no library {min(unknown)!r}; choose from: {', '.join(LIBRARIES)}")
     found = sources.from_wheels(names)
     total = collections.Counter[str]()
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for source, (failures, counts) in zip(found, pool.map(check, found), strict=True):
-            print(
-                source.library.name, source.release, *(f"\n  {line}" for line in failures or []), flush=True
-            )
-            total.update(counts, releases=1, failures=len(failures))
+    for source, (failures, counts) in zip(found, check_all(found), strict=True):
+        print(f"{source.library.name} {source.release}", *failures, sep="\n  ", flush=True)
+        total.update(counts, releases=1, failures=len(failures))
     print(", ".join(f"{count:,} {kind}" for kind, count in total.items()))
     return int(total["failures"] > 0)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from urllib.parse import urljoin
 
 import requests
-from remotezip import RemoteZip
+from remotezip import RemoteZip, RemoteZipError
 
 RELEASES = Path(__file__).with_name("releases.toml")
 LOCK = Path(__file__).with_name("wheels.lock")
@@ -103,19 +103,28 @@ def _fetch(requirement: str, pin: Pin | None) -> tuple[Pin, bool]:
         return pin, False
     name, url, sha256 = locate(requirement, pin)
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as temporary, RemoteZip(url, timeout=180) as wheel:
+    with tempfile.TemporaryDirectory(dir=target.parent) as temporary:
         staged = Path(temporary, "include")
-        staged.mkdir()
-        for member in wheel.infolist():
-            _, found, member.filename = member.filename.partition("/include/")
-            if found and member.filename.endswith((".h", ".hpp")):
-                wheel.extract(member, staged)
+        _extract_headers(url, staged)
         found_pin = Pin(requirement, name, sha256, digest(staged))
         if pin and found_pin != pin:
             raise GeneratorError(f"The headers in {name} differ from {LOCK.name}.")
         if not target.is_dir():  # another process may have been quicker
             staged.rename(target)
     return found_pin, True
+
+
+def _extract_headers(url: str, target: Path) -> None:
+    target.mkdir()
+    try:
+        # Each header is a request of its own, and a new TLS connection for each would take most of the time.
+        with requests.Session() as session, RemoteZip(url, session=session, timeout=180) as wheel:
+            for member in wheel.infolist():
+                _, found, member.filename = member.filename.partition("/include/")
+                if found and member.filename.endswith((".h", ".hpp")):
+                    wheel.extract(member, target)
+    except RemoteZipError as error:
+        raise GeneratorError(f"Cannot read {url} by range requests: {error}") from error
 
 
 @functools.cache
