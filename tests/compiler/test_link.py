@@ -1,6 +1,7 @@
 """Linking, with and without link-time optimization."""
 
 import functools
+from pathlib import Path
 
 import pytest
 
@@ -83,6 +84,14 @@ def test_only_strong_symbols_may_not_repeat(link, form):
     for strong in ("__device__ int x;", "__global__ void x() {}", "__device__ int x() { return 1; }"):
         with pytest.raises(CompileError, match=r"x is defined in both inputs\[0\] and inputs\[1\]"):
             link([getattr(build(strong, relocatable=True), form)] * 2)
+
+
+def test_the_device_runtime_links_and_its_own_kernels_are_not_listed(link):
+    library = Path(cuda.nvrtc.path).with_name("libcudadevrt.a")
+    if not library.exists():
+        pytest.skip("libcudadevrt.a is not beside NVRTC")
+    nested = build("__global__ void child() {} __global__ void k() { child<<<1, 1>>>(); }", relocatable=True)
+    assert set(link([nested, library]).kernels) == {"child", "k"}
 
 
 def test_a_hit_links_nothing(link, monkeypatch):

@@ -134,7 +134,9 @@ def _run(library: cuda.Library, parts: list[_Input], options: list[str]) -> Bina
 
 def _with_names(linked: Binary, inputs: list[Binary]) -> Binary:
     """The linked image tells only symbols and sizes; the inputs knew types and the users' names."""
-    kernels = {entry.symbol: entry.signature for entry in linked.kernels.values()}
+    # libcudadevrt.a brings dozens of kernels that are not for users.
+    own = [entry for entry in linked.kernels.values() if "_cuda_device_runtime_cu_" not in entry.symbol]
+    kernels = {entry.symbol: entry.signature for entry in own}
     chosen = {}
     for binary in inputs:
         for name, entry in binary.kernels.items():
