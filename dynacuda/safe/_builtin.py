@@ -7,6 +7,12 @@ import functools
 from dynacuda.safe._context_state import ContextState
 from dynacuda.sys import OUT, driver
 
+# Sets %i to the thread's index and %step to the number of threads.
+_GRID_STRIDE = (
+    "mov.u32 %w0, %ctaid.x; mov.u32 %w1, %ntid.x; mov.u32 %w2, %tid.x; mov.u32 %w3, %nctaid.x;",
+    "cvt.u64.u32 %i, %w2; mad.wide.u32 %i, %w0, %w1, %i; mul.wide.u32 %step, %w3, %w1;",
+)
+
 
 def launch_builtin(
     context: ContextState, stream: int, kernel: tuple[str, str], threads: int, arguments: list[int]
@@ -44,8 +50,7 @@ def strided_copy(word: int, axes: int) -> tuple[str, str]:
     """Copies words. Takes target, source and count, then length and two strides of each axis, inner first."""
     kind, value = ("v2.u64", "{%v0, %v1}") if word == 16 else (f"u{8 * word}", "%v0")
     body = [
-        "mov.u32 %w0, %ctaid.x; mov.u32 %w1, %ntid.x; mov.u32 %w2, %tid.x; mov.u32 %w3, %nctaid.x;",
-        "cvt.u64.u32 %i, %w2; mad.wide.u32 %i, %w0, %w1, %i; mul.wide.u32 %step, %w3, %w1;",
+        *_GRID_STRIDE,
         "NEXT: setp.ge.u64 %p, %i, %a2; @%p bra DONE;",
         "mov.u64 %rest, %i; mov.u64 %to, %a0; mov.u64 %from, %a1;",
     ]
@@ -74,3 +79,18 @@ def set_condition(itemsize: int) -> tuple[str, str]:
     ]
     preamble = ".extern .func cudaGraphSetConditional(.param .b64 handle, .param .b32 value);"
     return _entry("dynacuda_condition", 2, body, preamble)
+
+
+@functools.cache
+def clear_above_diagonal() -> tuple[str, str]:
+    """Takes a row-major matrix, then how many 4-byte words it, a row and an element have."""
+    body = [
+        *_GRID_STRIDE,
+        "mov.u32 %w0, 0;",
+        "NEXT: setp.ge.u64 %p, %i, %a1; @%p bra DONE;",
+        "div.u64 %q, %i, %a2; rem.u64 %rest, %i, %a2; div.u64 %rest, %rest, %a3;",
+        "mad.lo.u64 %to, %i, 4, %a0; setp.gt.u64 %p, %rest, %q; @%p st.u32 [%to], %w0;",
+        "add.u64 %i, %i, %step; bra NEXT;",
+        "DONE:",
+    ]
+    return _entry("dynacuda_clear_above_diagonal", 4, body)
