@@ -79,7 +79,8 @@ _ROWS = (
         "cupti",
         "cupti",
         "cupti.h cupti_target.h cupti_profiler_target.h cupti_profiler_host.h cupti_range_profiler.h"
-        " cupti_pcsampling.h cupti_pmsampling.h cupti_sass_metrics.h Openacc/cupti_openacc.h Openmp/cupti_openmp.h",
+        " cupti_pcsampling.h cupti_pmsampling.h cupti_sass_metrics.h Openacc/cupti_openacc.h"
+        " Openmp/cupti_openmp.h",
         also="cupti_*.h",
     ),
     Library(

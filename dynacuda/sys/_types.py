@@ -101,9 +101,7 @@ class Types:
                 name, _, bits = label.partition("/")
                 fields.append((name, self._sized(self._read(text)), int(bits or -1), int(offset or -1)))
             size, alignment = map(int, columns[1:] or (-1, -1))
-            packing = alignment if 0 < alignment < max(ffi.alignof(field[1]) for field in fields) else 0
-            is_packed = any(field[3] % ffi.alignof(field[1]) for field in fields if field[3] >= 0)
-            _backend.complete_struct_or_union(ctype, fields, None, size, alignment, 0, is_packed or packing)
+            _backend.complete_struct_or_union(ctype, fields, None, size, alignment)
         return ctype
 
 
