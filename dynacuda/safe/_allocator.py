@@ -20,7 +20,8 @@ from dynacuda.safe._resource import NOBODY, RELEASED
 from dynacuda.sys import OUT, driver
 
 # Held memory grows only when a free list is empty. So each time that much more has come from the driver,
-# the lists are cut back to that much, and the driver's pool reuses the rest for any size.
+# each stream's lists are cut back to that much, and the driver's pool reuses the rest for any size.
+# One allowance for all streams would make many busy streams empty each other's lists in turn.
 _SLACK = 32 << 20
 
 
@@ -107,11 +108,10 @@ def device_pool(context: ContextState) -> int | None:
     return pool
 
 
-def create_pool(context: ContextState, handle_types: int = 0) -> int:
+def create_pool(context: ContextState) -> int:
     """A pool that keeps freed memory until it is trimmed."""
     properties = driver.new("CUmemPoolProps")
     properties.allocType = driver.CU_MEM_ALLOCATION_TYPE_PINNED
-    properties.handleTypes = handle_types
     properties.location.type = driver.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = context.ordinal
     with context:
@@ -151,11 +151,19 @@ def with_room(context: ContextState, nbytes: int, request: Callable[[], int]) ->
 def trim(context: ContextState) -> None:
     """Wait for the device's streams, and give all cached memory back to the system."""
     primary = context.primary
+    if finish_frees(primary):
+        with primary.lock, primary:
+            for pool in filter(None, [primary.lazy.get("pool"), *primary.pools]):
+                driver.checked.cuMemPoolTrimTo(pool, 0)
+
+
+def finish_frees(primary: ContextState) -> bool:
+    """Wait until all dropped memory is back in its pool. False during a capture, which forbids that."""
     queues = primary.all_queues()
     for queue in queues:
         queue.flush_free_lists()
     if process.captures:
-        return
+        return False
     for queue in queues:
         queue.attempt(lambda stream: stream and driver.checked.cuStreamSynchronize(stream))
         queue.try_let_go()
@@ -163,8 +171,7 @@ def trim(context: ContextState) -> None:
     with primary:
         if "free stream" in primary.lazy:
             driver.checked.cuStreamSynchronize(primary.lazy["free stream"])
-        if pool := primary.lazy.get("pool"):
-            driver.checked.cuMemPoolTrimTo(pool, 0)
+    return True
 
 
 def _from_driver(queue: Queue, size: int) -> int:
@@ -173,9 +180,8 @@ def _from_driver(queue: Queue, size: int) -> int:
     grown = primary.lazy["grown"] = primary.lazy.get("grown", 0) + size
     if grown > _SLACK:
         primary.lazy["grown"] = 0
-        caching = [other for other in primary.all_queues() if other.free_lists]
-        for other in caching:
-            other.flush_free_lists(_SLACK // len(caching))
+        for other in primary.all_queues():
+            other.flush_free_lists(_SLACK)
         drain("if idle")
     if pool is None:
         drain("always")

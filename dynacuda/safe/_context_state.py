@@ -39,6 +39,8 @@ class ContextState:
         self.green: int | None = None
         self.peers: set[int] = set()
         """Other devices whose memory kernels may use."""
+        self.pools: set[int] = set()
+        """The pools that users made. Needs `lock`."""
         self.lazy: dict[object, Any] = {}
         self._attributes: dict[int, int] = {}
         self._push, self._pop = driver.cuCtxPushCurrent, driver.cuCtxPopCurrent

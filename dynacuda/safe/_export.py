@@ -12,6 +12,7 @@ from dynacuda.safe._layout import Layout
 from dynacuda.safe._memory import Span
 from dynacuda.safe._queue import LEGACY, link
 from dynacuda.safe._work import Work
+from dynacuda.sys import driver
 
 
 class HostView:
@@ -38,6 +39,10 @@ def settle(span: Span, operation: str) -> None:
     with Work(queue, (), (span.memory,), on_host=operation) as stream:
         pass
     queue.wait_on_host(stream)
+    if span.memory.kind == "managed" and not queue.context.attribute("CONCURRENT_MANAGED_ACCESS"):
+        # There, as on Windows, touching managed memory while any kernel runs kills the process.
+        with queue.context:
+            driver.checked.cuCtxSynchronize()
 
 
 def dlpack_device(span: Span) -> tuple[int, int]:

@@ -32,9 +32,10 @@ SIGNATURES = {
 KINDS = {
     "streams": ["stream"],
     "events": ["event"],
-    "allocations": ["device memory", "managed memory"],
+    "allocations": ["device memory", "managed memory", "physical memory", "external memory", "address range"],
     "pinned": ["pinned memory", "registered memory"],
     "pools": ["pool"],
+    "textures": ["CUDA array", "texture or surface"],
     "modules": ["module", "library"],
     "graphs": ["graph", "executable graph"],
 }

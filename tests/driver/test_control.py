@@ -25,7 +25,7 @@ def test_live_objects_are_counted_and_go_with_their_context(cu, fake):
     cu.StreamBeginCapture_v2(stream, 0)
     cu.instantiate(stream)
     grown = {key: count - before[key] for key, count in fake.live().items()}
-    assert grown == dict.fromkeys(before, 1) | {"pools": 0, "bytes": 100, "pinned_bytes": 30}
+    assert grown == dict.fromkeys(before, 1) | {"pools": 0, "textures": 0, "bytes": 100, "pinned_bytes": 30}
     cu.CtxDestroy_v2(context)
     assert fake.live() == before
 

@@ -146,8 +146,11 @@ API(cuMemcpy2DAsync_v2, const CUDA_MEMCPY2D *p, CUstream stream) {
     return enqueue(PLANE(p), stream);
 }
 
-API(cuMemcpy3DAsync_v2, const CUDA_MEMCPY3D *p, CUstream stream) {
+API(cuMemcpy3DAsync_v2, const CUDA_MEMCPY3D *given, CUstream stream) {
     ENTER(HEALTHY);
+    VALID(given);
+    CUDA_MEMCPY3D flat = *given, *p = &flat;
+    TRY(flatten_arrays(p));
     CHECK_LINEAR(p);
     return enqueue(BOX(p), stream);
 }

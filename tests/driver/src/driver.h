@@ -256,6 +256,10 @@ void return_to_pool(Allocation *);
 bool pool_is_visible(const Pool *, CUdevice);
 void shrink_pools(void);
 
+/* textures.c */
+
+CUresult flatten_arrays(CUDA_MEMCPY3D *); /* puts each CUDA array's memory in its place */
+
 /* image.c, cubin.c and ptx.c: what a compiled image holds */
 
 typedef struct {

@@ -1,0 +1,82 @@
+"""Memory that a graphics API allocated."""
+
+from __future__ import annotations
+
+import operator
+import os
+from typing import Literal, get_args
+
+from dynacuda._errors import UnsupportedError
+from dynacuda.safe._array import Array, array_of
+from dynacuda.safe._device import Device
+from dynacuda.safe._dtypes import as_dtype
+from dynacuda.safe._layout import Layout
+from dynacuda.safe._memory import Memory, Span
+from dynacuda.safe._memory_direct import acquire, context_of
+from dynacuda.safe._release import Release
+from dynacuda.safe._resource import own
+from dynacuda.sys import OUT, driver
+
+HandleKind = Literal[
+    "opaque_fd",
+    "opaque_win32",
+    "opaque_win32_kmt",
+    "d3d12_heap",
+    "d3d12_resource",
+    "d3d11_resource",
+    "d3d11_resource_kmt",
+]
+
+
+def unsafe_import_external(
+    handle: int,
+    nbytes: int,
+    *,
+    kind: HandleKind = "opaque_fd",
+    dedicated: bool = False,
+    device: Device | None = None,
+) -> Array:
+    """Map a whole allocation of Vulkan's or Direct3D's as an array of uint8. The caller still owns `handle`.
+
+    `nbytes` and `dedicated` must be what the exporter allocated. Its work is not ordered against CUDA's.
+    """
+    handle, nbytes = operator.index(handle), operator.index(nbytes)
+    if kind not in get_args(HandleKind):
+        raise ValueError(f"kind is one of {', '.join(map(repr, get_args(HandleKind)))}, not {kind!r}")
+    if nbytes <= 0:
+        raise ValueError(f"nbytes must be positive, not {nbytes}")
+    is_fd = kind == "opaque_fd"
+    if is_fd == (os.name == "nt"):
+        raise UnsupportedError(f"a handle of kind {kind!r} needs {'Linux' if is_fd else 'Windows'}")
+    context, calls = context_of(device), driver.checked
+    owner = context.default_owner()
+    source = driver.new("CUDA_EXTERNAL_MEMORY_HANDLE_DESC")
+    source.type = driver.declarations.constants["CU_EXTERNAL_MEMORY_HANDLE_TYPE_" + kind.upper()]
+    source.size = nbytes
+    if dedicated or "resource" in kind:  # Direct3D's resources always are.
+        source.flags = driver.CUDA_EXTERNAL_MEMORY_DEDICATED
+    if is_fd:
+        try:
+            source.handle.fd = os.dup(handle)  # The driver takes the descriptor over.
+        except OSError as error:
+            raise ValueError(f"cannot use the file descriptor {handle}: {error.strerror}") from None
+    else:
+        source.handle.win32.handle = driver.cast("void *", handle)
+    try:
+        with context:
+            imported = own(
+                context, calls.cuImportExternalMemory(OUT, source), calls.cuDestroyExternalMemory, blocks=True
+            )
+    except Exception as error:
+        if is_fd:
+            os.close(source.handle.fd)
+        error.add_note(
+            f"The handle must be memory exported from device {context.ordinal}, of {nbytes:,} bytes."
+        )
+        raise
+    whole = driver.new("CUDA_EXTERNAL_MEMORY_BUFFER_DESC", {"size": nbytes})
+    address = acquire(
+        context, nbytes, lambda: calls.cuExternalMemoryGetMappedBuffer(OUT, imported.handle, whole)
+    )
+    memory = Memory(owner, Release(context, calls.cuMemFree, address, keep=imported, blocks=True))
+    return array_of(Span(memory, address, Layout((nbytes,), as_dtype("uint8"))))

@@ -1,0 +1,101 @@
+"""Pools of the user's own, and how much memory a pool holds."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from numpy.typing import DTypeLike
+
+from dynacuda.safe import _allocator, _geometry
+from dynacuda.safe._array import Array, array_of
+from dynacuda.safe._context_state import ContextState
+from dynacuda.safe._device import Device
+from dynacuda.safe._dtypes import as_dtype
+from dynacuda.safe._handle import Handle
+from dynacuda.safe._layout import Layout, ShapeLike, as_shape
+from dynacuda.safe._memory_direct import context_of
+from dynacuda.safe._placement import as_owner
+from dynacuda.safe._release import drain
+from dynacuda.safe._resource import own
+from dynacuda.safe._stream import StreamLike
+from dynacuda.sys import driver
+
+
+class Statistics(NamedTuple):
+    """The bytes that a pool has `reserved` on the device. Part is `in_use`, and the rest `cached`."""
+
+    in_use: int
+    cached: int
+    reserved: int
+
+
+class Pool(Handle):
+    """Device memory that is kept, counted and trimmed apart from the streams' own."""
+
+    __slots__ = ("_context",)
+
+    def __init__(self, *, device: Device | None = None) -> None:
+        self._context = context = context_of(device)
+        context.require("a memory pool", attribute="MEMORY_POOLS_SUPPORTED")
+        drain("if idle")
+        pool = _allocator.create_pool(context)
+        with context.lock:
+            context.pools.add(pool)
+        self._resource = own(context, pool, functools.partial(_destroy, context), blocks=True)
+
+    @property
+    def device(self) -> Device:
+        """The device that holds its memory."""
+        return Device(self._context.ordinal)
+
+    def empty(self, shape: ShapeLike, dtype: DTypeLike, *, stream: StreamLike | None = None) -> Array:
+        """A new, uninitialised array of `stream`, which is by default the device's default stream."""
+        pool, context = self._live(), self._context
+        layout = Layout(as_shape(shape), as_dtype(dtype))
+        owner = context.default_owner() if stream is None else as_owner(stream)
+        if (ordinal := owner.queue.context.ordinal) != context.ordinal:
+            raise ValueError(
+                f"the pool is on device {context.ordinal}, but the stream is on device {ordinal}"
+            )
+        return array_of(_allocator.allocate_from_pool(owner, layout, pool.handle, pool))
+
+    def statistics(self) -> Statistics:
+        """How much memory it holds."""
+        pool = self._live()
+        return _measure(self._context, pool.handle)
+
+    def trim(self, *, keep: int = 0) -> None:
+        """Wait for the device's streams, and give cached memory back until `keep` bytes are reserved."""
+        pool, keep = self._live(), _geometry.count(keep, "keep")
+        if _allocator.finish_frees(self._context):
+            with self._context:
+                driver.checked.cuMemPoolTrimTo(pool.handle, keep)
+
+
+def statistics(*, device: Device | None = None) -> Statistics:
+    """How much memory the device's own allocator holds, which serves `stream.empty` and the like."""
+    context = context_of(device)
+    context.require("counting memory", attribute="MEMORY_POOLS_SUPPORTED")
+    pool = _allocator.device_pool(context)
+    assert pool is not None
+    used, _, reserved = _measure(context, pool)
+    # To the driver, what lies in the streams' free lists is in use.
+    lists = [item for queue in context.all_queues() for item in list(queue.free_lists.items())]
+    in_use = max(used - sum(size * len(blocks) for size, blocks in lists), 0)
+    return Statistics(in_use, reserved - in_use, reserved)
+
+
+def _measure(context: ContextState, pool: int) -> Statistics:
+    drain("never")
+    used, reserved = driver.new("unsigned long long"), driver.new("unsigned long long")
+    with context:
+        driver.checked.cuMemPoolGetAttribute(pool, driver.CU_MEMPOOL_ATTR_USED_MEM_CURRENT, used)
+        driver.checked.cuMemPoolGetAttribute(pool, driver.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, reserved)
+    return Statistics(used[0], reserved[0] - used[0], reserved[0])
+
+
+def _destroy(context: ContextState, pool: int) -> None:
+    with context.lock:
+        context.pools.discard(pool)
+    driver.checked.cuMemPoolDestroy(pool)

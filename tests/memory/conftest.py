@@ -1,0 +1,1 @@
+from tests.safe.conftest import census, is_real  # noqa: F401
