@@ -20,6 +20,7 @@ from dynacuda.safe._memory import Memory, MemoryKind, Span
 from dynacuda.safe._placement import as_owner, choose_owner, require_reachable
 from dynacuda.safe._queue import StreamOwner
 from dynacuda.safe._release import Release
+from dynacuda.safe._small_copy import try_download, try_upload
 
 if TYPE_CHECKING:
     from dynacuda.safe._device import Device
@@ -173,6 +174,8 @@ class Array(Handle):
 
         It returns once host memory may be reused. `wait=False`, for pinned memory, returns at once.
         """
+        if wait and try_upload(self, source, stream):
+            return
         target = self._writable_span()
         span = as_span(source)
         if span is not None:
@@ -189,10 +192,13 @@ class Array(Handle):
         self, *, out: NDArray[Any] | None = None, stream: StreamLike | None = None, wait: bool = True
     ) -> NDArray[Any]:
         """The elements on the host, after the work that writes them. `wait=False` needs a pinned `out`."""
-        source = self._span()
         if out is None:
-            out = np.empty(source.layout.shape, source.layout.dtype)
-        elif not isinstance(out, np.ndarray):
+            self._live()
+            out = np.empty(self._layout.shape, self._layout.dtype)
+        if wait and try_download(out, self, stream):
+            return out
+        source = self._span()
+        if not isinstance(out, np.ndarray):
             raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
         elif not out.flags.writeable:
             raise ValueError("out is read-only")

@@ -175,10 +175,7 @@ class Stream(Handle):
         if wanted is not None or not host.dtype.isnative:
             host = host.astype(host.dtype.newbyteorder("=") if wanted is None else wanted, copy=False)
         array = self.empty(host.shape, host.dtype)
-        if host.base is None:
-            _host_copy.write_host(array._span(), host, self._live())
-        else:
-            array.copy_from(host, stream=self)
+        array.copy_from(host, stream=self)
         return array
 
     def record(self, *, timing: bool = False) -> Event:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dynacuda.safe import _staging
 from dynacuda.safe._memory import Span
 from dynacuda.safe._queue import Queue
 from dynacuda.safe._work import Work
 from dynacuda.sys import driver
 
-_SMALL = 64 << 10
+SMALL = 64 << 10
 
 
 def upload(target: Span, host: NDArray[Any], queue: Queue) -> None:
@@ -20,20 +21,26 @@ def upload(target: Span, host: NDArray[Any], queue: Queue) -> None:
     nbytes = target.layout.nbytes
     # The driver is done with pageable memory on return. The caller's may be pinned, so a small array is
     # copied to memory that is not, which is cheaper than waiting or asking.
-    data = host.tobytes() if nbytes <= _SMALL else _bytes_of(np.ascontiguousarray(host))
+    data: Any = host.tobytes() if nbytes <= SMALL else _bytes_of(np.ascontiguousarray(host))
     with Work(queue, (), (target.memory,), outside=True) as stream:
-        driver.checked.cuMemcpyHtoDAsync(target.ptr, data, nbytes, stream)
-        if nbytes > _SMALL and queue.member is not None:
+        if nbytes < _staging.MIN_BYTES or not _staging.try_copy(
+            queue.context, stream, target.ptr, data.ctypes.data, nbytes, up=True
+        ):
+            driver.checked.cuMemcpyHtoDAsync(target.ptr, data, nbytes, stream)
+        if nbytes > SMALL and queue.member is not None:
             driver.checked.cuStreamSynchronize(stream)  # The side stream ends with the capture.
             return
-    if nbytes > _SMALL:
+    if nbytes > SMALL:
         queue.wait_on_host(stream)
 
 
 def download(host: NDArray[Any], source: Span, queue: Queue) -> None:
     """`host` is contiguous."""
     with Work(queue, (source.memory,), (), on_host="reading an array on the host") as stream:
-        driver.checked.cuMemcpyDtoHAsync(_bytes_of(host), source.ptr, source.layout.nbytes, stream)
+        if host.nbytes < _staging.MIN_BYTES or not _staging.try_copy(
+            queue.context, stream, source.ptr, host.ctypes.data, host.nbytes, up=False
+        ):
+            driver.checked.cuMemcpyDtoHAsync(_bytes_of(host), source.ptr, source.layout.nbytes, stream)
     queue.wait_on_host(stream)
 
 
