@@ -66,10 +66,10 @@ class Gemm(Handle):
             prefer("MAX_WORKSPACE_BYTES", "uint64_t", workspace_size(stream))
             for matrix in "ABCD":
                 prefer(f"MIN_ALIGNMENT_{matrix}_BYTES", "uint32_t", alignment)
-            layouts = (*self.layouts, self.layouts[2])
+            a, b, c = self.layouts
             with stream._live().queue.context:
                 count = calls.cublasLtMatmulAlgoGetHeuristic(
-                    self.library.handle, operation, *layouts, preference, choices, results, OUT
+                    self.library.handle, operation, a, b, c, c, preference, choices, results, OUT
                 )
         except CudaError as error:
             if error.name != "CUBLAS_STATUS_NOT_SUPPORTED":

@@ -34,7 +34,7 @@ def grouped_matmul(
 
     From CUDA 12.5, real matrices of one dtype are multiplied in a single call.
     """
-    lists = {"a": a, "b": b, "out": [None] * len(a) if out is None else out}
+    lists = {"a": a, "b": b, "out": a if out is None else out}
     for name, items in lists.items():
         if not isinstance(items, list | tuple):
             raise TypeError(f"{name} must be a list of arrays, not {type(items).__name__}")
@@ -43,7 +43,9 @@ def grouped_matmul(
     if not a:
         return []
     requests = [
-        Request(asarray(x), asarray(y), None, optional_array(z), None, None, bool(tf32))
+        Request(
+            asarray(x), asarray(y), None, None if out is None else optional_array(z), None, None, bool(tf32)
+        )
         for x, y, z in zip(*lists.values(), strict=True)
     ]
     named = {f"{name}[{i}]": getattr(request, name) for i, request in enumerate(requests) for name in lists}

@@ -48,7 +48,7 @@ class Product:
     """Making one checks the request and calls no library. It refers to none of the arrays."""
 
     def __init__(self, request: Request) -> None:
-        a, b, bias, out, activation, dtype, self.tf32 = request
+        a, b, _, out, _, dtype, self.tf32 = request
         self.dtype = result_dtype(a.dtype, b.dtype, out.dtype if dtype is None and out is not None else dtype)
         self.shape = product_shape(a.shape, b.shape)
         if out is not None:

@@ -1,0 +1,112 @@
+"""cuFFT's plans, and the copies that bring any array into the form that they take."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from dynacuda.safe._array import Array
+from dynacuda.safe._fft_transform import Transform
+from dynacuda.safe._handle import Handle
+from dynacuda.safe._math_arguments import deliver
+from dynacuda.safe._math_kernels import make_hermitian, scale
+from dynacuda.safe._recent import Recent
+from dynacuda.safe._stream import Stream
+from dynacuda.sys import OUT, cufft, driver
+
+_PLANS = 32
+_LETTERS = {"float32": "R", "float64": "D", "complex64": "C", "complex128": "Z"}
+
+
+class Engine(Handle):
+    """A cuFFT plan. It owns no workspace, so a cached one holds little memory."""
+
+    __slots__ = ("workspace_size",)
+
+    def __init__(self, transform: Transform, stream: Stream) -> None:
+        calls = cufft.checked
+        lengths, batch = transform.lengths, transform.batch
+        side: tuple[Any, int, int] = (lengths, batch, 1) if transform.is_interleaved else (None, 1, 0)
+        with stream._live().queue.context:
+            plan = calls.cufftCreate(OUT)
+            try:
+                calls.cufftSetAutoAllocation(plan, 0)
+                self.workspace_size: int = calls.cufftMakePlanMany64(
+                    plan, len(lengths), lengths, *side, *side, _c_type(transform), batch, OUT
+                )
+                # The plan's tables are filled on the legacy stream, which ours do not follow.
+                driver.checked.cuStreamSynchronize(None)
+            except BaseException:
+                cufft.cufftDestroy(plan)
+                raise
+        super().__init__(plan, calls.cufftDestroy, device=stream.device)
+
+
+def cached_engine(transform: Transform, stream: Stream) -> Engine:
+    engines: Recent[Engine] = stream.cached("cufft plans", lambda: Recent(_PLANS))
+    key: Hashable = transform.lengths, transform.batch, transform.is_interleaved, _c_type(transform)
+    return engines.get(key, lambda: Engine(transform, stream))
+
+
+def execute(
+    transform: Transform, engine: Engine | None, x: Array, out: Array | None, stream: Stream
+) -> Array:
+    """Run a transform on checked arrays. An empty batch has no engine."""
+    if engine is None:
+        return stream.empty(transform.output_shape, transform.output_dtype) if out is None else out
+    order = transform.order
+    is_in_order = order == tuple(range(len(order)))
+    source = _input(transform, x if is_in_order else x.transpose(*order), stream)
+    if out is not None and is_in_order and _can_write(transform, source, out):
+        target = out
+    else:
+        target = stream.empty([transform.output_shape[axis] for axis in order], transform.output_dtype)
+    scratch = stream.empty(engine.workspace_size, "uint8")
+    calls, plan = cufft.checked, engine.handle
+    direction = cufft.CUFFT_INVERSE if transform.is_inverse else cufft.CUFFT_FORWARD
+    spoiled = source if transform.kind == "irfft" else None
+    with stream.enqueue(reads=[source], writes=[target, spoiled, scratch, engine]) as raw_stream:
+        calls.cufftSetStream(plan, raw_stream)
+        if scratch.size:
+            calls.cufftSetWorkArea(plan, scratch.ptr)
+        calls.cufftXtExec(plan, source.ptr, target.ptr, direction)
+    if transform.factor != 1:
+        scale(target, transform.factor, stream)
+    if not is_in_order:
+        target = target.transpose(*map(order.index, range(len(order))))
+    return (
+        target.copy(stream=stream)
+        if out is None and not target.is_contiguous
+        else deliver(target, out, stream)
+    )
+
+
+def _c_type(transform: Transform) -> int:
+    name = f"CUFFT_{_LETTERS[transform.input_dtype.name]}2{_LETTERS[transform.output_dtype.name]}"
+    return int(getattr(cufft, name))
+
+
+def _is_dense(transform: Transform, array: Array) -> bool:
+    # cuFFT reads and writes real numbers in pairs.
+    return array.is_contiguous and array.ptr % transform.alignment == 0
+
+
+def _can_write(transform: Transform, source: Array, out: Array) -> bool:
+    is_in_place = not transform.is_real and out.ptr == source.ptr
+    return _is_dense(transform, out) and (is_in_place or not out._span().overlaps(source._span()))
+
+
+def _input(transform: Transform, x: Array, stream: Stream) -> Array:
+    """`x` itself, or a copy that is cropped, padded or made complex."""
+    shape, dtype = tuple(transform.input_shape[axis] for axis in transform.order), transform.input_dtype
+    # A complex-to-real transform overwrites its input.
+    if transform.kind != "irfft" and (x.shape, x.dtype) == (shape, dtype) and _is_dense(transform, x):
+        return x
+    shared = tuple(map(min, x.shape, shape))
+    staged = (stream.empty if (shared, x.dtype) == (shape, dtype) else stream.zeros)(shape, dtype)
+    landing = staged if x.dtype == dtype else staged.view(x.dtype)[..., ::2]
+    corner = tuple(map(slice, shared))
+    landing[corner].copy_from(x[corner], stream=stream, wait=False)
+    if transform.kind == "irfft":
+        make_hermitian(staged, transform.lengths, stream)
+    return staged
