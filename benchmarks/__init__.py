@@ -1,0 +1,1 @@
+"""dynacuda against its peers. See docs/performance.md."""

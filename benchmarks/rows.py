@@ -1,0 +1,203 @@
+"""What is measured, among whom, and against which target."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks import jobs, math_jobs, startup
+from benchmarks.trial import Job, Schedule, Trial
+
+OURS, CORE, BINDINGS = "dynacuda", "cuda.core", "cuda.bindings"
+CUPY, TORCH, TRITON, CPP = "CuPy", "PyTorch", "Triton", "C++"
+_MODULES = {
+    OURS: "with_dynacuda",
+    CORE: "with_cuda_core",
+    BINDINGS: "with_cuda_bindings",
+    CUPY: "with_cupy",
+    TORCH: "with_torch",
+    TRITON: "with_triton",
+    CPP: "with_cpp",
+}
+GIB = 1 << 30
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    entrants: dict[str, Callable[..., Trial]]
+    """The first is judged, against the best of the others but C++."""
+    job: Callable[[], Job]
+    schedule: Schedule
+    target: float
+    """A ratio: at least for a rate, else at most. With `is_difference`, at most so many units more."""
+    unit: str = "µs"
+    amount: float | None = None
+    """Makes the figure a rate: this much work a call, in the unit's terms."""
+    floor_target: float | None = None
+    is_difference: bool = False
+    nbytes: int | None = None
+
+
+def _late(module: str, function: str, *arguments: object) -> Callable[..., Trial]:
+    """Imports on entry, so that a missing peer fails alone."""
+
+    def enter(*inputs: object) -> Trial:
+        return getattr(importlib.import_module(f"benchmarks.{module}"), function)(*arguments, *inputs)
+
+    return enter
+
+
+def _among(function: str, *rivals: str) -> dict[str, Callable[..., Trial]]:
+    return {name: _late(f"contestants.{_MODULES[name]}", function) for name in (OURS, *rivals)}
+
+
+def calls() -> list[Row]:
+    # A batch fits in the driver's queue, so the host never waits for the GPU.
+    batches, peers = Schedule(500, 41), (CORE, BINDINGS, CUPY)
+    return [
+        Row("Launch, 4 arguments", _among("launch", *peers, CPP), jobs.saxpy, batches, 0.85),
+        Row("Launch, 16 arguments", _among("launch_wide", *peers, CPP), jobs.wide, batches, 0.85),
+        Row("Launch, PyTorch tensors", _among("launch_tensors", CUPY, TRITON), jobs.saxpy, batches, 0.85),
+        Row("Bound launch", _among("launch_bound", *peers, CPP), jobs.saxpy, batches, 0.95, floor_target=1.2),
+        Row(
+            "Graph launch, 10 kernels",
+            _among("launch_graph", *peers, TORCH, CPP),
+            partial(jobs.saxpy, jobs.GRAPH_KERNELS),
+            Schedule(100, 41),
+            1.0,
+        ),
+        Row(
+            "Allocate and free 1 MiB", _among("allocate", *peers, TORCH, CPP), jobs.allocation, batches, 0.35
+        ),
+        Row(
+            "4 KiB to the device and back",
+            _among("round_trip", *peers, TORCH, CPP),
+            partial(jobs.copy, 4096),
+            Schedule(200, 41),
+            0.85,
+        ),
+        Row(
+            "32x32 matmul",
+            _among("small_matmul", CUPY, TORCH),
+            math_jobs.small_matmul,
+            Schedule(200, 41),
+            0.9,
+        ),
+        Row("Raw call", _among("raw_call", BINDINGS, CPP), jobs.device_query, Schedule(5000, 41), 1.3),
+    ]
+
+
+def copies() -> list[Row]:
+    schedule, job = Schedule(1, 5, waits=True), partial(jobs.copy, GIB)
+    return [
+        Row(title, _among(function, CUPY, TORCH, CPP), job, schedule, target, "GB/s", GIB / 1e9)
+        for title, function, target in (
+            ("1 GiB to the device", "upload", 4.0),
+            ("1 GiB back into an array", "download", 2.5),
+        )
+    ]
+
+
+def sweep() -> list[Row]:
+    return [
+        Row(
+            function,
+            _among(function) | {"plain copy": _late("growth", "unstaged", function)},
+            partial(jobs.copy, nbytes),
+            Schedule(max(1, min(100, (16 << 20) // nbytes)), max(3, min(21, GIB // nbytes)), waits=True),
+            1 / 1.05,
+            "GB/s",
+            nbytes / 1e9,
+            nbytes=nbytes,
+        )
+        for nbytes in (1 << power for power in (*range(10, 20, 2), *range(20, 26), *range(26, 33, 2)))
+        for function in ("upload", "download")
+    ]
+
+
+def growth() -> list[Row]:
+    costs = [
+        Row(
+            f"{title}, {many:,} against {few:,} {things}",
+            {OURS: _late("growth", crowd, many, row), "with few": _late("growth", crowd, few, row)},
+            job,
+            Schedule(512, 21),
+            1.1,
+        )
+        for crowd, things, few, many in (
+            ("among_arrays", "live arrays", 1000, 100_000),
+            ("over_streams", "streams", 1, 64),
+        )
+        for title, row, job in (("Launch", "launch", jobs.saxpy), ("Allocation", "allocate", jobs.allocation))
+    ]
+    once = Schedule(1, 1, warms_up=False)
+    return [
+        Row("Memory held, random sizes", _among("memory_held", TORCH), jobs.trace, once, 1.25, "MiB"),
+        *costs,
+    ]
+
+
+def throughput() -> list[Row]:
+    def row(title: str, function: str, rivals: tuple[str, ...], unit: str, amount: float) -> Row:
+        schedule = Schedule(20, 15, waits=True)
+        return Row(
+            title, _among(function, *rivals), getattr(math_jobs, function), schedule, 0.98, unit, amount
+        )
+
+    products = math_jobs.BATCH * (math_jobs.SIDE * 3 * math_jobs.CHANNELS) ** 2
+    entries = math_jobs.SPARSE_ROWS * math_jobs.PER_ROW
+    return [
+        row(
+            "8192x8192 bfloat16 matmul",
+            "large_matmul",
+            (CUPY, TORCH),
+            "TFLOP/s",
+            2 * math_jobs.MATRIX**3 / 1e12,
+        ),
+        row("FFT of 2^24 complex64", "fft", (CUPY, TORCH), "G points/s", math_jobs.FFT / 1e9),
+        row("SpMV, 2^25 float32 entries", "spmv", (CUPY, TORCH), "GFLOP/s", 2 * entries / 1e9),
+        # CuPy has no convolution layer.
+        row("3x3 convolution, 256x56x56x64 float16", "convolution", (TORCH,), "TFLOP/s", 2 * products / 1e12),
+    ]
+
+
+def starting() -> list[Row]:
+    def timed(codes: dict[str, str]) -> dict[str, Callable[..., Trial]]:
+        return {name: partial(startup.self_timed, code) for name, code in codes.items()}
+
+    scripts = {
+        name: partial(startup.first_result, f"{_MODULES[name]}.py") for name in (OURS, CORE, BINDINGS, CUPY)
+    }
+    agrees, schedule = partial(jobs.process, "True"), Schedule(1, 5)
+    return [
+        Row("Import", timed(startup.IMPORTS), agrees, schedule, 1.0, "ms"),
+        Row(
+            "Import and first driver call",
+            timed(startup.FIRST_CALLS),
+            agrees,
+            schedule,
+            30,
+            "ms",
+            is_difference=True,
+        ),
+        Row(
+            "New process to first result",
+            scripts,
+            partial(jobs.process, str(1024**2)),
+            Schedule(1, 3),
+            0.75,
+            "ms",
+        ),
+        Row("First compile", _among("first_compile", BINDINGS), jobs.compilation, Schedule(1, 15), 1.5, "ms"),
+    ]
+
+
+GROUPS = {
+    "calls": calls,
+    "copies": copies,
+    "sweep": sweep,
+    "growth": growth,
+    "throughput": throughput,
+    "startup": starting,
+}
