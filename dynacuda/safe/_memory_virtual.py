@@ -106,7 +106,7 @@ class GrowableMemory(Handle):
         return int(self._live().usable)
 
     def array(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
-        """A view from the first byte, after growing as needed. Earlier contents and views stay as they are."""
+        """A view from the first byte, after growing as needed. Earlier contents and views stay valid."""
         memory: VirtualMemory = self._live()
         layout = Layout(as_shape(shape), as_dtype(dtype))
         if layout.nbytes > self._max_bytes:
