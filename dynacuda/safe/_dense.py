@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable
 from dynacuda.safe._array import Array, asarray
 from dynacuda.safe._dtypes import DType
 from dynacuda.safe._layout import Layout, dense_strides
-from dynacuda.safe._placement import require_reachable
-from dynacuda.safe._stream import Stream, StreamLike, stream_for
+from dynacuda.safe._math_arguments import require_output
+from dynacuda.safe._stream import Stream
 
 Shape = tuple[int, ...]
 Order = tuple[int, ...]
@@ -41,22 +41,8 @@ def as_out(out: object, shape: Shape, dtype: DType) -> Array | None:
     if out is None:
         return None
     array = asarray(out)
-    if array.dtype != dtype:
-        raise TypeError(f"out is {array.dtype}, but the result is {dtype}")
-    require_shape("out", array, shape)
-    if array.is_readonly:
-        raise ValueError("out is read-only")
+    require_output(array, shape, dtype)
     return array
-
-
-def stream_reaching(stream: StreamLike | None, *arrays: Array | None) -> Stream:
-    """`stream_for`, which also refuses another device's array before a copy could bring it over."""
-    chosen = stream_for(*arrays, stream=stream)
-    owner = chosen._live()
-    for array in arrays:
-        if array is not None:
-            require_reachable(array._live(), owner)
-    return chosen
 
 
 def row_major(ndim: int) -> Order:
@@ -110,10 +96,3 @@ def target_for(
         if not any(span.overlaps(array._span()) for array in inputs):
             return out
     return empty_in(stream, shape, dtype, order)
-
-
-def deliver(stream: Stream, result: Array, out: Array | None) -> Array:
-    if out is None or out is result:
-        return result
-    out.copy_from(result, stream=stream)
-    return out

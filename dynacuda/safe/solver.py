@@ -13,6 +13,7 @@ from dynacuda.safe import _dense
 from dynacuda.safe import _solver_calls as calls
 from dynacuda.safe._array import Array, asarray
 from dynacuda.safe._handle import Handle
+from dynacuda.safe._math_arguments import deliver, stream_reaching
 from dynacuda.safe._solver_calls import data_type, matrix, vector
 from dynacuda.safe._stream import Stream, StreamLike
 from dynacuda.sys import cusolver
@@ -53,7 +54,7 @@ class LU(Handle):
         """The x with `a @ x == b`, for a vector or a matrix `b`. It does not wait for the GPU."""
         factors, pivots = self._live()
         b, out = _right_side(factors, b, out)
-        stream = _dense.stream_reaching(stream, b, factors, out)
+        stream = stream_reaching(stream, b=b, a=factors, out=out)
         x = _dense.copy_in(stream, b if b.ndim == 2 else b[:, None], _COLUMNS)
         if x.size:
             calls.substitute(stream, factors, pivots, x)
@@ -63,7 +64,7 @@ class LU(Handle):
 def lu(a: object, *, check: bool = True, stream: StreamLike | None = None) -> LU:
     """Factorize a square matrix. `check` waits for the GPU, and raises `LinAlgError` if it is singular."""
     a = _as_matrix(a, square=True)
-    stream = _dense.stream_reaching(stream, a)
+    stream = stream_reaching(stream, a=a)
     if check:
         _refuse_capture(stream, "the check for a singular matrix", _NO_CHECK)
     factors, pivots = _dense.copy_in(stream, a, _COLUMNS), stream.empty(len(a), "int64")
@@ -80,7 +81,7 @@ def solve(
     """The x with `a @ x == b`, for a vector or a matrix `b`. `check` is as in `lu`."""
     a = _as_matrix(a, square=True)
     b, out = _right_side(a, b, out)
-    stream = _dense.stream_reaching(stream, a, b, out)
+    stream = stream_reaching(stream, a=a, b=b, out=out)
     return lu(a, check=check, stream=stream).solve(b, out=out, stream=stream)
 
 
@@ -91,7 +92,7 @@ def cholesky(a: object, *, check: bool = True, out: object = None, stream: Strea
     """
     a = _as_matrix(a, square=True)
     out = _dense.as_out(out, a.shape, a.dtype)
-    stream = _dense.stream_reaching(stream, a, out)
+    stream = stream_reaching(stream, a=a, out=out)
     if check:
         _refuse_capture(stream, "the check for an indefinite matrix", _NO_CHECK)
     factor = _dense.copy_in(stream, a, _COLUMNS)
@@ -102,13 +103,13 @@ def cholesky(a: object, *, check: bool = True, out: object = None, stream: Strea
             raise LinAlgError(f"the matrix is not positive definite: its leading {size}x{size} block is not")
         factor = _result(stream, factor)
         calls.keep_lower_triangle(stream, factor)
-    return _dense.deliver(stream, factor, out)
+    return deliver(factor, out, stream)
 
 
 def qr(a: object, *, stream: StreamLike | None = None) -> tuple[Array, Array]:
     """`q, r`, with min(m, n) orthonormal columns in `q` and an upper triangular `r`."""
     a = _as_matrix(a)
-    stream = _dense.stream_reaching(stream, a)
+    stream = stream_reaching(stream, a=a)
     (height, width), rank = a.shape, min(a.shape)
     if not rank:
         return stream.empty((height, 0), a.dtype), stream.empty((0, width), a.dtype)
@@ -128,7 +129,7 @@ def svd(
     Without `full_matrices`, `u` and `vh` have only min(m, n) columns and rows.
     """
     a = _as_matrix(a)
-    stream = _dense.stream_reaching(stream, a)
+    stream = stream_reaching(stream, a=a)
     _refuse_capture(stream, "cuSOLVER's SVD")
     # cuSOLVER takes no wide matrix. Transposing one transposes and swaps its two factors.
     is_wide = a.shape[0] < a.shape[1]
@@ -154,7 +155,7 @@ def eigh(a: object, *, stream: StreamLike | None = None) -> tuple[Array, Array]:
     Only the lower triangle of `a` is read.
     """
     a = _as_matrix(a, square=True)
-    stream = _dense.stream_reaching(stream, a)
+    stream = stream_reaching(stream, a=a)
     _refuse_capture(stream, "cuSOLVER's eigensolver")
     values, vectors = stream.empty(len(a), np.finfo(a.dtype).dtype), _dense.copy_in(stream, a, _COLUMNS)
     if a.size:
@@ -186,7 +187,7 @@ def _result(stream: Stream, array: Array, out: Array | None = None) -> Array:
     """In `out`, or else row-major, as a kernel needs it."""
     if out is None and not array.is_contiguous:
         return array.copy(stream=stream)
-    return _dense.deliver(stream, array, out)
+    return deliver(array, out, stream)
 
 
 def _refuse_capture(stream: Stream, what: str, advice: str = "call it outside the capture") -> None:

@@ -16,6 +16,7 @@ from dynacuda.safe._dnn import calls, engines, images, pointwise
 from dynacuda.safe._dnn.images import PerAxis, Window
 from dynacuda.safe._dnn.pointwise import Activation
 from dynacuda.safe._layout import as_shape
+from dynacuda.safe._math_arguments import deliver, optional_array, stream_reaching
 from dynacuda.safe._stream import Stream, StreamLike
 from dynacuda.sys import cudnn
 
@@ -54,14 +55,14 @@ def convolution(
     With `channels_last`, the second axis of `x`, of `w` and of the result comes last instead.
     `tf32` lets float32 be rounded for tensor cores. `autotune` measures the engines at a shape's first call.
     """
-    x, w, bias = asarray(x), asarray(w), None if bias is None else asarray(bias)
+    x, w, bias = asarray(x), asarray(w), optional_array(bias)
     calls.checked_dtype(x=x, w=w, bias=bias)
     geometry = _geometry(x.shape, w.shape, stride, padding, dilation, groups, channels_last)
     if bias is not None:
         _dense.require_shape("bias", bias, w.shape[:1])
     if activation is not None:
         calls.choice("activation", activation, pointwise.ACTIVATIONS)
-    return _convolve("FORWARD", [x, w], geometry, tf32, autotune, out, stream, bias, activation)
+    return _convolve("FORWARD", {"x": x, "w": w}, geometry, tf32, autotune, out, stream, bias, activation)
 
 
 def convolution_backward_data(
@@ -84,7 +85,7 @@ def convolution_backward_data(
     calls.checked_dtype(dy=dy, w=w)
     geometry = _geometry(as_shape(x_shape), w.shape, stride, padding, dilation, groups, channels_last)
     _dense.require_shape("dy", dy, geometry.shapes[2])
-    return _convolve("BWD_DATA", [w, dy], geometry, tf32, autotune, out, stream)
+    return _convolve("BWD_DATA", {"dy": dy, "w": w}, geometry, tf32, autotune, out, stream)
 
 
 def convolution_backward_weights(
@@ -107,7 +108,7 @@ def convolution_backward_weights(
     calls.checked_dtype(dy=dy, x=x)
     geometry = _geometry(x.shape, as_shape(w_shape), stride, padding, dilation, groups, channels_last)
     _dense.require_shape("dy", dy, geometry.shapes[2])
-    return _convolve("BWD_FILTER", [x, dy], geometry, tf32, autotune, out, stream)
+    return _convolve("BWD_FILTER", {"x": x, "dy": dy}, geometry, tf32, autotune, out, stream)
 
 
 def _geometry(
@@ -144,7 +145,7 @@ def _fit(x: Shape, w: Shape, window: Window, groups: int, channels_last: bool) -
 
 def _convolve(
     direction: engines.Direction,
-    inputs: list[Array],
+    named: dict[str, Array],
     geometry: _Geometry,
     tf32: bool,
     autotune: bool,
@@ -153,12 +154,13 @@ def _convolve(
     bias: Array | None = None,
     activation: Activation | None = None,
 ) -> Array:
-    place, channels_last, dtype = _RESULT[direction], geometry.channels_last, inputs[0].dtype
+    """The first of `named` decides the layout. The weights never do, being the cheapest to copy."""
+    leader, other = named.values()
+    inputs = [other, leader] if direction == "BWD_DATA" else [leader, other]
+    place, channels_last, dtype = _RESULT[direction], geometry.channels_last, leader.dtype
     shape = geometry.shapes[place]
-    # x or dy, rather than the weights, which are the cheapest to copy.
-    leader = inputs[direction == "BWD_DATA"]
     out = _dense.as_out(out, shape, dtype)
-    stream = _dense.stream_reaching(stream, leader, *inputs, bias, out)
+    stream = stream_reaching(stream, **named, bias=bias, out=out)
     biases = [] if bias is None else [_dense.arranged(stream, bias, (0,))]
     bias_shape = (1, *geometry.lifted[1][:1], *(1 for _ in geometry.window.stride))
     preferred = images.is_interleaved(leader, channels_last)
@@ -194,7 +196,7 @@ def _convolve(
         return _dense.copy_in(
             stream, target, images.memory_order(len(shape), channels_last, interleaved=True)
         )
-    return _dense.deliver(stream, target, out)
+    return deliver(target, out, stream)
 
 
 def _fused(problem: engines.Problem, biases: list[Shape], activation: Activation | None) -> engines.Problem:

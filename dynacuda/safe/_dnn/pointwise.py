@@ -11,6 +11,7 @@ from dynacuda.safe._array import Array, asarray
 from dynacuda.safe._dense import Order
 from dynacuda.safe._dnn import calls
 from dynacuda.safe._dnn.calls import constant
+from dynacuda.safe._math_arguments import deliver, stream_reaching
 from dynacuda.safe._stream import Stream, StreamLike
 
 Activation = Literal["relu", "sigmoid", "tanh", "elu"]
@@ -103,10 +104,10 @@ def _map(
     for name, array in arrays.items():
         _dense.require_shape(name, array, first.shape)
     out = _dense.as_out(out, first.shape, dtype)
-    stream = _dense.stream_reaching(stream, *arrays.values(), out)
+    stream = stream_reaching(stream, **arrays, out=out)
     order = _dense.order_of(first)
     inputs = [_dense.arranged(stream, array, order) for array in arrays.values()]
     target = _dense.target_for(stream, out, first.shape, dtype, order, inputs)
     if target.size:
         run(stream, inputs, target, order)
-    return _dense.deliver(stream, target, out)
+    return deliver(target, out, stream)

@@ -13,6 +13,7 @@ from dynacuda.safe._dnn.calls import constant
 from dynacuda.safe._dnn.images import PerAxis, Window
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._layout import as_shape
+from dynacuda.safe._math_arguments import deliver, stream_reaching
 from dynacuda.safe._stream import Stream, StreamLike
 
 _MAX = "MAX_DETERMINISTIC"
@@ -120,7 +121,7 @@ class _Pooling:
 
     def forward(self, x: Array, out: object, stream: StreamLike | None) -> Array:
         calls.checked_dtype(x=x)
-        return self._run("cudnnPoolingForward", [x], x, self.y_shape, out, stream)
+        return self._run("cudnnPoolingForward", {"x": x}, x, self.y_shape, out, stream)
 
     def backward(
         self, dy: Array, x: Array | None, y: Array | None, out: object, stream: StreamLike | None
@@ -130,13 +131,18 @@ class _Pooling:
         if y is not None:
             _dense.require_shape("y", y, self.y_shape)
         return self._run(
-            "cudnnPoolingBackward", [y, dy, x], dy if x is None else x, self.x_shape, out, stream
+            "cudnnPoolingBackward",
+            {"y": y, "dy": dy, "x": x},
+            dy if x is None else x,
+            self.x_shape,
+            out,
+            stream,
         )
 
     def _run(
         self,
         function: str,
-        arrays: list[Array | None],
+        arrays: dict[str, Array | None],
         leader: Array,
         shape: Shape,
         out: object,
@@ -144,10 +150,12 @@ class _Pooling:
     ) -> Array:
         """The result lies as `leader` does."""
         out = _dense.as_out(out, shape, leader.dtype)
-        stream = _dense.stream_reaching(stream, leader, *arrays, out)
+        stream = stream_reaching(stream, **arrays, out=out)
         interleaved = images.is_interleaved(leader, self.channels_last)
         order = images.memory_order(len(shape), self.channels_last, interleaved=interleaved)
-        inputs = [None if array is None else _dense.arranged(stream, array, order) for array in arrays]
+        inputs = [
+            None if array is None else _dense.arranged(stream, array, order) for array in arrays.values()
+        ]
         present = [array for array in inputs if array is not None]
         target = _dense.target_for(stream, out, shape, leader.dtype, order, present)
         if target.size:
@@ -156,7 +164,7 @@ class _Pooling:
                 described += (None, None) if array is None else self._describe(stream, array, interleaved)
             output = self._describe(stream, target, interleaved)
             calls.call(stream, function, [self._settings(stream)], described, output)
-        return _dense.deliver(stream, target, out)
+        return deliver(target, out, stream)
 
     def _describe(self, stream: Stream, array: Array, interleaved: bool) -> tuple[Handle, Array]:
         shape = images.lifted(images.first_shape(array.shape, self.channels_last))

@@ -12,6 +12,7 @@ from dynacuda.safe._array import Array, asarray
 from dynacuda.safe._dense import Order, Shape
 from dynacuda.safe._dnn import calls
 from dynacuda.safe._dnn.calls import constant
+from dynacuda.safe._math_arguments import deliver, stream_reaching
 from dynacuda.safe._stream import Stream, StreamLike
 from dynacuda.sys import OUT, cudnn
 
@@ -55,7 +56,7 @@ def reduce(
     kept = [each for each in range(x.ndim) if keepdims or each not in axes]
     shape = tuple(1 if each in axes else x.shape[each] for each in kept)
     out = _dense.as_out(out, shape, dtype)
-    stream = _dense.stream_reaching(stream, x, out)
+    stream = stream_reaching(stream, x=x, out=out)
 
     order = _dense.order_of(x)
     if len(_runs(x.shape, order, axes)) > _MAX_AXES:
@@ -72,7 +73,7 @@ def reduce(
         _reduce(stream, "AMAX" if is_magnitude else "MAX", twice.copy(stream=stream), runs, target)
     else:
         _reduce(stream, name, _dense.arranged(stream, x, order), _runs(x.shape, order, axes), target)
-    return _dense.deliver(stream, target, out)
+    return deliver(target, out, stream)
 
 
 def _runs(shape: Shape, order: Order, axes: list[int]) -> list[tuple[int, bool]]:

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynacuda.safe._array import Array, array_of, as_span
-from dynacuda.safe._dense import stream_reaching
 from dynacuda.safe._device import Device
 from dynacuda.safe._dtypes import DType
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._layout import as_shape
+from dynacuda.safe._math_arguments import stream_reaching
 from dynacuda.safe._session import Session
 from dynacuda.safe._sparse import indices as checks
 from dynacuda.safe._stream import Stream, StreamLike
@@ -166,12 +166,8 @@ def _gather(
         raise TypeError(f"the values are {values.dtype}; convert them to one of {', '.join(VALUE_TYPES)}")
     if values.ndim != 1:
         raise ValueError(f"the values have the shape {values.shape}, but must have one axis")
-    return (
-        stream_reaching(stream, *(each for each in arrays if isinstance(each, Array))),
-        values,
-        first,
-        second,
-    )
+    on_gpu = {f"array {place + 1}": each for place, each in enumerate(arrays) if isinstance(each, Array)}
+    return stream_reaching(stream, **on_gpu), values, first, second
 
 
 def _on_host(values: Array | NDArray[Any]) -> NDArray[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from dynacuda.safe import _dense
 from dynacuda.safe._array import Array, asarray
 from dynacuda.safe._dtypes import DType
+from dynacuda.safe._math_arguments import deliver, stream_reaching
 from dynacuda.safe._session import Descriptors, Session, session_of
 from dynacuda.safe._sparse.matrix import VALUE_TYPES, Matrix, Parts
 from dynacuda.safe._stream import Stream, StreamLike
@@ -43,7 +44,7 @@ def matmul(
     out = _dense.as_out(out, shape, dtype)
     if beta and out is None:
         raise ValueError("beta scales what out holds, so it needs out=")
-    stream = _dense.stream_reaching(stream, b, parts.values, out)
+    stream = stream_reaching(stream, b=b, a=parts.values, out=out)
 
     order = _dense.order_of(b)
     b = _dense.arranged(stream, b, order)
@@ -58,7 +59,7 @@ def matmul(
             parts = Matrix.from_coo(np.zeros(1, dtype), [0], [0], (shape[0], 1), stream=stream)._parts()
             b = stream.zeros((1, *shape[1:]), dtype)
         _multiply(stream, parts, b, target, order == _COLUMN_MAJOR, scalars)
-    return _dense.deliver(stream, target, out)
+    return deliver(target, out, stream)
 
 
 def _scalar(name: str, value: complex, dtype: DType) -> bytes:
@@ -83,15 +84,15 @@ def _multiply(
         reads=(a.values, a.rows, a.columns, b), writes=(c, plan.buffer, session)
     ) as raw_stream:
         handle = session.on(raw_stream)
-        arguments = plan.arguments(b, c, scalars)
+        arguments = *plan.arguments(b, c, scalars), plan.buffer.ptr
         # In a capture the preprocessing would not run, and later calls would follow a buffer of garbage.
         if known is None and not driver.checked.cuStreamIsCapturing(raw_stream, OUT):
             if plan.is_vector and cusparse.has("cusparseSpMV_preprocess"):
-                cusparse.checked.cusparseSpMV_preprocess(handle, *arguments, plan.buffer.ptr)
+                cusparse.checked.cusparseSpMV_preprocess(handle, *arguments)
             if len(plans) >= _MAX_PLANS:
                 plans.clear()
             plans[key] = plan
-        plan.multiply(handle, *arguments, plan.buffer.ptr)
+        plan.multiply(handle, *arguments)
 
 
 class _Plan(Descriptors):
@@ -120,7 +121,8 @@ class _Plan(Descriptors):
         with stream.enqueue(writes=[session]) as raw_stream:
             self._a = self._sparse(a)
             self._b, self._c = (self._dense(array, width, is_column_major) for array in (b, c))
-            nbytes = ask_size(session.on(raw_stream), *self.arguments(b, c, scalars), OUT)
+            arguments: tuple[Any, ...] = (*self.arguments(b, c, scalars), OUT)
+            nbytes = ask_size(session.on(raw_stream), *arguments)
         self.buffer = stream.empty(max(nbytes, 1), "uint8")
 
     def arguments(self, b: Array, c: Array, scalars: tuple[bytes, bytes]) -> tuple[Any, ...]:
