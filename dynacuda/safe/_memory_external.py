@@ -69,7 +69,7 @@ def unsafe_import_external(
             )
     except Exception as error:
         if is_fd:
-            os.close(source.handle.fd)
+            _close_if_open(source.handle.fd, handle)
         error.add_note(
             f"The handle must be memory exported from device {context.ordinal}, of {nbytes:,} bytes."
         )
@@ -80,3 +80,12 @@ def unsafe_import_external(
     )
     memory = Memory(owner, Release(context, calls.cuMemFree, address, keep=imported, blocks=True))
     return array_of(Span(memory, address, Layout((nbytes,), as_dtype("uint8"))))
+
+
+def _close_if_open(duplicate: int, original: int) -> None:
+    """The driver closes the descriptor after some failures too, though it is documented not to."""
+    try:
+        if os.path.sameopenfile(duplicate, original):
+            os.close(duplicate)
+    except OSError:
+        pass

@@ -26,7 +26,7 @@ class Texels(NamedTuple):
 
     @property
     def format(self) -> int:
-        return driver.declarations.constants["CU_AD_FORMAT_" + _FORMATS[self.dtype.name]]
+        return int(driver.declarations.constants["CU_AD_FORMAT_" + _FORMATS[self.dtype.name]])
 
     @property
     def size(self) -> int:

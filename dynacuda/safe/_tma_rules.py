@@ -47,6 +47,16 @@ def tensor(span: Span, float_mode: str | None, *, least_rank: int) -> tuple[obje
     return element, len(shape), span.ptr, list(shape[::-1]), strides or [0]
 
 
+def require_storable(span: Span) -> None:
+    """A rule that CUDA does not document: on an H100, a store fills up the last 16 bytes of a row."""
+    row = span.layout.shape[-1] * span.layout.dtype.itemsize
+    if row % _ALIGNMENT:
+        raise ValueError(
+            f"a store would write past the end of each row, as {row} bytes are no multiple of {_ALIGNMENT}; "
+            "pad the last axis, or pass readonly=True if kernels only load"
+        )
+
+
 def _element(dtype: DType, float_mode: str | None) -> int:
     if float_mode is not None:
         _require_one_of("float_mode", float_mode, (None, *get_args(FloatMode)))
@@ -123,4 +133,4 @@ def _require_one_of(name: str, value: object, choices: tuple[object, ...]) -> No
 
 
 def _constant(name: str) -> int:
-    return driver.declarations.constants["CU_TENSOR_MAP_" + name]
+    return int(driver.declarations.constants["CU_TENSOR_MAP_" + name])

@@ -135,7 +135,10 @@ def _encode(mode: str, span: Span, count: int, readonly: bool, *arguments: objec
     context, nbytes = span.memory.owner.queue.context, count * span.layout.dtype.itemsize
     if nbytes > (room := context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")):
         raise ValueError(f"one copy would move {nbytes:,} bytes, but a block has {room:,} of shared memory")
+    readonly = readonly or span.layout.is_readonly
+    if not readonly:
+        rules.require_storable(span)
     struct = driver.new("CUtensorMap")
     with context:
         getattr(driver.checked, "cuTensorMapEncode" + mode)(struct, *arguments)
-    return TensorMap._wrap(_Encoded(struct, span.memory, readonly or span.layout.is_readonly, nbytes))
+    return TensorMap._wrap(_Encoded(struct, span.memory, readonly, nbytes))

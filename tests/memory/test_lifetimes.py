@@ -112,8 +112,6 @@ def test_each_call_may_fail_without_a_leak(make, device, fake, census):
         except dc.CudaError:
             pass
         failed = fake.stop_failing()
-        if failed == "cuCtxPopCurrent":  # A real one cannot fail, so nobody else pops.
-            dc.sys.driver.checked.cuCtxPopCurrent(dc.sys.OUT)
         assert (census(), descriptors()) == before, failed
         if failed is None:
             break

@@ -155,13 +155,12 @@ def test_nan_fill_tfloat32_broadcasts_and_a_struct_of_ones_own(stream):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("width", [12, 9])
-def test_a_store_stays_inside_the_view(stream, width):
+def test_a_store_stays_inside_the_view(stream):
     x, tile = stream.zeros((10, 32), "float32"), counting((8, 16))
-    tensor_map = tma.tiled(x[1:7, 4 : 4 + width], (8, 16))
+    tensor_map = tma.tiled(x[1:7, 4:16], (8, 16))
     program()["store"](tensor_map, False, coordinates((2, 4)), stream.to_device(tile), tile.nbytes, **ONE)
     expected = np.zeros((10, 32), "float32")
-    expected[3:7, 8 : 4 + width] = tile[:4, : width - 4]
+    expected[3:7, 8:16] = tile[:4, :8]
     np.testing.assert_array_equal(x.to_numpy(), expected)
 
 
@@ -197,12 +196,12 @@ def test_im2col_stores_a_run_of_pixels(stream):
 
 
 def test_axes_reach_the_driver_last_first(stream, fake):
-    x = stream.empty((3, 5, 16), "float32")[1:, :, 4:11]
+    x = stream.empty((3, 5, 16), "float32")[1:, :, 4:12]
     tensor_map = tma.tiled(x, (2, 3, 4), steps=(1, 2, 1))
     program()["load"](tensor_map, 3, (0, 0, 0, 0), None, 0, **ONE)
     launch = fake.launches()[-1]
     assert launch.arguments[0] == bytes(tensor_map) and launch.stream == stream.handle
-    assert struct.unpack_from("6Q", bytes(tensor_map)) == (x.ptr, 7, 5, 2, 64, 320)
+    assert struct.unpack_from("6Q", bytes(tensor_map)) == (x.ptr, 8, 5, 2, 64, 320)
     assert tensor_map.box_nbytes == 2 * 2 * 4 * 4
 
 
@@ -242,6 +241,8 @@ def test_each_rule_has_its_message(stream):
         (ValueError, "box must lie between 1 and 256", lambda: tiled(x, (257, 4))),
         (ValueError, "row of the box must be a multiple of 16", lambda: tiled(x, (4, 3))),
         (ValueError, "row of the box must be a multiple of 16", lambda: im2col(images, channels=3)),
+        (ValueError, "past the end of each row", lambda: tiled(x[:, :9], (4, 4))),
+        (ValueError, "past the end of each row", lambda: im2col(images[..., :5])),
         (ValueError, "of shared memory", lambda: tiled(x, (256, 256))),
         (ValueError, "steps must lie between 1 and 8", lambda: tiled(x, (4, 4), steps=(9, 1))),
         (ValueError, "last axis must be 1", lambda: tiled(x, (4, 4), steps=(1, 2))),
@@ -268,6 +269,6 @@ def test_each_rule_has_its_message(stream):
 def test_what_the_rules_just_allow_the_driver_accepts(stream):
     x = stream.empty((2, 2, 2, 2, 256), "float32")
     assert tma.tiled(x, (1, 1, 1, 227, 256)).box_nbytes == 227 * 1024
-    assert tma.tiled(x[:1, :1, :1, :1, :1], (256, 1, 1, 1, 4), steps=(8, 8, 8, 8, 1)).box_nbytes == 512
+    assert tma.tiled(x[:1, :1, :1, :1, :4], (256, 1, 1, 1, 4), steps=(8, 8, 8, 8, 1)).box_nbytes == 512
     assert tma.im2col(x, channels=4, pixels=1024, lower=[-16] * 3, upper=[15] * 3).box_nbytes == 16384
     assert tma.im2col(x[0, 0], channels=256, pixels=1, lower=[-32768], upper=[32767]).box_nbytes == 1024

@@ -161,7 +161,8 @@ API(cuImportExternalMemory, void **out, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC *
     ENTER(CONTEXT);
     VALID(source->type == CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD);
     Physical *external;
-    TRY(adopt(&externals, source->handle.fd, current()->device, &external));
+    if (adopt(&externals, source->handle.fd, current()->device, &external))
+        return close(source->handle.fd), CUDA_ERROR_UNKNOWN; /* as the real driver does */
     GIVE(out, external->object.handle);
 }
 
