@@ -109,6 +109,8 @@ def cholesky(a: object, *, check: bool = True, out: object = None, stream: Strea
 def qr(a: object, *, stream: StreamLike | None = None) -> tuple[Array, Array]:
     """`q, r`, with min(m, n) orthonormal columns in `q` and an upper triangular `r`."""
     a = _as_matrix(a)
+    if a.size >= 2**31:
+        raise ValueError(f"a has {a.size:,} elements, but cuSOLVER counts those of q in 32 bits")
     stream = stream_reaching(stream, a=a)
     (height, width), rank = a.shape, min(a.shape)
     if not rank:

@@ -201,7 +201,8 @@ def test_activations_and_their_gradients_match_pytorch(torch, gpu, dtype, kind, 
 @given(data=st.data(), shape=SHAPES.filter(len), layouts=st.tuples(LAYOUTS, LAYOUTS), out=OUTS, seed=SEEDS)
 def test_softmax_and_its_gradient_match_pytorch(torch, gpu, dtype, log, data, shape, layouts, out, seed):
     rng, axis = np.random.default_rng(seed), data.draw(st.integers(-len(shape), len(shape) - 1))
-    x = (normal(rng, shape, "float64") + data.draw(st.sampled_from([0, 1000]))).astype(dtype)
+    overflowing = 1000 if dtype == "float64" else 90
+    x = (normal(rng, shape, "float64") + data.draw(st.sampled_from([0, overflowing]))).astype(dtype)
     y, dy, dx = differentiate(torch, lambda x: x.log_softmax(axis) if log else x.softmax(axis), [x], rng)
     with reading(gpu, (x, dy), layouts) as (gx, gdy):
         gy = check(dnn.softmax, (gx,), y, TOLERANCE[dtype], out, axis=axis, log=log)
@@ -227,8 +228,10 @@ REDUCTIONS = {
 @given(data=st.data(), shape=SHAPES, keepdims=st.booleans(), layout=LAYOUTS, out=OUTS, seed=SEEDS)
 def test_reductions_match_numpy(gpu, dtype, kind, data, shape, keepdims, layout, out, seed):
     axis = data.draw(st.just(tuple(i for i in range(-len(shape), 0) if data.draw(st.booleans()))) | st.none())
-    x = normal(np.random.default_rng(seed), shape, "float64")
-    x = np.asarray(np.sign(x) + x / 512 if kind == "prod" else x).astype(dtype)
+    rng = np.random.default_rng(seed)
+    x = normal(rng, shape, "float64")
+    # The results must stay in float16's range.
+    x = np.asarray(np.sign(x) * (1 + rng.normal(0, 0.002, shape)) if kind == "prod" else x / 2).astype(dtype)
     with reading(gpu, [x], [layout]) as (gx,):
         try:
             expected = REDUCTIONS[kind](wide(x), axis=axis, keepdims=keepdims)
@@ -243,6 +246,30 @@ def test_reductions_match_numpy(gpu, dtype, kind, data, shape, keepdims, layout,
 def test_every_other_axis_can_be_reduced(gpu, ndim):
     x, axis = normal(np.random.default_rng(0), (2,) * ndim, "float32"), tuple(range(0, ndim, 2))
     assert_close(dnn.reduce(place(gpu, x), "sum", axis=axis), wide(x).sum(axis), TOLERANCE["float32"])
+
+
+@pytest.mark.parametrize("shape", [(70001, 2, 3), (2, 70001, 3), (2, 3, 70001)])
+@pytest.mark.parametrize("last", [False, True])
+def test_an_axis_may_be_longer_than_a_grid_is_high(torch, gpu, shape, last):
+    rng = np.random.default_rng(0)
+    x, w = normal(rng, shape, "float64"), normal(rng, (2, shape[1], 2), "float64")
+    gx, gw = (place(gpu, host, "second axis last" if last else "dense") for host in (x, w))
+    assert_close(dnn.convolution(gx, gw), torch.conv1d(torch.tensor(x), torch.tensor(w)), 1e-12)
+    y, dy, dx = differentiate(torch, lambda x: torch.max_pool1d(x, 2), [x], rng)
+    gy = check(dnn.max_pool, (gx, 2), y, 0, None)
+    assert_close(dnn.max_pool_backward(place(gpu, dy), gx, gy, 2), dx, 0)
+    for axis in range(3):
+        assert_close(dnn.softmax(gx, axis=axis), torch.tensor(x).softmax(axis), 1e-12)
+        assert_close(dnn.reduce(gx, "sum", axis=axis), x.sum(axis), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_is_accumulated_in_float32(gpu, dtype):
+    ones = gpu.to_device(np.ones((1, 8192, 1), dtype))
+    assert_close(dnn.convolution(ones, ones), [[[8192]]], 0)
+    assert_close(dnn.reduce(ones, "sum"), 8192, 0)
+    assert_close(dnn.average_pool(ones.reshape(1, 1, -1), 8192), [[[1]]], 0)
+    assert_close(wide(dnn.softmax(ones, axis=1)) * 8192, np.ones(ones.shape), 0)
 
 
 def test_nan_passes_through(gpu):

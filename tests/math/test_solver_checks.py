@@ -16,6 +16,7 @@ MISTAKES = [
     (ValueError, "one square matrix", lambda a: solver.eigh(a(3, 2))),
     (ValueError, "one square matrix", lambda a: solver.cholesky(a(2, 2, 2))),
     (ValueError, "one matrix", lambda a: solver.qr(a(3))),
+    (ValueError, "32 bits", lambda a: solver.qr(a().broadcast_to((2**16, 2**15)))),
     (ValueError, "needs 2 rows", lambda a: solver.solve(a(2, 2), a(3))),
     (ValueError, "1 or 2 axes", lambda a: solver.solve(a(2, 2), a())),
     (ValueError, "out has the shape", lambda a: solver.solve(a(2, 2), a(2), out=a(2, 1))),

@@ -82,6 +82,17 @@ def test_changed_values_are_used_and_out_may_be_the_input(gpu, format):
 
 
 @each_format
+@pytest.mark.parametrize("layout", ["dense", "columns"])
+def test_the_dense_matrix_may_have_millions_of_columns(gpu, format, layout):
+    host, b = (
+        scipy.sparse.coo_array(np.float32([[1, 2], [0, 3]])),
+        np.arange(2 * 2_200_001, dtype="float32").reshape(2, -1),
+    )
+    a = sparse.Matrix.from_scipy(host.asformat(format), stream=gpu)
+    assert_close(sparse.matmul(a, place(gpu, b, layout)), host @ wide(b), 1e-5)
+
+
+@each_format
 def test_columns_past_32_bits_are_reached(gpu, format):
     width = 2**31 + 5
     if gpu.device.memory_info().free < 5 * width:

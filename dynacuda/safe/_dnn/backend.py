@@ -58,6 +58,11 @@ def read(descriptor: int, name: str, kind: str, slots: Sequence[int]) -> tuple[i
     return layout.unpack(data)[:count]
 
 
-def read_parts(owner: Descriptors, descriptor: int, name: str, kind: str, count: int) -> tuple[int, ...]:
-    """Up to `count` descriptors of `kind` that an attribute holds."""
+def read_parts(owner: Descriptors, descriptor: int, name: str, kind: str) -> tuple[int, ...]:
+    """The descriptors of `kind` that an attribute holds."""
+    count = cudnn.checked.cudnnBackendGetAttribute(
+        descriptor, constant("ATTR_" + name), constant("TYPE_BACKEND_DESCRIPTOR"), 0, OUT, None
+    )
+    if not count:
+        return ()
     return read(descriptor, name, "BACKEND_DESCRIPTOR", [blank(owner, kind) for _ in range(count)])

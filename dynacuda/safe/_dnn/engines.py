@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from dynacuda._errors import CudaError
+from dynacuda._errors import CudaError, OutOfMemoryError
 from dynacuda.safe._array import Array
 from dynacuda.safe._dense import ALIGNMENT, Shape
 from dynacuda.safe._dnn import backend, calls
@@ -33,7 +33,7 @@ _IMPRECISE = (
     "WINOGRAD_TILE_6x6",
     "WINOGRAD_TILE_13x13",
 )
-_MAX_SUGGESTED, _MAX_MEASURED = 64, 16
+_MAX_MEASURED = 16
 _SPARE_WORKSPACE = 256 << 20
 
 
@@ -149,7 +149,9 @@ def _engines(stream: Stream, problem: Problem) -> Iterator[Engine]:
             with stream.enqueue(writes=[session]) as raw_stream:
                 configs = _suggestions(owner, session.on(raw_stream), problem, mode)
         except CudaError as error:
-            if calls.is_unsupported(error):
+            # A release may also call a fusion that it does not know a bad parameter.
+            is_fused = problem.activation or len(problem.shapes) > 3
+            if calls.is_unsupported(error) or (is_fused and "BAD_PARAM" in error.name):
                 continue
             raise
         for config in configs:
@@ -158,6 +160,8 @@ def _engines(stream: Stream, problem: Problem) -> Iterator[Engine]:
                     if refused.intersection(_numerical_notes(owner, config)):
                         continue
                     engine = Engine(stream, session.on(raw_stream), owner, config)
+            except OutOfMemoryError:
+                raise
             except CudaError:
                 continue  # A suggestion is no promise: it may not fit, or may need an NVRTC that is absent.
             yield engine
@@ -170,11 +174,13 @@ def _suggestions(owner: Descriptors, handle: int, problem: Problem, mode: str) -
     heuristics = describe(
         owner, "ENGINEHEUR", OPERATION_GRAPH=parts(graph), MODE=("HEUR_MODE", [constant("HEUR_MODE_" + mode)])
     )
-    return backend.read_parts(owner, heuristics, "ENGINEHEUR_RESULTS", "ENGINECFG", _MAX_SUGGESTED)
+    return backend.read_parts(owner, heuristics, "ENGINEHEUR_RESULTS", "ENGINECFG")
 
 
 def _numerical_notes(owner: Descriptors, config: int) -> tuple[int, ...]:
-    (engine,) = backend.read_parts(owner, config, "ENGINECFG_ENGINE", "ENGINE", 1)
+    (engine,) = backend.read(
+        config, "ENGINECFG_ENGINE", "BACKEND_DESCRIPTOR", [backend.blank(owner, "ENGINE")]
+    )
     slots = [0] * constant("NUMERICAL_NOTE_TYPE_COUNT")
     return backend.read(engine, "ENGINE_NUMERICAL_NOTE", "NUMERICAL_NOTE", slots)
 

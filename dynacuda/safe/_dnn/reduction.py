@@ -83,6 +83,12 @@ def _runs(shape: Shape, order: Order, axes: list[int]) -> list[tuple[int, bool]]
 
 
 def _reduce(stream: Stream, name: str, x: Array, runs: list[tuple[int, bool]], target: Array) -> None:
+    if x.dtype.name == "bfloat16":  # cuDNN converts it, but does not reduce it.
+        wide, wide_target = (stream.empty(array.size, "float32") for array in (x, target))
+        _convert(stream, x, wide)
+        _reduce(stream, name, wide, runs, wide_target)
+        _convert(stream, wide_target, target)
+        return
     settings = calls.descriptor(
         stream,
         "ReduceTensor",
@@ -102,3 +108,8 @@ def _reduce(stream: Stream, name: str, x: Array, runs: list[tuple[int, bool]], t
     calls.call(
         stream, "cudnnReduceTensor", [settings, None, 0, scratch, nbytes], [source, x], (result, target)
     )
+
+
+def _convert(stream: Stream, source: Array, target: Array) -> None:
+    before, after = (calls.tensor(stream, (1, 1, 1, array.size), array.dtype) for array in (source, target))
+    calls.call(stream, "cudnnTransformTensor", [], [before, source], (after, target))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,6 @@ from dynacuda.safe._dtypes import DType
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._layout import as_shape
 from dynacuda.safe._math_arguments import stream_reaching
-from dynacuda.safe._session import Session
 from dynacuda.safe._sparse import indices as checks
 from dynacuda.safe._stream import Stream, StreamLike
 
@@ -30,7 +28,7 @@ class Parts(NamedTuple):
     rows: Array
     """For CSR, where each row starts."""
     columns: Array
-    plans: WeakKeyDictionary[Session, dict[Any, Any]]
+    plans: dict[Any, Any]
 
 
 class Matrix(Handle):
@@ -185,4 +183,4 @@ def _upload(
     index = checks.index_dtype(max(*shape, values.size))
     arrays = stream.to_device(values), stream.to_device(rows.astype(index, copy=False))
     columns_there = stream.to_device(columns.astype(index, copy=False))
-    return Matrix._wrap(Parts(format, shape, *arrays, columns_there, WeakKeyDictionary()))
+    return Matrix._wrap(Parts(format, shape, *arrays, columns_there, {}))

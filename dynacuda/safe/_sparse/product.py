@@ -18,7 +18,7 @@ from dynacuda.safe._stream import Stream, StreamLike
 from dynacuda.sys import OUT, cusparse, driver
 
 _COLUMN_MAJOR = (1, 0)
-_MAX_PLANS = 8
+_MAX_PLANS = 64
 
 
 def matmul(
@@ -76,10 +76,9 @@ def _multiply(
     stream: Stream, a: Parts, b: Array, c: Array, is_column_major: bool, scalars: tuple[bytes, bytes]
 ) -> None:
     session = session_of(stream, cusparse, "cusparse")
-    plans = a.plans.setdefault(session, {})
-    key = c.size // a.shape[0], is_column_major
+    plans, key = a.plans, (session, c.size // a.shape[0], is_column_major)
     known: _Plan | None = plans.get(key)
-    plan = known or _Plan(stream, session, a, b, c, *key, scalars)
+    plan = known or _Plan(stream, a, b, c, *key, scalars)
     with stream.enqueue(
         reads=(a.values, a.rows, a.columns, b), writes=(c, plan.buffer, session)
     ) as raw_stream:
@@ -103,10 +102,10 @@ class _Plan(Descriptors):
     def __init__(
         self,
         stream: Stream,
-        session: Session,
         a: Parts,
         b: Array,
         c: Array,
+        session: Session,
         width: int,
         is_column_major: bool,
         scalars: tuple[bytes, bytes],
