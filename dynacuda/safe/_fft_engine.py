@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+from dynacuda._errors import UnsupportedError
 from dynacuda.safe._array import Array
 from dynacuda.safe._fft_transform import Transform
 from dynacuda.safe._handle import Handle
@@ -15,6 +16,7 @@ from dynacuda.safe._stream import Stream
 from dynacuda.sys import OUT, cufft, driver
 
 _PLANS = 32
+_LARGEST_RADIX = 127
 _LETTERS = {"float32": "R", "float64": "D", "complex64": "C", "complex128": "Z"}
 
 
@@ -27,6 +29,11 @@ class Engine(Handle):
         calls = cufft.checked
         lengths, batch = transform.lengths, transform.batch
         side: tuple[Any, int, int] = (lengths, batch, 1) if transform.is_interleaved else (None, 1, 0)
+        if stream.is_capturing and not all(map(_has_small_factors, lengths)):
+            raise UnsupportedError(
+                f"cuFFT cannot plan the lengths {lengths} in a capture, since one has a prime factor above "
+                f"{_LARGEST_RADIX}. Before the capture, make a Plan or run the transform once on this stream."
+            )
         with stream._live().queue.context:
             plan = calls.cufftCreate(OUT)
             try:
@@ -79,6 +86,13 @@ def execute(
         if out is None and not target.is_contiguous
         else deliver(target, out, stream)
     )
+
+
+def _has_small_factors(length: int) -> bool:
+    for factor in range(2, _LARGEST_RADIX + 1):
+        while length % factor == 0:
+            length //= factor
+    return length == 1
 
 
 def _c_type(transform: Transform) -> int:

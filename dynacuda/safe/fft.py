@@ -211,7 +211,7 @@ class Plan(Handle):
         chosen = stream_for(stream=stream)
         self._device = chosen.device
         self._engine = Engine(self._transform, chosen) if self._transform.batch else None
-        super().__init__(0 if self._engine is None else self._engine.handle, None, device=self._device)
+        self._resource = (self._engine or Handle(0, None, device=self._device))._live()
 
     def __call__(self, x: object, *, out: object = None, stream: StreamLike | None = None) -> Array:
         """Transform an array of the planned shape and dtype."""

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dynacuda.safe._blas._geometry import Geometry, product_shape
+from dynacuda.safe._blas._geometry import Geometry, alignment_of, product_shape
 from dynacuda.safe._layout import Layout
 from tests.math.strided import LAYOUTS, carve
 
@@ -40,9 +40,8 @@ def test_the_calls_compute_numpys_product(sizes, layouts, dtype, has_epilogue):
         arrays.append(view(flats[-1]))
     expected = arrays[0].astype(int) @ arrays[1]
     starts = [array.ctypes.data - flat.ctypes.data for array, flat in zip(arrays, flats, strict=True)]
-    bits = starts[0] | starts[1] | starts[2] | 256
     given_layouts = (Layout(array.shape, array.dtype, array.strides) for array in arrays)
-    geometry = Geometry(*given_layouts, alignment=bits & -bits, has_epilogue=has_epilogue)
+    geometry = Geometry(*given_layouts, alignments=[*map(alignment_of, starts)], has_epilogue=has_epilogue)
     for i, (original, staged) in enumerate(geometry.operands):
         if staged:
             elements = arrays[i].reshape(original.shape)
@@ -62,10 +61,11 @@ def test_the_calls_compute_numpys_product(sizes, layouts, dtype, has_epilogue):
             batches.append(strided(flats[i], starts[i] + offsets[i], shape, (geometry.strides[i], *steps)))
         batches[2][...] = batches[0].astype(int) @ batches[1]
     assert np.array_equal(arrays[2].reshape(np.shape(expected)), expected)
+    assert dtype != "int8" or geometry.alignment >= 16
     assert not (has_epilogue and geometry.matrices[2].is_transposed)
 
 
 def test_a_stack_times_one_matrix_is_one_tall_product():
     a, b, out = (Layout(shape, np.dtype("float32")) for shape in [(4, 5, 6, 7), (7, 8), (4, 5, 6, 8)])
-    geometry = Geometry(a, b, out, alignment=256, has_epilogue=False)
+    geometry = Geometry(a, b, out, alignments=[256] * 3, has_epilogue=False)
     assert (geometry.count, len(geometry.offsets), geometry.matrices[2][:2]) == (1, 1, (120, 8))

@@ -98,7 +98,7 @@ def test_threads_share_a_plan_and_a_stream(device, stream):
         plan(stream.empty((4, 10_007), "float64"))
 
 
-@pytest.mark.parametrize("n", [256, 1009, 1 << 17])
+@pytest.mark.parametrize("n", [256, 127 * 3, 1 << 17])
 def test_a_graph_outlives_the_plans_that_were_made_in_its_capture(device, stream, rng, n):
     x = stream.empty((2, n), "float32")
     with stream.capture() as graph:
@@ -113,6 +113,18 @@ def test_a_graph_outlives_the_plans_that_were_made_in_its_capture(device, stream
         graph.launch()
         assert_close(spectrum, np.fft.rfft(exact(host)))
         assert_close(back, host)
+
+
+def test_a_large_prime_length_must_be_planned_before_a_capture(stream, rng):
+    host = values(rng, 1009, "complex64")
+    x = stream.to_device(host)
+    fft.fft(x)
+    with stream.capture() as graph:
+        result = fft.fft(x)
+        with pytest.raises(dc.UnsupportedError, match="Before the capture"):
+            fft.fft(x[:131])
+    graph.launch()
+    assert_close(result, np.fft.fft(exact(host)))
 
 
 def test_cupy_arrays_are_used_in_place(rng):

@@ -162,6 +162,12 @@ def test_out_may_be_an_input(stream, rng):
     host = values(rng, (300, 300), "float64")
     a = stream.to_device(host)
     assert_close(blas.matmul(a, a.T, beta=1, out=a), host @ host.T + host)
+    # The layouts repeat, and only the addresses tell whether the arrays overlap.
+    tall, b = values(rng, (4096, 512), "float64"), values(rng, (512, 512), "float64")
+    for start, end in [(0, 2048), (0, 2048), (0, 1024), (1024, 0), (0, 0)]:
+        x = stream.to_device(tall)
+        result = blas.matmul(x[start : start + 2048], stream.to_device(b), out=x[end : end + 2048])
+        assert_close(result, tall[start : start + 2048] @ b)
 
 
 def test_beta_zero_ignores_what_out_holds(stream, rng):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dynacuda.safe._dtypes import DType
 from dynacuda.safe._layout import Layout, collapse, dense_strides
 
+FULL_ALIGNMENT = 256
+"""That of new arrays, and the most that cuBLASLt makes use of."""
 _MAX_LENGTH = 2**31 - 1
 # The 8-bit kernels read both operands along k, in whole groups of 16 bytes.
 _GROUP = 16
@@ -32,6 +35,11 @@ def as_matrix(layout: Layout, *, transposed: bool | None = None) -> Matrix | Non
         if (length == 1 or inner == size) and length <= leading <= _MAX_LENGTH:
             return Matrix(shape[0], shape[1], leading, is_transposed)
     return None
+
+
+def alignment_of(address: int) -> int:
+    address |= FULL_ALIGNMENT
+    return address & -address
 
 
 def product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
@@ -64,7 +72,9 @@ class Operand(NamedTuple):
 class Geometry:
     """A product that is not empty, as one batched call for each of `offsets`."""
 
-    def __init__(self, a: Layout, b: Layout, out: Layout, *, alignment: int, has_epilogue: bool) -> None:
+    def __init__(
+        self, a: Layout, b: Layout, out: Layout, *, alignments: Sequence[int], has_epilogue: bool
+    ) -> None:
         if len(b.shape) == 1:
             b, out = b.index((..., None))[1], out.index((..., None))[1]
         if len(a.shape) == 1:
@@ -75,7 +85,9 @@ class Geometry:
         # With k = 0 a line of zeros stands in, so that beta and the epilogue still apply.
         k, n = (-(-max(length, 1) // group) * group for length in (k, n))
 
-        def operand(layout: Layout, rows: int, columns: int, transposed: bool | None) -> Operand:
+        def operand(
+            layout: Layout, alignment: int, rows: int, columns: int, transposed: bool | None
+        ) -> Operand:
             matrix = as_matrix(layout, transposed=transposed)
             steps = [s for length, s in zip(layout.shape[:-2], layout.strides, strict=False) if length > 1]
             if matrix and matrix[:2] == (rows, columns) and min(steps, default=0) >= 0:
@@ -85,13 +97,14 @@ class Geometry:
             return Operand(layout, _dense((*layout.shape[:-2], rows, columns), layout.dtype, transposed))
 
         self.operands = (
-            operand(a, m, k, False if is_narrow else None),
-            operand(b, k, n, True if is_narrow else None),
-            operand(out, m, n, False if is_narrow or has_epilogue else None),
+            operand(a, alignments[0], m, k, False if is_narrow else None),
+            operand(b, alignments[1], k, n, True if is_narrow else None),
+            operand(out, alignments[2], m, n, False if is_narrow or has_epilogue else None),
         )
         self._batch([item.used for item in self.operands])
-        steps = (alignment, *self.strides, *itertools.chain.from_iterable(self.offsets))
-        self.alignment = min(step & -step for step in steps if step)
+        starts = (FULL_ALIGNMENT if x.staged else at for x, at in zip(self.operands, alignments, strict=True))
+        steps = (*starts, *self.strides, *itertools.chain.from_iterable(self.offsets))
+        self.alignment = min(map(alignment_of, steps))
         """What every matrix's address is a multiple of."""
 
     def _batch(self, layouts: list[Layout]) -> None:

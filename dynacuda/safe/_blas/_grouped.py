@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dynacuda.safe._array import Array, asarray
-from dynacuda.safe._blas._matmul import matmul, product_for
-from dynacuda.safe._blas._product import Product, Request
+from dynacuda.safe._blas._matmul import matmul
+from dynacuda.safe._blas._product import Product, Request, product_for
 from dynacuda.safe._blas._session import classic_call
 from dynacuda.safe._blas._types import c_type, compute_type
 from dynacuda.safe._math_arguments import optional_array, stream_reaching

@@ -6,17 +6,26 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from dynacuda.safe._array import Array
+from numpy.typing import DTypeLike
+
+from dynacuda.safe._array import Array, asarray
 from dynacuda.safe._blas._gemm import Gemm
-from dynacuda.safe._blas._geometry import Geometry, Operand, product_shape
+from dynacuda.safe._blas._geometry import Geometry, Operand, alignment_of, product_shape
 from dynacuda.safe._blas._session import workspace
 from dynacuda.safe._blas._types import ELEMENTS, is_fp8, result_dtype, scalar
 from dynacuda.safe._dtypes import DType, as_dtype
 from dynacuda.safe._layout import Layout
-from dynacuda.safe._math_arguments import require_dtype, require_output
-from dynacuda.safe._stream import Stream
+from dynacuda.safe._math_arguments import (
+    apart_from,
+    optional_array,
+    require_dtype,
+    require_output,
+    stream_reaching,
+)
+from dynacuda.safe._recent import Recent
+from dynacuda.safe._stream import Stream, StreamLike
 
-FULL_ALIGNMENT = 256
+CACHED_PRODUCTS = 512
 _CANDIDATES, _ROUNDS, _REPEATS = 16, 3, 4
 
 
@@ -31,17 +40,13 @@ class Request(NamedTuple):
     dtype: DType | None
     tf32: bool
 
-    def alignment(self) -> int:
-        bits = FULL_ALIGNMENT
-        for array in self[:4]:
-            if array is not None:
-                bits |= array._ptr
-        return bits & -bits
+    def alignments(self) -> tuple[int, ...]:
+        return tuple(alignment_of(0 if array is None else array._ptr) for array in (self.a, self.b, self.out))
 
     def key(self) -> Hashable:
         layouts = [None if array is None else array._layout for array in self[:4]]
         facts = [x and (x.shape, x.strides, x.dtype, x.is_readonly) for x in layouts]
-        return *facts, self.activation, self.dtype, self.tf32, self.alignment()
+        return *facts, self.activation, self.dtype, self.tf32, self.alignments()
 
 
 class Product:
@@ -62,7 +67,7 @@ class Product:
                 a._layout,
                 b._layout,
                 Layout(self.shape, self.dtype) if out is None else out._layout,
-                alignment=request.alignment(),
+                alignments=request.alignments(),
                 has_epilogue=self.epilogue != "DEFAULT",
             )
 
@@ -121,8 +126,8 @@ class Product:
 
     def _stage_bias(self, bias: Array | None, stream: Stream) -> Array | None:
         assert self.geometry is not None
-        columns = self.geometry.matrices[2].columns
-        if bias is None or (bias.is_contiguous and bias.size == columns):
+        columns, alignment = self.geometry.matrices[2].columns, self.geometry.alignment
+        if bias is None or (bias.is_contiguous and bias.size == columns and bias.ptr % alignment == 0):
             return bias
         return _stage(bias, Operand(bias._layout, Layout((columns,), bias.dtype)), stream)
 
@@ -138,6 +143,31 @@ class Product:
                 gemm.set_bias(bias._ptr)
             for x, y, z in geometry.offsets:
                 gemm.call(scalars[0], a._ptr + x, b._ptr + y, scalars[1], out._ptr + z, *room, raw_stream)
+
+
+def make_request(
+    a: object,
+    b: object,
+    bias: object,
+    out: object,
+    activation: str | None,
+    dtype: DTypeLike | None,
+    tf32: bool,
+    stream: StreamLike | None,
+) -> tuple[Request, Stream]:
+    """The request, in which an input that overlaps `out` is replaced by a copy, and its stream."""
+    left, right, shift, target = asarray(a), asarray(b), optional_array(bias), optional_array(out)
+    chosen = stream_reaching(stream, a=left, b=right, bias=shift, out=target)
+    if target is not None:
+        left, right = apart_from(target, left, chosen), apart_from(target, right, chosen)
+        shift = None if shift is None else apart_from(target, shift, chosen)
+    wanted = None if dtype is None else as_dtype(dtype)
+    return Request(left, right, shift, target, activation, wanted, bool(tf32)), chosen
+
+
+def product_for(request: Request, stream: Stream) -> Product:
+    products: Recent[Product] = stream.cached("matmul products", lambda: Recent(CACHED_PRODUCTS))
+    return products.get(request.key(), lambda: Product(request))
 
 
 def _epilogue(request: Request, dtype: DType) -> str:
