@@ -279,12 +279,29 @@ def test_nan_passes_through(gpu):
     assert_close(dnn.reduce(x, "max"), np.nan, 0)
 
 
-def test_out_may_be_an_input(torch, gpu):
+@pytest.mark.parametrize("padding", [1, [1, 1]])
+def test_a_repeated_convolution_notices_new_addresses_and_aliasing(torch, gpu, padding):
     rng = np.random.default_rng(0)
-    x, w = normal(rng, (4, 8, 40, 40), "float32"), normal(rng, (8, 8, 3, 3), "float32")
-    gx = place(gpu, x)
-    dnn.convolution(gx, place(gpu, w), padding=1, out=gx)
-    assert_close(gx, torch.conv2d(torch.tensor(wide(x)), torch.tensor(wide(w)), padding=1), 1e-5)
+    shape, w = (4, 8, 40, 40), normal(rng, (8, 8, 3, 3), "float16")
+    for x_layout, out in [
+        ("dense", "dense"),
+        ("dense", "dense"),
+        ("offset", "dense"),
+        ("dense", "offset"),
+        ("dense", None),
+        ("dense", None),
+    ]:
+        x = normal(rng, shape, "float16")
+        y, dy, dx, dw = differentiate(
+            torch, lambda x, w: torch.conv2d(x, w, padding=1), [x, w], np.random.default_rng(1)
+        )
+        gx, gw, gdy = place(gpu, x, x_layout), place(gpu, w), place(gpu, dy)
+        check(dnn.convolution, (gx, gw), y, 4e-3, out, padding=padding)
+        check(dnn.convolution_backward_data, (gdy, gw, shape), dx, 4e-3, out, padding=padding)
+        check(dnn.convolution_backward_weights, (gdy, gx, w.shape), dw, 4e-3, out, padding=padding)
+    assert_close(dnn.convolution(gx, gw, padding=padding, out=gx), y, 4e-3)
+    with pytest.raises(ValueError, match="read-only"):
+        dnn.convolution(gx, gw, padding=padding, out=gdy.broadcast_to(shape))
 
 
 def test_a_channels_last_tensor_gives_a_channels_last_result(torch):

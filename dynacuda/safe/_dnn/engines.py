@@ -70,7 +70,7 @@ class Engine(Descriptors):
         self, stream: Stream, operands: Sequence[Array], target: Array, scratch: Array, times: int = 1
     ) -> None:
         session = calls.session(stream)
-        addresses = [scratch.ptr, *(array.ptr for array in operands)]
+        addresses = [array._ptr for array in (scratch, *operands)]
         with stream.enqueue(reads=operands, writes=[target, scratch, session, self]) as raw_stream:
             if addresses != self._addresses:
                 self._point_at(addresses)
@@ -110,6 +110,12 @@ def try_run(
     if engine is not None:
         engine.run(stream, operands, target, calls.workspace(stream, engine.workspace_size))
     return engine is not None
+
+
+def chosen(stream: Stream, problem: Problem, autotune: bool) -> Engine | None:
+    """What `try_run` settled on, which is nothing if a capture kept it from measuring."""
+    engine: Engine | None = calls.cache_of(stream).get((problem, autotune))
+    return engine
 
 
 def _works(stream: Stream, engine: Engine, operands: Sequence[Array], target: Array) -> bool:
