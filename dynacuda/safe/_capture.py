@@ -21,6 +21,7 @@ from dynacuda.safe._work import Foreign, Use, Work, order
 from dynacuda.sys import OUT, driver
 
 if TYPE_CHECKING:
+    from dynacuda.safe._context_state import ContextState
     from dynacuda.safe._launch import Launch
 
 
@@ -141,8 +142,7 @@ class Capture:
                     self.gather(origin)
                 except Error:
                     pass  # Ending the capture then fails too, and says why.
-                with self.context:
-                    return int(driver.checked.cuStreamEndCapture(origin.handle, OUT))
+                return end_capture(self.context, origin.base.handle)
         finally:
             members, self.members, self.shadows, self.written = self.members, [], {}, set()
             for member in members:
@@ -166,6 +166,20 @@ class Capture:
         except BaseException:
             submit(Release(context, driver.checked.cuStreamDestroy, side))
             raise
+
+
+def end_capture(context: ContextState, stream: int) -> int:
+    """The captured graph. If that fails, the stream still stops capturing."""
+    try:
+        with context:
+            return int(driver.checked.cuStreamEndCapture(stream, OUT))
+    except Error:
+        status, graph = driver.new("CUstreamCaptureStatus"), driver.new("CUgraph")
+        with context:
+            driver.cuStreamIsCapturing(stream, status)
+            if status[0] and not driver.cuStreamEndCapture(stream, graph):
+                driver.cuGraphDestroy(graph[0])
+        raise
 
 
 def _restore(member: Member) -> None:

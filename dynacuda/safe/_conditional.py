@@ -20,13 +20,13 @@ from dynacuda.sys import OUT, driver
 @contextmanager
 def conditional(owner: StreamOwner, condition: Span, *, is_loop: bool) -> Iterator[None]:
     queue, context, layout = owner.queue, owner.queue.context, condition.layout
-    context.require("a conditional node", function="cuGraphConditionalHandleCreate")
     if layout.size != 1 or layout.dtype.kind not in "biu":
         raise TypeError(f"a condition is one integer or bool, not {layout.dtype}{list(layout.shape)}")
     require_reachable(condition.memory, owner, "the condition")
     member = queue.member
     if member is None:
         raise Error("capture_if and capture_while work only inside `with stream.capture()`")
+    context.require("a conditional node", function="cuGraphConditionalHandleCreate")
 
     def evaluate(stream: int) -> None:
         launch_builtin(context, stream, set_condition(layout.dtype.itemsize), 1, [switch, condition.ptr])

@@ -54,8 +54,9 @@ class ContextState:
             raise driver._error(status, "cuCtxPushCurrent")
 
     def __exit__(self, *exception: object) -> None:
-        # This cannot fail after a push, and an error here would hide the block's result from its owner.
-        self._pop(self._popped)
+        # An error raised here would hide the block's result from its owner, so a failure is tried again.
+        if self._pop(self._popped):
+            self._pop(self._popped)
 
     @property
     def primary(self) -> ContextState:
@@ -73,10 +74,10 @@ class ContextState:
     def require(self, feature: str, *, function: str | None = None, attribute: str | None = None) -> None:
         """Raise unless the driver has `function` and the GPU has `attribute`."""
         if function and not driver.has(function):
-            releases = driver.declarations._releases_with(function)
+            api = driver.declarations
             raise UnsupportedError(
-                f"{feature} needs a driver for CUDA {min(releases)} or later; "
-                f"the driver's API in use is that of {driver.declarations.version}"
+                f"{feature} needs a driver for CUDA {min(api._releases_with(function))} or later; "
+                f"this one, used as CUDA {api.version}, has no {function}"
             )
         if attribute and not self.attribute(attribute):
             raise UnsupportedError(

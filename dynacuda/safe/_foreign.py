@@ -92,6 +92,10 @@ def _span(
     if layout.size and not ptr:
         raise ValueError(f"this {type(source).__name__} has elements but no memory")
     require_aligned(ptr, layout)
+    if not layout.is_contiguous and any(
+        n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True)
+    ):
+        layout = layout.broadcast(layout.shape)  # Read-only, since writes to a repeated element would race.
     context = primary_context(ordinal)
     memory = ForeignMemory(context, source, layout.nbytes, partner, follows_library=follows_library)
     return Span(memory, ptr, layout)
@@ -106,7 +110,10 @@ def _from_torch(tensor: Any) -> Span:
     if dtype is None:
         dtype = _torch_dtypes[tensor.dtype] = as_dtype(str(tensor.dtype).removeprefix("torch."))
     layout = Layout(tuple(tensor.shape), dtype, tuple(step * dtype.itemsize for step in tensor.stride()))
-    return _span(tensor.get_device(), tensor, tensor.data_ptr(), layout, _adoption.torch_stream, True)
+    # The storage, because `tensor.data = other` would take the memory away from the tensor.
+    return _span(
+        tensor.get_device(), tensor.untyped_storage(), tensor.data_ptr(), layout, _adoption.torch_stream, True
+    )
 
 
 def _from_dlpack(source: Any) -> Span | None:

@@ -112,7 +112,8 @@ def drain(blocking: Blocking, limit: int | None = None) -> None:
             while _submitted and not _is_forbidden():
                 _attempt(_submitted.popleft(), blocking)
         finally:
-            driver.cuThreadExchangeStreamCaptureMode(mode)
+            if driver.cuThreadExchangeStreamCaptureMode(mode):
+                driver.cuThreadExchangeStreamCaptureMode(mode)
     finally:
         _draining.release()
 

@@ -41,4 +41,7 @@ def census(fake, device):
             x.reshape(8, 8).T.copy()
             kernels.add(x, second.empty(64, "int32"), stream=second)
             x.close()
-    return count
+    count()
+    gc.freeze()  # Else each count would search all of pytest's objects again.
+    yield count
+    gc.unfreeze()

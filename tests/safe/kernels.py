@@ -32,8 +32,8 @@ def program():
 
 
 def add(x, y, step=1, *, pause=0, **options):
-    program()["slow_add"](x, y, step, len(y), pause, total_threads=len(y), block=64, **options)
+    program()["slow_add"](x, y, step, y.shape[0], pause, total_threads=y.shape[0], block=64, **options)
 
 
 def store(y, value, **options):
-    program()["store"](y, value, len(y), total_threads=len(y), block=64, **options)
+    program()["store"](y, value, y.shape[0], total_threads=y.shape[0], block=64, **options)
