@@ -37,6 +37,12 @@ class ClosedError(Error):
     __module__ = "dynacuda"
 
 
+class CommunicationError(Error):
+    """Another rank has died or did not answer in time, or NCCL failed. The communicator is lost."""
+
+    __module__ = "dynacuda.safe.nccl"
+
+
 class CompileError(Error):
     """Compiling or linking failed. `log` is the compiler's output."""
 

@@ -78,6 +78,7 @@ class Context(Handle):
         with state:
             driver.checked.cuCtxSynchronize()
         drain("if idle")
+        process.require_results()
 
     @property
     def _context(self) -> ContextState:

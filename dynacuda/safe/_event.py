@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from dynacuda._errors import Error
 from dynacuda.safe._handle import Handle
+from dynacuda.safe._process import process
 from dynacuda.safe._release import drain
 from dynacuda.safe._resource import Marker
 from dynacuda.sys import OUT, driver
@@ -27,7 +28,9 @@ class Event(Handle):
     @property
     def is_done(self) -> bool:
         """Whether the work before it has finished."""
-        return self._marker().is_done()
+        is_done = self._marker().is_done()
+        process.require_results()
+        return is_done
 
     def synchronize(self) -> None:
         """Wait until the work before it has finished."""
@@ -35,6 +38,7 @@ class Event(Handle):
         with marker.context:
             driver.checked.cuEventSynchronize(marker.handle)
         drain("if idle")
+        process.require_results()
 
     def elapsed_ms(self, start: Event) -> float:
         """The milliseconds from `start` to this event. It waits for both."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dynacuda._errors import Error
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class _Process:
-    __slots__ = ("is_started", "is_forked", "is_exiting", "is_collecting", "captures", "callback_threads")
+    __slots__ = (
+        *("is_started", "is_forked", "is_exiting", "is_collecting"),
+        *("captures", "callback_threads", "failures"),
+    )
 
     def __init__(self) -> None:
         self.is_started = False
@@ -23,6 +27,13 @@ class _Process:
         self.is_collecting = False
         self.captures: list[Capture] = []
         self.callback_threads: set[int] = set()
+        self.failures: list[Callable[[], None]] = []
+        """Each raises for work that ended with wrong results, although the driver saw nothing amiss."""
+
+    def require_results(self) -> None:
+        """Raise, after a wait, if finished work cannot be trusted."""
+        for report in list(self.failures):
+            report()
 
     def require_cuda(self) -> None:
         """Raise if this thread may not call CUDA."""

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from dynacuda._errors import Error
 from dynacuda.safe._free import free
+from dynacuda.safe._process import process
 from dynacuda.safe._release import Blocking, Release, drain, submit
 from dynacuda.safe._resource import Marker, Resource, is_ready
 from dynacuda.sys import OUT, driver
@@ -199,6 +200,7 @@ class Queue:
                 driver.checked.cuStreamSynchronize(PER_THREAD)
             driver.checked.cuStreamSynchronize(handle)
         drain("if idle")
+        process.require_results()
 
 
 def link(source: ContextState, source_stream: int, target: ContextState, target_stream: int) -> None:

@@ -79,4 +79,6 @@ def try_download(host: Any, array: Array, stream: Any) -> bool:
     if status := driver.cuStreamSynchronize(handle):
         raise driver._error(status, "cuStreamSynchronize")
     drain("if idle")
+    if process.failures:
+        process.require_results()
     return True

@@ -23,6 +23,7 @@ from dynacuda.safe._graph import Graph, capture
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._layout import Layout, ShapeLike, as_shape
 from dynacuda.safe._placement import as_owner, choose_owner, stream_device
+from dynacuda.safe._process import process
 from dynacuda.safe._queue import PER_THREAD, StreamOwner
 from dynacuda.safe._resource import NOBODY, Marker, is_ready
 from dynacuda.safe._work import GuardedWork, Work
@@ -119,7 +120,9 @@ class Stream(Handle):
     def is_done(self) -> bool:
         """Whether all queued work has finished."""
         with Work(self._live().queue, (), (), on_host="asking whether work is done") as stream:
-            return is_ready(driver.cuStreamQuery(stream), "cuStreamQuery")
+            is_done = is_ready(driver.cuStreamQuery(stream), "cuStreamQuery")
+        process.require_results()
+        return is_done
 
     def empty(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
         """A new array, with whatever its memory held before."""
