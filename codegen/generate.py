@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from codegen import derive, parse, sources, stubs, table
+from codegen import derive, parse, sources, starts, stubs, table
 from codegen.libraries import LIBRARIES
 from codegen.sources import Source
 
@@ -15,6 +15,7 @@ def generate(names: Iterable[str], local: Iterable[Source] = ()) -> Iterator[tup
     """Yields each file's name and text. A `local` source adds a release, or replaces the wheel's."""
     yield "__init__.pyi", table.BANNER + "\n"
     yield "typed.pyi", stubs.render_entry(LIBRARIES)
+    yield "starts.py", starts.render()
     found = {(s.library.name, s.release): s for s in [*sources.from_wheels(names), *local]}
     with ProcessPoolExecutor() as pool:
         parsed = {key: pool.submit(parse.parse, source) for key, source in found.items()}

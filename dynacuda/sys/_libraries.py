@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dynacuda._errors import ConfigError
+from dynacuda.sys._generated import starts
 
 
 class Row:
@@ -47,34 +48,6 @@ class Row:
         self.text = text
 
 
-_CUBLAS = (
-    "11.4:11.5.2 11.5:11.7 11.6:11.8 11.7:11.10 11.8:11.11 12.0:12.0 12.1:12.1 12.2:12.2 12.3:12.3 12.4:12.4 "
-    "12.5:12.5 12.6:12.6 12.8:12.8 12.9:12.9 13.0:13.0 13.1:13.2 13.2:13.3 13.3:13.5 13.4:13.7 13.5:13.10"
-)
-_CURAND = (
-    "11.4:10.2.5 11.5:10.2.6 11.6:10.2.9 11.7:10.2.10 11.8:10.3.0 12.0:10.3.1 12.1:10.3.2 12.2:10.3.3 "
-    "12.3:10.3.4 12.4:10.3.5 12.5:10.3.6 12.6:10.3.7 12.8:10.3.9 12.9:10.3.10 13.0:10.4.0 13.1:10.4.1 "
-    "13.2:10.4.2 13.3:10.4.3 13.4:10.4.4 13.5:10.4.5"
-)
-_CUFFT = (
-    "11.4:10.5 11.5:10.6 11.6:10.7 11.7:10.7.2 11.8:10.9 12.0:11.0 12.1:11.0.2 12.2:11.0.8 12.3:11.0.11 "
-    "12.4:11.2 12.5:11.2.3 12.6:11.2.6 12.8:11.3.3 12.9:11.4 13.0:12.0 13.1:12.1 13.2:12.2 13.3:12.3 "
-    "13.4:12.4 13.5:12.5"
-)
-_CUSPARSE = (
-    "11.4:11.6 11.5:11.7 11.6:11.7.1 11.7:11.7.3 11.8:11.7.5 12.0:12.0 12.1:12.0.2 12.2:12.1.1 12.3:12.1.3 "
-    "12.4:12.3 12.5:12.4 12.6:12.5.2 12.8:12.5.7 12.9:12.5.9 13.0:12.6 13.1:12.7 13.2:12.7.9 13.3:12.8 "
-    "13.4:12.8.6 13.5:12.9"
-)
-_CUSOLVER = (
-    "11.4:11.2 11.5:11.2.1 11.6:11.3.2 11.7:11.3.5 11.8:11.4.1 12.0:11.4.2 12.1:11.4.4 12.2:11.5 12.3:11.5.3 "
-    "12.4:11.6 12.5:11.6.2 12.6:11.6.4 12.8:11.7.2 12.9:11.7.4 13.0:12.0 13.1:12.0.7 13.2:12.1 13.3:12.2.2 "
-    "13.4:12.3 13.5:12.4"
-)
-_CUFILE = (
-    "11.4:1.0 11.5:1.1 11.6:1.2 11.7:1.3 11.8:1.4 12.0:1.5 12.1:1.6 12.2:1.7 12.3:1.8 12.4:1.9 12.5:1.10 "
-    "12.6:1.11 12.8:1.13 12.9:1.14 13.0:1.15 13.1:1.16 13.2:1.17 13.3:1.18 13.4:1.19 13.5:1.20"
-)
 _CUDNN_PARTS = (
     "cudnn_graph cudnn_ops cudnn_cnn cudnn_adv cudnn_engines_precompiled cudnn_engines_runtime_compiled "
     "cudnn_heuristic cudnn_ops_infer cudnn_ops_train cudnn_cnn_infer cudnn_cnn_train cudnn_adv_infer "
@@ -96,31 +69,31 @@ ROWS = {row.name: row for row in (
         marker="__nvJitLinkCreate_12_0", asked="nvjitlink", status="nvJitLinkResult"),
     Row("cublas", linux="cublas", windows="cublas64", needs="cublaslt",
         package="nvidia-cublas", folder="nvidia/cublas",
-        marker="cublasGetProperty", asked="property", starts=_CUBLAS,
+        marker="cublasGetProperty", asked="property", starts=starts.CUBLAS,
         status="cublasStatus_t", text="cublasGetStatusString"),
     Row("cublaslt", linux="cublasLt", windows="cublasLt64",
         package="nvidia-cublas", folder="nvidia/cublas",
-        marker="cublasLtGetProperty", asked="property", starts=_CUBLAS,
+        marker="cublasLtGetProperty", asked="property", starts=starts.CUBLAS,
         status="cublasStatus_t", text="cublasLtGetStatusString"),
     Row("curand", linux="curand", windows="curand64",
         package="nvidia-curand", folder="nvidia/curand",
-        marker="curandGetProperty", asked="property", starts=_CURAND, status="curandStatus_t"),
+        marker="curandGetProperty", asked="property", starts=starts.CURAND, status="curandStatus_t"),
     Row("cufft", linux="cufft", windows="cufft64",
         package="nvidia-cufft", folder="nvidia/cufft",
-        marker="cufftGetProperty", asked="property", starts=_CUFFT, status="cufftResult"),
+        marker="cufftGetProperty", asked="property", starts=starts.CUFFT, status="cufftResult"),
     Row("cusparse", linux="cusparse", windows="cusparse64", needs="nvjitlink",
         package="nvidia-cusparse", folder="nvidia/cusparse",
-        marker="cusparseGetProperty", asked="property", starts=_CUSPARSE,
+        marker="cusparseGetProperty", asked="property", starts=starts.CUSPARSE,
         status="cusparseStatus_t", text="cusparseGetErrorString"),
     Row("cusolver", linux="cusolver", windows="cusolver64", needs="nvjitlink cusparse cublaslt cublas",
         package="nvidia-cusolver", folder="nvidia/cusolver",
-        marker="cusolverGetProperty", asked="property", starts=_CUSOLVER, status="cusolverStatus_t"),
+        marker="cusolverGetProperty", asked="property", starts=starts.CUSOLVER, status="cusolverStatus_t"),
     Row("cusolvermg", linux="cusolverMg", windows="cusolverMg64", needs="nvjitlink cublaslt cublas",
         package="nvidia-cusolver", folder="nvidia/cusolver",
-        marker="cusolverMgCreate", starts=_CUSOLVER, status="cusolverStatus_t"),
+        marker="cusolverMgCreate", starts=starts.CUSOLVER, status="cusolverStatus_t"),
     Row("cufile", linux="cufile",
         package="nvidia-cufile", folder="nvidia/cufile",
-        marker="cuFileDriverOpen", asked="cufile", starts=_CUFILE, status="CUfileError_t"),
+        marker="cuFileDriverOpen", asked="cufile", starts=starts.CUFILE, status="CUfileError_t"),
     Row("cupti", linux="cupti", windows="cupti64",
         package="nvidia-cuda-cupti", folder="nvidia/cuda_cupti",
         marker="cuptiGetVersion", asked="cupti", status="CUptiResult", text="cuptiGetResultString"),
