@@ -106,8 +106,12 @@ def pytest_runtest_setup(item):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
+def pytest_runtest_makereport(item, call):
     report = yield
+    # With the driver's API pinned to an older release, this error is the right answer to a newer feature.
+    error = call.excinfo and call.excinfo.value
+    if os.environ.get("DYNACUDA_DRIVER_VERSION") and re.search(r"needs a driver for CUDA", str(error)):
+        report.outcome, report.wasxfail = "skipped", str(error)
     required = item.config.getoption("require_gpu") and item.get_closest_marker("gpu")
     if required and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome = "failed"

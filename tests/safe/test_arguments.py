@@ -127,7 +127,7 @@ def test_a_struct_of_another_size_or_alignment_is_refused(stream):
     kernel, out = program()["echo<Particle>"], stream.zeros(1, PARTICLE)
     with pytest.raises(TypeError, match=r"16 bytes, but .* has 12.*align=True"):
         kernel(np.zeros((), [("mass", "f4"), ("charge", "f8")]), out, grid=1, block=1)
-    with pytest.raises(TypeError, match="argument 2.*structured dtype"):
+    with pytest.raises(TypeError, match=r"argument 2.*structured dtype"):
         kernel(np.zeros((), PARTICLE), stream.zeros(2, "f8"), grid=1, block=1)
     with pytest.raises(TypeError, match="aligned to 8"):
         program()["echo<Pair>"](np.zeros((), "f4,f4"), stream.zeros(1, "V8"), grid=1, block=1)

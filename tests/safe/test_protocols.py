@@ -35,7 +35,10 @@ class Interface:
     def __init__(self, array, **fields):
         self.array, self.shape = array, array.shape
         self.__cuda_array_interface__ = {
-            **{"version": 3, "shape": array.shape, "typestr": array.dtype.str, "data": (array.ptr, False)},
+            "version": 3,
+            "shape": array.shape,
+            "typestr": array.dtype.str,
+            "data": (array.ptr, False),
             **fields,
         }
 

@@ -123,7 +123,7 @@ class Programs(RuleBasedStateMachine):
     @rule(
         kind=st.sampled_from(["arrays", "replays"]),
         number=picks,
-        how=st.sampled_from("close drop cycle".split()),
+        how=st.sampled_from(["close", "drop", "cycle"]),
     )
     def let_go(self, kind, number, how):
         items = getattr(self, kind)
@@ -185,7 +185,7 @@ def test_the_test_driver_finds_no_misuse_and_no_leak(fake, census):
 
 
 def test_the_test_driver_notices_a_missing_wait(fake, census, no_waits):
-    with pytest.raises(AssertionError, match="race|before|order"):
+    with pytest.raises(AssertionError, match=r"race|before|order"):
         run(fake, census, 60)
 
 

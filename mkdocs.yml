@@ -1,0 +1,32 @@
+site_name: dynacuda
+theme: readthedocs
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+markdown_extensions:
+  - pymdownx.highlight:
+      use_pygments: false
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            show_source: false
+            show_root_heading: true
+            members_order: source
+            filters: ["!^_"]
+nav:
+  - index.md
+  - tutorial.md
+  - migrating.md
+  - The C API: [libraries.md, raw-api.md, coverage.md, embedding.md]
+  - The safe layer: [safety.md, streams.md, memory.md, special-memory.md, graphs.md, interop.md]
+  - Kernels: [compiling.md, kernels.md, textures.md]
+  - Math: [blas.md, random.md, fft.md, sparse.md, solver.md, dnn.md]
+  - More libraries: [many-gpus.md, files.md, profiling.md, wrapping.md]
+  - The project: [performance.md, support.md, architecture.md, generator.md, testing.md]
+  - reference.md
