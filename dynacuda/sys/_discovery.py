@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from itertools import chain
 
 from dynacuda._errors import LibraryNotFoundError
 from dynacuda.sys import _os
@@ -35,11 +36,12 @@ class Search:
         self._untried = candidates(request)
         self._broken: set[Copy] = set()
 
-    def run(self) -> Copy:
-        """Open the best copy. Raises `LibraryNotFoundError`."""
+    def run(self, *, prefer: Request | None = None) -> Copy:
+        """Open the best copy, if possible one that meets `prefer` too. Raises `LibraryNotFoundError`."""
         request = self.request
         pin = request.pin or request.cuda_pin
-        chosen = self._first(self._all(), pinned=True, runnable=True)
+        preferred = (copy for copy in self._all() if not copy.outside(prefer)) if prefer else ()
+        chosen = self._first(chain(preferred, self._all()), pinned=True, runnable=True)
         # A pin overrides the driver's limit, but in a range a copy that can run comes first.
         if chosen is None and (request.cuda_pin if self.row.kind == "separate" else pin):
             chosen = self._first(self._all(), pinned=True, runnable=False)

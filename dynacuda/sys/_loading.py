@@ -59,7 +59,7 @@ def load(
     with _process.lock:
         major = 0 if version or root else shared_major(_process.defaults.values())
         search = Search(request, _driver_release(row), major)
-        copy = search.run()
+        copy = search.run(prefer=Request(row, settings) if version else None)
         _process.private.update(search.opened)
     library._bind(copy, request)
     _warn(search.warning)

@@ -85,6 +85,13 @@ def test_arguments_beat_the_environment_which_beats_the_file(three):
     assert three.run("configure(cuda_version='12'); print(nvrtc.version)") == "12.9"
 
 
+def test_a_packages_range_keeps_to_the_applications_pin_where_it_can(three):
+    code = "load('nvrtc', version='>=12').version"
+    assert three.value(code, DYNACUDA_CUDA_VERSION="12.4") == "12.4"
+    assert three.value(code, DYNACUDA_NVRTC_VERSION="12") == "12.9"
+    assert three.value(code, DYNACUDA_CUDA_VERSION="11") == "13.0"
+
+
 def test_one_librarys_pin_beats_the_general_one(three):
     env = {"DYNACUDA_CUDA_VERSION": "13", "DYNACUDA_NVRTC_VERSION": "12.4"}
     assert three.value("nvrtc.version, cublas.version", **env) == "12.4 13.0"
