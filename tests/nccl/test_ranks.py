@@ -1,0 +1,151 @@
+"""Several processes on one GPU, which talk over the loopback interface."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dynacuda as dc
+from dynacuda.safe import nccl
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_nccl")]
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples" / "all_reduce.py"
+LOOPBACK = {
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_RAS_ENABLE": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "HYDRA_IFACE": "lo",
+    "FI_TCP_IFACE": "lo",
+    "FI_SOCKETS_IFACE": "lo",
+    "UCX_NET_DEVICES": "lo",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
+PATIENCE = float(os.environ.get("RANKS_PATIENCE", 200))
+
+
+@pytest.fixture
+def real_nccl(monkeypatch):
+    for name, value in LOOPBACK.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    try:
+        dc.sys.nccl.address("ncclGetVersion")
+    except dc.LibraryNotFoundError:
+        pytest.skip("needs NCCL")
+
+
+def run(folder, *commands):
+    """Runs the commands, each with its own variables, side by side. Returns what they printed."""
+    logs = [folder / f"{index}.log" for index in range(len(commands))]
+    processes = []
+    for log, (command, variables) in zip(logs, commands, strict=True):
+        with log.open("w") as file:
+            options = {
+                "env": os.environ | variables,
+                "stdout": file,
+                "stderr": file,
+                "start_new_session": True,
+            }
+            processes.append(subprocess.Popen([str(word) for word in command], **options))
+    deadline = time.monotonic() + PATIENCE
+    while (
+        None in (codes := [one.poll() for one in processes])
+        and not any(codes)
+        and time.monotonic() < deadline
+    ):
+        time.sleep(0.05)
+    for one in processes:
+        if one.poll() is None:
+            os.killpg(one.pid, signal.SIGABRT)  # For which Python prints its stacks.
+            one.wait()
+    output = "\n".join(log.read_text() for log in logs)
+    print(output)
+    assert codes == [0] * len(codes)
+    return output
+
+
+def ranks(scenario, size, folder):
+    script = [sys.executable, "-X", "faulthandler", Path(__file__).with_name("ranks.py"), scenario]
+    return run(
+        folder, *(([*script, rank, size, folder], {"NCCL_HOSTID": f"r{rank}"}) for rank in range(size))
+    )
+
+
+def test_two_ranks_agree_with_numpy(tmp_path):
+    assert ranks("operations", 2, tmp_path).count("threads agree") == 2
+
+
+def test_creation_fails_when_a_rank_never_comes(tmp_path):
+    assert "creating the communicator did not finish within 2 s" in ranks("absent", 1, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "size"),
+    [
+        ("killed-before-connecting", 2),
+        ("silent-before-connecting", 2),
+        ("killed-synchronize", 2),
+        ("silent-read", 2),
+        ("silent-read", 3),
+        ("silent-flood", 2),
+        ("silent-replay", 2),
+    ],
+)
+def test_a_lost_peer_is_an_error_on_every_survivor(scenario, size, tmp_path):
+    output = ranks(scenario, size, tmp_path)
+    assert all(f"NCCL rank {rank} of {size} failed" in output for rank in range(size - 1))
+
+
+def assert_summed(output):
+    assert all(f"rank {rank} of 2: [0.0, 3.0, 6.0, 9.0]" in output for rank in range(2))
+
+
+def test_the_example_runs_under_torchrun(tmp_path):
+    from importlib.util import find_spec
+
+    if not find_spec("torch"):
+        pytest.skip("needs PyTorch")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = (
+        [shutil.which("torchrun")]
+        if shutil.which("torchrun")
+        else [sys.executable, "-m", "torch.distributed.run"]
+    )
+    options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    assert_summed(run(tmp_path, ([*torchrun, *options, EXAMPLE], {})))
+
+
+def test_the_example_runs_under_mpirun(tmp_path):
+    pytest.importorskip("mpi4py")
+    if not shutil.which("mpirun"):
+        pytest.skip("needs mpirun")
+    open_mpi = {
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    }
+    assert_summed(run(tmp_path, (["mpirun", "-n", 2, sys.executable, EXAMPLE], open_mpi)))
+
+
+def test_tensors_are_ordered_with_pytorchs_stream(device):
+    torch = pytest.importorskip("torch")
+    (comm,) = nccl.Communicator.from_devices([device])
+    with comm, device.create_stream() as stream:
+        x, out = torch.zeros(1000, device="cuda"), torch.zeros(1000, device="cuda")
+        comm.all_reduce(x, out=out, stream=stream)
+        torch.cuda._sleep(50_000_000)
+        x += 3
+        comm.all_reduce(x, out=out, stream=stream)
+        np.testing.assert_array_equal(out.cpu(), np.full(1000, 3))
