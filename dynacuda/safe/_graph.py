@@ -38,7 +38,7 @@ class _Executable:
             self.handle = driver.checked.cuGraphInstantiateWithFlags(OUT, template.handle, 0)
         self.resource = own(context, self.handle, driver.checked.cuGraphExecDestroy, keep=template)
         self.call = driver.cuGraphLaunch
-        self.route: object = self
+        self.route = object()
         self.collect()
 
     def collect(self) -> None:
