@@ -81,7 +81,8 @@ def group() -> Iterator[None]:
     Until then no result has its value. None may write what another uses. An exception drops them all.
     """
     outer = _open.operations
-    _open.operations = operations = []
+    operations: list[Operation] = []
+    _open.operations = operations
     try:
         yield
     finally:
@@ -195,10 +196,11 @@ def _call(operation: Operation, stream: int) -> None:
 
 def _require_independent(operations: list[Operation]) -> None:
     extents = [
-        (*(span.ptr + edge for edge in span.layout.extent()), index, is_write, span)
+        (span.ptr + low, span.ptr + high, index, is_write, span)
         for index, operation in enumerate(operations)
         for span, is_write in ((operation.source, False), (operation.target, True))
         if span
+        for low, high in [span.layout.extent()]
     ]
     # A sweep by address. Reads are kept apart, because any number of them may overlap.
     active: dict[bool, list[tuple[int, int, Span]]] = {False: [], True: []}

@@ -21,7 +21,7 @@ T = TypeVar("T")
 _has_tool = bool(os.environ.get("NVTX_INJECTION64_PATH"))
 _is_heard = _has_tool
 _log: list[Activity] | None = None
-_starts: dict[tuple[int, range], list[int]] = {}
+_starts: dict[tuple[int, object], list[int]] = {}
 
 
 def listen(log: list[Activity] | None) -> None:
