@@ -73,6 +73,8 @@ def order_of(array: Array) -> Order:
 
 def empty_in(stream: Stream, shape: Shape, dtype: DType, order: Order) -> Array:
     layout = layout_in(shape, dtype, order)
+    if layout.is_contiguous:
+        return stream.empty(shape, dtype)
     return stream.empty(layout.size, dtype)._view(layout)
 
 
@@ -84,14 +86,14 @@ def copy_in(stream: Stream, array: Array, order: Order) -> Array:
 
 def arranged(stream: Stream, array: Array, order: Order) -> Array:
     """`array` if a library can read it in this order, else a copy that it can."""
-    return array if array.ptr % ALIGNMENT == 0 and lies_in(array, order) else copy_in(stream, array, order)
+    return array if array._ptr % ALIGNMENT == 0 and lies_in(array, order) else copy_in(stream, array, order)
 
 
 def target_for(
     stream: Stream, out: Array | None, shape: Shape, dtype: DType, order: Order, inputs: Iterable[Array]
 ) -> Array:
     """Where a library is to write: `out` if it can, else a new array for `deliver` to copy from."""
-    if out is not None and out.ptr % ALIGNMENT == 0 and lies_in(out, order):
+    if out is not None and out._ptr % ALIGNMENT == 0 and lies_in(out, order):
         span = out._span()
         if not any(span.overlaps(array._span()) for array in inputs):
             return out

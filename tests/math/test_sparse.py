@@ -86,10 +86,19 @@ def test_changed_values_are_used_and_out_may_be_the_input(gpu, format):
 def test_the_dense_matrix_may_have_millions_of_columns(gpu, format, layout):
     host, b = (
         scipy.sparse.coo_array(np.float32([[1, 2], [0, 3]])),
-        np.arange(2 * 2_200_001, dtype="float32").reshape(2, -1),
+        np.arange(2 * (2**21 + 1), dtype="float32").reshape(2, -1),
     )
     a = sparse.Matrix.from_scipy(host.asformat(format), stream=gpu)
     assert_close(sparse.matmul(a, place(gpu, b, layout)), host @ wide(b), 1e-5)
+
+
+@each_format
+@pytest.mark.parametrize("layout", ["dense", "columns"])
+def test_the_sparse_matrix_may_have_millions_of_rows(gpu, format, layout):
+    host = scipy.sparse.eye_array(9_000_001, 2, k=-8_999_999, dtype="float32", format=format)
+    b = np.float32([[1, 2], [3, 4]])
+    c = sparse.matmul(sparse.Matrix.from_scipy(host, stream=gpu), place(gpu, b, layout)).to_numpy()
+    assert np.array_equal(c[-2:], b) and not c[:-2].any()
 
 
 @each_format

@@ -19,6 +19,8 @@ from dynacuda.sys import OUT, cusparse, driver
 
 _COLUMN_MAJOR = (1, 0)
 _MAX_PLANS = 64
+# SpMM's grid grows with the width. Past 65,535 blocks it computes nothing, and still reports success.
+_MAX_WIDTH = 32768
 
 
 def matmul(
@@ -58,7 +60,14 @@ def matmul(
             # With no entries, some releases return without scaling the output.
             parts = Matrix.from_coo(np.zeros(1, dtype), [0], [0], (shape[0], 1), stream=stream)._parts()
             b = stream.zeros((1, *shape[1:]), dtype)
-        _multiply(stream, parts, b, target, order == _COLUMN_MAJOR, scalars)
+        width = target.size // shape[0]
+        pitch = None if order == _COLUMN_MAJOR else width
+        if width <= _MAX_WIDTH:
+            _multiply(stream, parts, b, target, pitch, scalars)
+        else:
+            for start in range(0, width, _MAX_WIDTH):
+                columns = slice(None), slice(start, start + _MAX_WIDTH)
+                _multiply(stream, parts, b[columns], target[columns], pitch, scalars)
     return deliver(target, out, stream)
 
 
@@ -73,17 +82,18 @@ def _scalar(name: str, value: complex, dtype: DType) -> bytes:
 
 
 def _multiply(
-    stream: Stream, a: Parts, b: Array, c: Array, is_column_major: bool, scalars: tuple[bytes, bytes]
+    stream: Stream, a: Parts, b: Array, c: Array, pitch: int | None, scalars: tuple[bytes, bytes]
 ) -> None:
+    """`pitch` counts the elements from row to row of `b` and `c`. It is `None` if they are column-major."""
     session = session_of(stream, cusparse, "cusparse")
-    plans, key = a.plans, (session, c.size // a.shape[0], is_column_major)
+    plans, key = a.plans, (session, c.size // a.shape[0], pitch)
     known: _Plan | None = plans.get(key)
     plan = known or _Plan(stream, a, b, c, *key, scalars)
     with stream.enqueue(
         reads=(a.values, a.rows, a.columns, b), writes=(c, plan.buffer, session)
     ) as raw_stream:
         handle = session.on(raw_stream)
-        arguments = *plan.arguments(b, c, scalars), plan.buffer.ptr
+        arguments = *plan.arguments(b, c, scalars), plan.buffer._ptr
         # In a capture the preprocessing would not run, and later calls would follow a buffer of garbage.
         if known is None and not driver.checked.cuStreamIsCapturing(raw_stream, OUT):
             if plan.is_vector and cusparse.has("cusparseSpMV_preprocess"):
@@ -107,27 +117,27 @@ class _Plan(Descriptors):
         c: Array,
         session: Session,
         width: int,
-        is_column_major: bool,
+        pitch: int | None,
         scalars: tuple[bytes, bytes],
     ) -> None:
         super().__init__(stream.device)
         calls = cusparse.checked
-        self.is_vector = width == 1
+        self.is_vector = pitch == 1
         self.multiply = calls.cusparseSpMV if self.is_vector else calls.cusparseSpMM
         self._set_values = calls.cusparseDnVecSetValues if self.is_vector else calls.cusparseDnMatSetValues
         self._kind = getattr(cusparse, "CUDA_" + VALUE_TYPES[c.dtype.name])
         ask_size = calls.cusparseSpMV_bufferSize if self.is_vector else calls.cusparseSpMM_bufferSize
         with stream.enqueue(writes=[session]) as raw_stream:
             self._a = self._sparse(a)
-            self._b, self._c = (self._dense(array, width, is_column_major) for array in (b, c))
+            self._b, self._c = (self._dense(array, width, pitch) for array in (b, c))
             arguments: tuple[Any, ...] = (*self.arguments(b, c, scalars), OUT)
             nbytes = ask_size(session.on(raw_stream), *arguments)
         self.buffer = stream.empty(max(nbytes, 1), "uint8")
 
     def arguments(self, b: Array, c: Array, scalars: tuple[bytes, bytes]) -> tuple[Any, ...]:
         """What stands between the handle and the buffer. It must be called inside `enqueue`."""
-        self._set_values(self._b, b.ptr)
-        self._set_values(self._c, c.ptr)
+        self._set_values(self._b, b._ptr)
+        self._set_values(self._c, c._ptr)
         plain = cusparse.CUSPARSE_OPERATION_NON_TRANSPOSE
         middle = scalars[0], self._a, self._b, scalars[1], self._c, self._kind
         if self.is_vector:
@@ -146,14 +156,12 @@ class _Plan(Descriptors):
         )
         return self.own(made, calls.cusparseDestroySpMat)
 
-    def _dense(self, array: Array, width: int, is_column_major: bool) -> int:
+    def _dense(self, array: Array, width: int, pitch: int | None) -> int:
         calls, height = cusparse.checked, array.shape[0]
         if self.is_vector:
             return self.own(
                 calls.cusparseCreateDnVec(OUT, height, array.ptr, self._kind), calls.cusparseDestroyDnVec
             )
-        pitch, order = (
-            (height, cusparse.CUSPARSE_ORDER_COL) if is_column_major else (width, cusparse.CUSPARSE_ORDER_ROW)
-        )
-        made = calls.cusparseCreateDnMat(OUT, height, width, pitch, array.ptr, self._kind, order)
+        order = cusparse.CUSPARSE_ORDER_ROW if pitch else cusparse.CUSPARSE_ORDER_COL
+        made = calls.cusparseCreateDnMat(OUT, height, width, pitch or height, array.ptr, self._kind, order)
         return self.own(made, calls.cusparseDestroyDnMat)
