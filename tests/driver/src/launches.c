@@ -142,6 +142,10 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction handle, void **a
         REQUIRE(current(), INVALID_CONTEXT);
         REQUIRE(home == current() && home == stream->object.context, INVALID_HANDLE);
     }
+    /* A CUkernel runs as the function of the stream's context, with that function's attributes. */
+    for (Module *module = function->module->instances; module; module = module->next)
+        if (module->object.context == stream->object.context)
+            function = module->functions[function->entry - module->image.entries];
     Work work;
     TRY(describe_launch(config, function, stream->object.context->device, arguments, extra, &work));
     CUresult status = submit(stream, &work);
