@@ -69,8 +69,8 @@ def _register(file: File, cleanup: ExitStack) -> int:
                 cleanup.callback(cufile.checked.cuFileHandleDeregister, handle)
                 return handle
     raise UnsupportedError(
-        f"cuFile refuses {os.fsdecode(file.name)!r}: {refusal} It needs a file system that it supports, such "
-        "as ext4 or XFS; fallback=True copies through host memory instead."
+        f"cuFile refuses {os.fsdecode(file.name)!r}: {refusal} Its log, cufile.log, says why; "
+        "fallback=True copies through host memory instead."
     )
 
 

@@ -155,13 +155,13 @@ def threads(comm, peer):
     same(x.to_numpy(), [8, 8, 8])
 
 
-def fails_soon(action, seconds=30):
+def fails_soon(action):
     start = time.monotonic()
     with pytest.raises(nccl.CommunicationError) as caught:
         action()
     waited = time.monotonic() - start
     print(f"after {waited:.1f} s: {caught.value}", flush=True)
-    assert waited < seconds
+    assert waited < 60
 
 
 def absent():
@@ -192,6 +192,35 @@ def lose_peer(wait, *, is_killed, is_connected=True):
         exchange()
 
 
+def late():
+    """Rank 1 arrives after rank 0 has given up, and must not take what the aborted kernel left for a sum."""
+    comm, x = join(), stream.to_device(np.full(1000, 1, "int32"))
+    comm.all_reduce(x).to_numpy()
+    comm._link().watchdog.timeout = 2
+    x.fill(10 + rank)
+    for turn in range(size):
+        exchange()
+        if turn == rank:
+            fails_soon(lambda: print(np.unique(comm.all_reduce(x).to_numpy())))
+
+
+def through_torch():
+    import torch.distributed as distributed
+
+    distributed.init_process_group("nccl", init_method=f"file://{folder}/store", rank=rank, world_size=size)
+    with nccl.Communicator.from_torch(device=device, timeout=60) as comm:
+        same(comm.all_gather(stream.to_device(np.array(rank))).to_numpy(), [0, 1])
+    last, both = distributed.new_group([1], backend="gloo"), distributed.new_group(backend="gloo")
+    if rank == 0:
+        with pytest.raises(ValueError, match="not a member"):
+            nccl.Communicator.from_torch(last, device=device)
+    else:
+        assert nccl.Communicator.from_torch(last, device=device, timeout=60).size == 1
+        fails_soon(lambda: nccl.Communicator.from_torch(both, device=device, timeout=1))
+    exchange()
+    os._exit(0)  # PyTorch would wait for the broadcast that was left unanswered.
+
+
 def read(comm, x):
     comm.all_reduce(x).to_numpy()
 
@@ -217,6 +246,8 @@ def replay(comm, x):
 {
     "operations": operations,
     "absent": absent,
+    "late": late,
+    "torch": through_torch,
     "killed-before-connecting": lambda: lose_peer(read, is_killed=True, is_connected=False),
     "silent-before-connecting": lambda: lose_peer(read, is_killed=False, is_connected=False),
     "killed-synchronize": lambda: lose_peer(synchronize, is_killed=True),

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import dynacuda as dc
 from dynacuda.safe import nccl
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_nccl")]
+needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "all_reduce.py"
@@ -107,15 +109,21 @@ def test_a_lost_peer_is_an_error_on_every_survivor(scenario, size, tmp_path):
     assert all(f"NCCL rank {rank} of {size} failed" in output for rank in range(size - 1))
 
 
+def test_a_rank_that_comes_too_late_gets_an_error_too(tmp_path):
+    assert "NCCL rank 1 of 2 failed" in ranks("late", 2, tmp_path)
+
+
+@needs_torch
+def test_torch_groups_of_either_backend_make_communicators(tmp_path):
+    assert "sharing the unique id did not finish within 1 s" in ranks("torch", 2, tmp_path)
+
+
 def assert_summed(output):
     assert all(f"rank {rank} of 2: [0.0, 3.0, 6.0, 9.0]" in output for rank in range(2))
 
 
+@needs_torch
 def test_the_example_runs_under_torchrun(tmp_path):
-    from importlib.util import find_spec
-
-    if not find_spec("torch"):
-        pytest.skip("needs PyTorch")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = (

@@ -16,9 +16,11 @@ from dynacuda.safe import profile
 from dynacuda.safe._profile import collector, report
 from dynacuda.safe.profile import Activity
 from dynacuda.sys import OUT, declarations, versions
+from tests import wheels
 from tests.stand_ins import StandIn
 
 SOURCE = Path(__file__).with_name("tools.c")
+NVTX_WHEELS = ["nvidia-nvtx-cu12==12.4.127", "nvidia-nvtx==13.0.85"]
 ANNOTATED = """
     from dynacuda.safe import profile
 
@@ -67,9 +69,14 @@ def test_with_no_listener_no_library_is_loaded(python):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-def test_a_tool_gets_ranges_and_marks_as_text(python, tmp_path):
+@pytest.mark.parametrize(
+    "wheel",
+    [None, *(pytest.param(name, marks=pytest.mark.downloads) for name in NVTX_WHEELS)],
+)
+def test_a_tool_gets_ranges_and_marks_as_text(wheel, python, tmp_path):
     path = StandIn("nvtx", SOURCE, tmp_path, "-DVERSION=0").path
-    result = python(ANNOTATED, env={"NVTX_INJECTION64_PATH": path, "DYNACUDA_NVTX_PATH": path})
+    library = {"DYNACUDA_CUDA_ROOT": wheels.install(wheel)} if wheel else {"DYNACUDA_NVTX_PATH": path}
+    result = python(ANNOTATED, env={"NVTX_INJECTION64_PATH": path, **library})
     assert result.stdout.splitlines() == [r"push %s \0 \ud800", "mark half", "pop"], result.stderr
 
 

@@ -5,9 +5,22 @@
 #include <string.h>
 #include <time.h>
 
-int nvtxRangePushA(const char *name) { return printf("push %s\n", name), 0; }
-int nvtxRangePop(void) { return puts("pop"), 0; }
-void nvtxMarkA(const char *name) { printf("mark %s\n", name); }
+static int print_push(const char *name) { return printf("push %s\n", name), 0; }
+static int print_pop(void) { return puts("pop"), 0; }
+static void print_mark(const char *name) { printf("mark %s\n", name); }
+
+int nvtxRangePushA(const char *name) { return print_push(name); }
+int nvtxRangePop(void) { return print_pop(); }
+void nvtxMarkA(const char *name) { print_mark(name); }
+
+/* As a tool for the real NVTX, which hands over its table of functions to fill in. */
+int InitializeInjectionNvtx2(void *(*exports)(uint32_t)) {
+    struct { size_t size; int (*functions)(int, void ****, unsigned *); } *callbacks = exports(1);
+    void ***table;
+    unsigned size;
+    if (!callbacks->functions(1, &table, &size)) return 0;
+    return *table[2] = print_mark, *table[9] = print_push, *table[11] = print_pop, 1;
+}
 
 enum { RECORD = 512, LIMIT_REACHED = 12 };
 char records[8][RECORD];

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from dynacuda._errors import UnsupportedError
 from dynacuda.safe._context_state import ContextState
 from dynacuda.safe._dtypes import DType
@@ -29,6 +31,12 @@ def reduction(dtype: DType, size: int, op: str, context: ContextState) -> tuple[
     """The count, `ncclDataType_t` and `ncclRedOp_t` that reduce `size` elements."""
     if not isinstance(op, str) or op not in _OPS:
         raise ValueError(f"op must be one of {', '.join(map(repr, _OPS))}, not {op!r}")
+    per_element, code, op_code = _codes(dtype, op, context.primary)
+    return size * per_element, code, op_code
+
+
+@functools.cache
+def _codes(dtype: DType, op: str, context: ContextState) -> tuple[int, int, int]:
     name = dtype.name
     if name not in _TYPES:
         raise TypeError(f"NCCL cannot reduce {dtype}, only {', '.join(_TYPES)}")
@@ -37,4 +45,4 @@ def reduction(dtype: DType, size: int, op: str, context: ContextState) -> tuple[
         raise TypeError(f"the op for {dtype} must be {' or '.join(map(repr, ops))}, not {op!r}")
     if "float8" in name and (nccl.version < (2, 24) or context.attribute("COMPUTE_CAPABILITY_MAJOR") < 9):
         raise UnsupportedError(f"reducing {dtype} needs NCCL 2.24 and compute capability 9.0, or later ones")
-    return size * (2 if dtype.kind == "c" else 1), getattr(nccl, code), getattr(nccl, _OPS[op])
+    return 2 if dtype.kind == "c" else 1, getattr(nccl, code), getattr(nccl, _OPS[op])
