@@ -11,13 +11,13 @@ from dynacuda.safe._fft_transform import Transform
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._math_arguments import deliver
 from dynacuda.safe._math_kernels import make_hermitian, scale
+from dynacuda.safe._process import process
 from dynacuda.safe._recent import Recent
 from dynacuda.safe._stream import Stream
 from dynacuda.sys import OUT, cufft, driver
 
 _PLANS = 32
 _LARGEST_RADIX = 127
-_LETTERS = {"float32": "R", "float64": "D", "complex64": "C", "complex128": "Z"}
 
 
 class Engine(Handle):
@@ -29,17 +29,20 @@ class Engine(Handle):
         calls = cufft.checked
         lengths, batch = transform.lengths, transform.batch
         side: tuple[Any, int, int] = (lengths, batch, 1) if transform.is_interleaved else (None, 1, 0)
-        if stream.is_capturing and not all(map(_has_small_factors, lengths)):
+        context = stream._live().queue.context
+        # For such a length cuFFT does something that makes every capture on the device fail.
+        is_capturing = any(capture.context.ordinal == context.ordinal for capture in list(process.captures))
+        if is_capturing and not all(map(_has_small_factors, lengths)):
             raise UnsupportedError(
-                f"cuFFT cannot plan the lengths {lengths} in a capture, since one has a prime factor above "
-                f"{_LARGEST_RADIX}. Before the capture, make a Plan or run the transform once on this stream."
+                f"cuFFT cannot plan the lengths {lengths} during a capture, for a prime factor above "
+                f"{_LARGEST_RADIX}. Before the capture, make a Plan or run it once on this stream."
             )
-        with stream._live().queue.context:
+        with context:
             plan = calls.cufftCreate(OUT)
             try:
                 calls.cufftSetAutoAllocation(plan, 0)
                 self.workspace_size: int = calls.cufftMakePlanMany64(
-                    plan, len(lengths), lengths, *side, *side, _c_type(transform), batch, OUT
+                    plan, len(lengths), lengths, *side, *side, getattr(cufft, transform.c_type), batch, OUT
                 )
                 # The plan's tables are filled on the legacy stream, which ours do not follow.
                 driver.checked.cuStreamSynchronize(None)
@@ -51,7 +54,7 @@ class Engine(Handle):
 
 def cached_engine(transform: Transform, stream: Stream) -> Engine:
     engines: Recent[Engine] = stream.cached("cufft plans", lambda: Recent(_PLANS))
-    key: Hashable = transform.lengths, transform.batch, transform.is_interleaved, _c_type(transform)
+    key: Hashable = transform.lengths, transform.batch, transform.is_interleaved, transform.c_type
     return engines.get(key, lambda: Engine(transform, stream))
 
 
@@ -61,13 +64,12 @@ def execute(
     """Run a transform on checked arrays. An empty batch has no engine."""
     if engine is None:
         return stream.empty(transform.output_shape, transform.output_dtype) if out is None else out
-    order = transform.order
-    is_in_order = order == tuple(range(len(order)))
+    order, is_in_order = transform.order, transform.is_in_order
     source = _input(transform, x if is_in_order else x.transpose(*order), stream)
     if out is not None and is_in_order and _can_write(transform, source, out):
         target = out
     else:
-        target = stream.empty([transform.output_shape[axis] for axis in order], transform.output_dtype)
+        target = stream.empty(transform.ordered_output, transform.output_dtype)
     scratch = stream.empty(engine.workspace_size, "uint8")
     calls, plan = cufft.checked, engine.handle
     direction = cufft.CUFFT_INVERSE if transform.is_inverse else cufft.CUFFT_FORWARD
@@ -95,11 +97,6 @@ def _has_small_factors(length: int) -> bool:
     return length == 1
 
 
-def _c_type(transform: Transform) -> int:
-    name = f"CUFFT_{_LETTERS[transform.input_dtype.name]}2{_LETTERS[transform.output_dtype.name]}"
-    return int(getattr(cufft, name))
-
-
 def _is_dense(transform: Transform, array: Array) -> bool:
     # cuFFT reads and writes real numbers in pairs.
     return array.is_contiguous and array.ptr % transform.alignment == 0
@@ -112,7 +109,7 @@ def _can_write(transform: Transform, source: Array, out: Array) -> bool:
 
 def _input(transform: Transform, x: Array, stream: Stream) -> Array:
     """`x` itself, or a copy that is cropped, padded or made complex."""
-    shape, dtype = tuple(transform.input_shape[axis] for axis in transform.order), transform.input_dtype
+    shape, dtype = transform.ordered_input, transform.input_dtype
     # A complex-to-real transform overwrites its input.
     if transform.kind != "irfft" and (x.shape, x.dtype) == (shape, dtype) and _is_dense(transform, x):
         return x

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ Kind = Literal["fft", "ifft", "rfft", "irfft"]
 Norm = Literal["backward", "ortho", "forward"] | None
 
 _REAL, _COMPLEX = ("float32", "float64"), ("complex64", "complex128")
+_LETTERS = dict(zip(_REAL + _COMPLEX, "RDCZ", strict=True))
 
 
 class Transform:
@@ -57,10 +59,31 @@ class Transform:
         self.is_interleaved = self.batch > 1 and not self.is_real and chosen == list(range(len(chosen)))
         """Whether the batch's axes come last, which cuFFT handles with no copy."""
         self.order = (*chosen, *batch_axes) if self.is_interleaved else (*batch_axes, *chosen)
+        self.is_in_order = self.order == tuple(range(len(shape)))
+        self.c_type = f"CUFFT_{_LETTERS[self.input_dtype.name]}2{_LETTERS[self.output_dtype.name]}"
+        self.ordered_input = tuple(self.input_shape[axis] for axis in self.order)
+        self.ordered_output = tuple(self.output_shape[axis] for axis in self.order)
         size = math.prod(self.lengths)
         self.factor = (
             size**-0.5 if norm == "ortho" else 1 / size if (norm == "forward") != self.is_inverse else 1
         )
+
+
+def transform_for(
+    kind: Kind,
+    shape: tuple[int, ...],
+    dtype: DType,
+    s: Sequence[int] | None,
+    axes: Sequence[int] | None,
+    norm: Norm,
+) -> Transform:
+    lengths = None if s is None else _integers(s, "n or s")
+    return _remembered(
+        kind, shape, dtype, lengths, None if axes is None else _integers(axes, "axis or axes"), norm
+    )
+
+
+_remembered = functools.lru_cache(256)(Transform)
 
 
 def _lengths(
@@ -68,10 +91,10 @@ def _lengths(
 ) -> dict[int, int]:
     """The signal's length along each transformed axis."""
     rank = len(shape)
-    wanted = None if s is None else _integers(s, "n or s")
+    wanted = None if s is None else tuple(s)
     if axes is None:
         axes = range(rank) if wanted is None else range(-len(wanted), 0)
-    given = _integers(axes, "axis or axes")
+    given = tuple(axes)
     if not all(-rank <= axis < rank for axis in given):
         raise ValueError(f"an array of shape {shape} does not have the axes {given}")
     places = [axis % rank for axis in given]

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from dynacuda.safe._array import Array, asarray
 from dynacuda.safe._dtypes import as_dtype
 from dynacuda.safe._fft_engine import Engine, cached_engine, execute
-from dynacuda.safe._fft_transform import Kind, Norm, Transform
+from dynacuda.safe._fft_transform import Kind, Norm, Transform, transform_for
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._layout import ShapeLike, as_shape
 from dynacuda.safe._math_arguments import optional_array, require_output, stream_reaching
@@ -207,7 +207,7 @@ class Plan(Handle):
         norm: Norm = None,
         stream: StreamLike | None = None,
     ) -> None:
-        self._transform = Transform(kind, as_shape(shape), as_dtype(dtype), s, axes, norm)
+        self._transform = transform_for(kind, as_shape(shape), as_dtype(dtype), s, axes, norm)
         chosen = stream_for(stream=stream)
         self._device = chosen.device
         self._engine = Engine(self._transform, chosen) if self._transform.batch else None
@@ -250,7 +250,7 @@ def _transform(
     stream: StreamLike | None,
 ) -> Array:
     source = asarray(x)
-    transform = Transform(kind, source.shape, source.dtype, s, axes, norm)
+    transform = transform_for(kind, source.shape, source.dtype, s, axes, norm)
     target, chosen = _destination(transform, source, out, stream)
     engine = cached_engine(transform, chosen) if transform.batch else None
     return execute(transform, engine, source, target, chosen)

@@ -9,7 +9,7 @@ import pytest
 import dynacuda as dc
 from dynacuda.safe import blas
 from dynacuda.safe._blas import _grouped, _product
-from dynacuda.sys import cublas
+from dynacuda.sys import OUT, cublas, driver
 from tests.math.strided import LAYOUTS, Placed, assert_close, exact, in_threads, pick, values
 
 pytestmark = pytest.mark.gpu
@@ -255,11 +255,18 @@ def test_threads_multiply_at_once(device, stream, is_shared):
     in_threads(work)
 
 
-def test_a_product_waits_for_another_stream(device, stream, rng):
-    a, b, expected = pair(stream, rng, 1024, 1024, 1024, "float64")
-    other, identity = device.create_stream(), stream.to_device(np.eye(1024))
-    for _ in range(3):
-        assert_close(blas.matmul(blas.matmul(a, b), identity, stream=other), expected)
+def test_a_repeated_product_waits_for_its_inputs_and_keeps_the_callers_context(device, stream, rng):
+    a, b, expected = pair(stream, rng, 2048, 2048, 2048, "float64")
+    x, identity, other = (
+        stream.zeros((2048, 2048), float),
+        stream.to_device(np.eye(2048)),
+        device.create_stream(),
+    )
+    before = driver.checked.cuCtxGetCurrent(OUT)
+    for scale in range(1, 4):
+        blas.matmul(a, b, alpha=scale, out=x, stream=other)
+        assert_close(blas.matmul(x, identity), scale * expected)
+    assert driver.checked.cuCtxGetCurrent(OUT) == before
 
 
 def test_the_first_products_of_a_stream_can_be_captured(stream, rng):

@@ -15,6 +15,11 @@ from dynacuda.safe._handle import Handle
 from dynacuda.safe._stream import Stream
 from dynacuda.sys import OUT, cublaslt
 
+# cublasLtMatmul with integers for device addresses, which saves a cast for each.
+_MATMUL = "int (*)(U, U, void *, U, U, U, U, void *, U, U, U, U, void *, U, size_t, U)".replace(
+    "U", "uintptr_t"
+)
+
 
 class Gemm(Handle):
     """The operation's descriptor. It holds the bias's address, so work lists it in `writes`."""
@@ -85,7 +90,7 @@ class Gemm(Handle):
 
     def choose(self, algorithm: tuple[Any, bool], operation: int) -> None:
         """Make `call` run this algorithm. It is raw, since `checked` would slow a small product."""
-        matmul, cast, pointer = cublaslt.cublasLtMatmul, cublaslt._ffi.cast, cublaslt._ffi.typeof("void *")
+        matmul = cublaslt._ffi.cast(_MATMUL, cublaslt.address("cublasLtMatmul"))
         library, is_swapped, (first, second, third) = self.library.handle, self.is_swapped, self.layouts
         chosen = algorithm[0]
 
@@ -94,10 +99,9 @@ class Gemm(Handle):
         ) -> None:
             if is_swapped:
                 a, b = b, a
-            result = cast(pointer, out)
             status = matmul(
-                library, operation, alpha, cast(pointer, a), first, cast(pointer, b), second,
-                beta, result, third, result, third, chosen, cast(pointer, scratch), size, on,
+                library, operation, alpha, a, first, b, second,
+                beta, out, third, out, third, chosen, scratch, size, on,
             )  # fmt: skip
             if status:
                 raise cublaslt._error(status, "cublasLtMatmul")

@@ -39,7 +39,8 @@ def matmul(
     """
     is_plain = bias is None and activation is None and dtype is None
     if is_plain and type(alpha) is type(beta) is int and alpha == 1 and beta == 0:
-        return repeat_matmul(asarray(a), asarray(b), None if out is None else asarray(out), tf32, stream)
+        left, right = a if type(a) is Array else asarray(a), b if type(b) is Array else asarray(b)
+        return repeat_matmul(left, right, None if out is None else asarray(out), tf32, stream)
     request, chosen = make_request(a, b, bias, out, activation, dtype, tf32, stream)
     return product_for(request, chosen).run(request, alpha, beta, chosen)
 
