@@ -6,9 +6,11 @@ from dynacuda.safe._device import Device, devices, is_available
 from dynacuda.safe._event import Event
 from dynacuda.safe._graph import Graph
 from dynacuda.safe._handle import Handle
-from dynacuda.safe._kernel import Kernel
+from dynacuda.safe._kernel import Kernel, LaunchOptions
 from dynacuda.safe._launch import BoundLaunch
+from dynacuda.safe._layout import ShapeLike
 from dynacuda.safe._program import Program, compile, link, load_program
+from dynacuda.safe._signature import Signature
 from dynacuda.safe._stream import Stream, StreamLike, stream_for
 
 __all__ = [
@@ -20,7 +22,10 @@ __all__ = [
     "Graph",
     "Handle",
     "Kernel",
+    "LaunchOptions",
     "Program",
+    "ShapeLike",
+    "Signature",
     "Stream",
     "StreamLike",
     "asarray",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import numbers
 import operator
@@ -57,14 +58,14 @@ def convert_all(signature: Signature, values: Sequence[object]) -> list[Argument
     arguments = []
     for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
         try:
-            arguments.append(_convert(parameter.type, value))
+            arguments.append(convert(parameter.type, value))
         except (TypeError, ValueError, ClosedError) as error:
             kind = next(kind for kind in (TypeError, ValueError, ClosedError) if isinstance(error, kind))
             raise kind(f"{describe(signature, position)}: {error}") from None
     return arguments
 
 
-def _convert(expected: CType, value: Any) -> Argument:
+def convert(expected: CType, value: Any) -> Argument:
     if isinstance(value, KernelArgument):
         return value._as_argument(expected)
     if expected.kind == "pointer":
@@ -130,6 +131,7 @@ def _check_elements(target: CType, span: Span) -> None:
         raise ValueError(f"the array's address is not a multiple of {target.alignment}, as this type needs")
 
 
+@functools.lru_cache(256)
 def _check_struct(expected: CType, dtype: DType) -> None:
     if dtype.type is not np.void and dtype.fields is None:
         raise TypeError(f"expected a structured dtype of {expected.size} bytes, got {dtype}")
@@ -162,6 +164,8 @@ def _struct(expected: CType, value: object) -> bytes:
             )
         return bytes(value)
     if isinstance(value, bytes):
+        if len(value) == expected.size:
+            return value
         value = np.void(value)
     if not (isinstance(value, np.void | np.ndarray) and value.size == 1):
         raise TypeError(f"expected a NumPy structured scalar or a ctypes.Structure, got {_kind(value)}")

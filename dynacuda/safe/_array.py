@@ -164,6 +164,10 @@ class Array(Handle):
         """A read-only view that repeats the elements, by NumPy's rules."""
         return self._view(self._layout.broadcast(as_shape(shape)))
 
+    def overlaps(self, other: object) -> bool:
+        """Whether the address ranges of this and another GPU array meet, so that they may share elements."""
+        return self._span().overlaps(asarray(other)._span())
+
     def copy(self, *, stream: StreamLike | None = None) -> Array:
         """A contiguous copy in new memory, on the stream's device."""
         span = self._span()

@@ -22,9 +22,10 @@ class MemoryInfo(NamedTuple):
 class Device:
     """A GPU, by its number. Its context is the primary one, which PyTorch and CuPy use too."""
 
-    __slots__ = ("_ordinal", "_default_stream")
+    __slots__ = ("_ordinal", "_default_stream", "_capability")
     _ordinal: int
     _default_stream: Stream | None
+    _capability: tuple[int, int] | None
     _known: ClassVar[dict[int, Device]] = {}
 
     def __new__(cls, ordinal: int = 0) -> Device:
@@ -34,7 +35,7 @@ class Device:
             if not 0 <= ordinal < (count := _count()):
                 raise ValueError(f"there is no device {ordinal}; this process sees {count}")
             device = super().__new__(cls)
-            device._ordinal, device._default_stream = ordinal, None
+            device._ordinal, device._default_stream, device._capability = ordinal, None, None
             device = cls._known.setdefault(ordinal, device)
         return device
 
@@ -51,7 +52,10 @@ class Device:
     @property
     def compute_capability(self) -> tuple[int, int]:
         """Major and minor."""
-        return self.attribute("compute_capability_major"), self.attribute("compute_capability_minor")
+        if self._capability is None:
+            major, minor = (self.attribute(f"compute_capability_{part}") for part in ("major", "minor"))
+            self._capability = major, minor
+        return self._capability
 
     @property
     def arch(self) -> str:

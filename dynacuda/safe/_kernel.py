@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class LaunchOptions(TypedDict, total=False):
+    """The keywords of a launch, for annotating code that passes them on. `Kernel` describes them."""
+
     grid: Dimensions
     block: Dimensions
     total_threads: Dimensions

@@ -8,6 +8,8 @@ The generated text holds only positions and fixed words, never anything from the
 
 from __future__ import annotations
 
+import functools
+import itertools
 import struct
 import sys
 import weakref
@@ -16,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from dynacuda.safe._arguments import element_dtypes
+from dynacuda.safe._arguments import Argument, convert, element_dtypes
 from dynacuda.safe._array import Array
 from dynacuda.safe._context_state import primary_context
 from dynacuda.safe._launch import Entrypoint, Launch
@@ -26,7 +28,7 @@ from dynacuda.safe._signature import CType
 from dynacuda.sys import driver
 
 _MISSING = object()
-_MAX_PARAMETERS, _MAX_ROUTES = 128, 1024
+_MAX_PARAMETERS, _MAX_ARGUMENT_BYTES, _MAX_ROUTES = 128, 4096, 1024
 _CONFIG_BYTES = 56
 # CUlaunchConfig with no attributes. In one dimension, y = z = 1 is written as one 64-bit number.
 _CONFIG_1D, _CONFIG_3D, _ONES = "<IQIQI4xQ16x", "<7I4xQ16x", 1 << 32 | 1
@@ -54,12 +56,15 @@ _BRANCH = """
     try:
         if {select}not (surplus or options){numbers}:
             {find_queue}
-            function = functions[queue.route]
+            function, table = functions[queue.route]
             if total_threads is None:
                 blocks, threads = grid, block
             else:
                 threads = block_sizes[queue.route, shared_memory] if block is None else block
-                blocks = grid is None and total_threads > 0 and -(-total_threads // threads)
+                if type(total_threads) is int and type(threads) is int:
+                    blocks = grid is None and total_threads > 0 and -(-total_threads // threads)
+                else:
+                    blocks = grid is None and block is not None and cover(total_threads, threads)
             if {layouts}:
                 with queue.lock:
                     if {ordered}:
@@ -69,7 +74,7 @@ _BRANCH = """
                         else:
                             pack_3d(queue.buffer, 0, *triple(blocks), *triple(threads), shared_memory,
                                     queue.handle, {values})
-                        if blocks and not call(queue.config, function, queue.table, NULL):
+                        if blocks and not call(queue.config, function, table, NULL):
                             {hold}
                             return
     except Exception:
@@ -88,10 +93,13 @@ class Launcher:
         self._entry = entry
         self._types = types = [parameter.type for parameter in entry.signature.parameters]
         self._pointers = [position for position, ctype in enumerate(types) if ctype.kind == "pointer"]
-        self._is_simple = len(types) <= _MAX_PARAMETERS and all(map(_code, types))
+        self._codes = [_code(ctype) or f"{ctype.size}s" for ctype in types]
+        sizes = (struct.calcsize("<" + code) for code in self._codes)
+        self._offsets = list(itertools.accumulate(sizes, initial=0))
+        self._is_simple = len(types) <= _MAX_PARAMETERS and self._offsets[-1] <= _MAX_ARGUMENT_BYTES
         self._nullable: set[int] = set()
         self._has_tensors = False
-        self._functions: dict[object, int] = {}
+        self._functions: dict[object, tuple[int, Any]] = {}
         self._block_sizes: dict[tuple[object, int], int] = {}
         self._modules: dict[object, object] = {}
         self._accepted: dict[int, set[object]] = {position: set() for position in self._pointers}
@@ -105,6 +113,8 @@ class Launcher:
             "Array": Array,
             "REALS": _REALS,
             "triple": _triple,
+            "cover": _cover,
+            "is_settled": _is_settled,
             "functions": self._functions,
             "block_sizes": self._block_sizes,
             "modules": self._modules,
@@ -142,7 +152,9 @@ class Launcher:
                 names.update(current_stream=torch._C._cuda_getCurrentRawStream)
                 _queues[value.get_device()] = primary_context(value.get_device()).queues
         if is_stale:
-            arguments = "".join(f"{code}{8 - struct.calcsize(code)}x" for code in map(_code, self._types))
+            arguments = "".join(self._codes)
+            for position, ctype in enumerate(self._types):
+                names[f"convert{position}"] = functools.partial(convert, ctype)
             names["pack_1d"] = struct.Struct(_CONFIG_1D + arguments).pack_into
             names["pack_3d"] = struct.Struct(_CONFIG_3D + arguments).pack_into
             names.update(call=driver.cuLaunchKernelEx, NULL=driver.NULL)
@@ -153,13 +165,13 @@ class Launcher:
             exec(self._source(branches=True), names, made)
             self._function().__code__ = made["launch"].__code__
         if len(self._functions) > _MAX_ROUTES or len(self._block_sizes) > _MAX_ROUTES:
-            for table in (self._functions, self._block_sizes, self._modules):
-                table.clear()
-        _give_scratch_space(queue)
+            for known in (self._functions, self._block_sizes, self._modules):
+                known.clear()
+        table = _table_into_scratch_space(queue, self._offsets)
         self._modules[queue.key] = launch.function.loaded
         if block := launch.function.block_sizes.get(launch.shared_memory):
             self._block_sizes[queue.key, launch.shared_memory] = block
-        self._functions[queue.key] = launch.function.handle_for(queue)
+        self._functions[queue.key] = launch.function.handle_for(queue), table
 
     def _source(self, *, branches: bool) -> str:
         positions = range(len(self._types))
@@ -182,7 +194,11 @@ class Launcher:
             if mask := _alignment_mask(ctype):
                 layouts.append(f"({is_null}not {pointer.format(position)} & {mask})")
             # Packing itself refuses anything but an integer in range for an integer parameter.
-            if _code(ctype) in "efd":
+            if not _code(ctype):  # Structs, vectors, tensor maps and the like take the plain conversion.
+                layouts.append(f"(b{position} := convert{position}({name}))")
+                ordered.append(f"is_settled(b{position}, queue, stream)")
+                values[-1] = f"b{position}.data"
+            elif _code(ctype) in "efd":
                 numbers += f" and (type({name}) is float or type({name}) in REALS)"
             elif _code(ctype) == "?":
                 numbers += f" and type({name}) is bool"
@@ -250,7 +266,7 @@ _queues: dict[int, dict[int, Queue]] = {}
 
 
 def _code(ctype: CType) -> str:
-    """The struct code of a parameter that the fast path can pack, else an empty string."""
+    """The struct code of a parameter that needs no conversion before packing, else an empty string."""
     if ctype.kind == "pointer":
         return "Q"
     return _CODES.get(ctype.dtype or "", "") if ctype.kind == "scalar" else ""
@@ -288,13 +304,28 @@ def _triple(given: Any) -> tuple[Any, ...]:
     return (*lengths, 1, 1)[:3]
 
 
-def _give_scratch_space(queue: Queue) -> None:
-    """A buffer for the configuration and 8 bytes an argument, and the table that points into it."""
+def _cover(total: Any, block: Any) -> tuple[Any, ...]:
+    """The grid for `total` threads."""
+    (x, y, z), (a, b, c) = _triple(total), _triple(block)
+    return -(-x // a), -(-y // b), -(-z // c)
+
+
+def _is_settled(argument: Argument, queue: Queue, stream: object) -> bool:
+    """Whether what an argument reaches needs no wait, and has no say in the choice of stream."""
+    if not (argument.reads or argument.writes):
+        return True
+    return (
+        stream is not None
+        and all(resource.home is queue for resource in argument.writes)
+        and all(resource.home is queue or queue in resource.readers for resource in argument.reads)
+    )
+
+
+def _table_into_scratch_space(queue: Queue, offsets: list[int]) -> Any:
+    """Pointers to one kernel's arguments, in the buffer that the queue's launches share under its lock."""
     with queue.lock:
-        if not hasattr(queue, "table"):
-            queue.buffer = bytearray(_CONFIG_BYTES + 8 * _MAX_PARAMETERS)
-            start = np.frombuffer(queue.buffer, np.uint8).ctypes.data
-            queue.config = driver.cast("CUlaunchConfig *", start)
-            queue.table = driver.new(f"void *[{_MAX_PARAMETERS}]")
-            addresses = range(start + _CONFIG_BYTES, start + len(queue.buffer), 8)
-            driver.cast("uintptr_t *", queue.table)[0:_MAX_PARAMETERS] = addresses
+        if not hasattr(queue, "config"):
+            queue.buffer = bytearray(_CONFIG_BYTES + _MAX_ARGUMENT_BYTES)
+            queue.config = driver.cast("CUlaunchConfig *", np.frombuffer(queue.buffer, np.uint8).ctypes.data)
+    start = driver.cast("char *", queue.config) + _CONFIG_BYTES
+    return driver.new(f"void *[{len(offsets)}]", [start + offset for offset in offsets])

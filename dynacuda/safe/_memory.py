@@ -63,5 +63,7 @@ class Span(NamedTuple):
     layout: Layout
 
     def overlaps(self, other: Span) -> bool:
+        if not (self.layout.size and other.layout.size):
+            return False
         (low, high), (other_low, other_high) = self.layout.extent(), other.layout.extent()
         return self.ptr + low < other.ptr + other_high and other.ptr + other_low < self.ptr + high

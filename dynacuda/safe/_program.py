@@ -133,6 +133,7 @@ def compile(
     source: str,
     *,
     arch: str | None = None,
+    device: Device | None = None,
     name: str | None = None,
     options: Sequence[str] = (),
     include_dirs: Sequence[Path] = (),
@@ -143,14 +144,14 @@ def compile(
     nvrtc: Library | None = None,
     cache: bool = True,
 ) -> Program:
-    """Compile CUDA C++ with NVRTC, for device 0 or, with no need of a GPU, for `arch`.
+    """Compile CUDA C++ with NVRTC, for `device` (by default the first) or, needing no GPU, for `arch`.
 
     `name` is the file name in messages. `headers` maps names to text for `#include`. `instantiate` lists
     template kernels, such as `"k<float>"`. `relocatable` and `lto` make input for `link`.
     """
     binary = _compiler.build(
         source,
-        arch=_default_arch() if arch is None else arch,
+        arch=_target(arch, device),
         lower=arch is None,
         name=name,
         options=options,
@@ -169,6 +170,7 @@ def link(
     inputs: Iterable[Program | bytes | Path],
     *,
     arch: str | None = None,
+    device: Device | None = None,
     options: Sequence[str] = (),
     nvjitlink: Library | None = None,
     cache: bool = True,
@@ -177,8 +179,10 @@ def link(
     if isinstance(inputs, Program | bytes | str):
         raise TypeError("link() takes a list of inputs")
     parts = [part._module().binary if isinstance(part, Program) else part for part in inputs]
-    archs = (part.arch for part in parts if isinstance(part, _compiler.Binary))
-    arch = arch or next((arch for arch in archs if arch and arch.startswith("sm_")), None) or _default_arch()
+    if arch is None and device is None:
+        archs = (part.arch for part in parts if isinstance(part, _compiler.Binary))
+        arch = next((arch for arch in archs if arch and arch.startswith("sm_")), None)
+    arch = _target(arch, device)
     return _program_of(_compiler.link(parts, arch=arch, options=options, nvjitlink=nvjitlink, cache=cache))
 
 
@@ -196,9 +200,13 @@ def _program_of(binary: _compiler.Binary) -> Program:
     return program
 
 
-def _default_arch() -> str:
+def _target(arch: str | None, device: Device | None) -> str:
+    if arch is not None:
+        if device is not None:
+            raise TypeError("give either arch= or device=, not both")
+        return arch
     try:
-        return arch_of(primary_context(0))
+        return arch_of(primary_context(0) if device is None else device._context)
     except (LibraryNotFoundError, CudaError) as error:
         error.args = (f"{error}\nTo compile without a GPU, name the target, as in arch='sm_90'.",)
         raise

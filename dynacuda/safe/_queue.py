@@ -39,12 +39,11 @@ class Queue:
 
     __slots__ = (
         *("context", "handle", "lock", "holder", "rank", "key", "route", "epoch", "tail", "owner"),
-        *("member", "mirror", "is_foreign", "free_lists", "held", "held_bytes", "buffer", "config", "table"),
+        *("member", "mirror", "is_foreign", "free_lists", "held", "held_bytes", "buffer", "config"),
     )
     # The launch fast path's scratch space, made on first use.
     buffer: bytearray
     config: Any
-    table: Any
 
     def __init__(self, context: ContextState, handle: int | None) -> None:
         self.context = context

@@ -100,7 +100,7 @@ ROWS = {row.name: row for row in (
     Row("nvtx", linux="nvtx3interop nvToolsExt", windows="nvtx3interop nvToolsExt64", kind="tool",
         package="nvidia-nvtx", folder="nvidia/nvtx", marker="nvtxMarkA"),
     Row("nvml", linux="nvidia-ml", windows="nvml", kind="driver",
-        marker="nvmlSystemGetCudaDriverVersion", asked="packed",
+        marker="nvmlSystemGetCudaDriverVersion", asked="nvml",
         status="nvmlReturn_t", text="nvmlErrorString"),
     Row("cudnn", linux="cudnn", windows="cudnn64", kind="separate", needs="cublaslt", parts=_CUDNN_PARTS,
         package="nvidia-cudnn", folder="nvidia/cudnn",

@@ -10,6 +10,7 @@ from dynacuda.sys._version import Version
 
 Numbers = tuple[int, ...]
 
+_NO_GPUS_NO_ATTACH = 3
 _STUB = 34
 # CUPTI's interface numbers before 13.0. Those below 20 each served several releases.
 _CUPTI = {
@@ -72,6 +73,12 @@ def ask(row: Row, dll: ctypes.CDLL) -> Version | None:
                     "it is the toolkit's stub, which is only for linking; take it off the library path"
                 )
             own = _unpack(value.value, 1000, 10)
+        case "nvml" if _os.address(dll, "nvmlInitWithFlags") and not dll.nvmlInitWithFlags(
+            _NO_GPUS_NO_ATTACH
+        ):
+            # NVML answers only between these two calls, which count its users and do not start CUDA.
+            own = _unpack(_get(dll, row.marker), 1000, 10)
+            dll.nvmlShutdown()
         case "runtime" if _os.address(dll, "cudaInitDevice"):
             # That symbol came in 12.0. Before it, asking for the version starts CUDA.
             own = _unpack(_get(dll, row.marker), 1000, 10)

@@ -10,14 +10,13 @@ from pathlib import Path
 
 import dynacuda
 from dynacuda import _cli
-from dynacuda.safe._launch import OPTIONS
-from dynacuda.safe._signature import CType, Parameter, Signature
+from dynacuda.safe._signature import CType, Parameter
 from dynacuda.sys import _declarations
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
 # Classes that are not exported, but whose instances public calls return.
 RETURNED = {
-    "signature": [Signature, Parameter, CType],
+    "signature": [Parameter, CType],
     "declarations": [_declarations.Function, _declarations.Parameter],
 }
 MADE_BY_CALLS = {
@@ -85,7 +84,6 @@ def lines():
     for source, classes in {**RETURNED, "config": [type(dynacuda.config())]}.items():
         for cls in classes:
             yield from describe(f"({source}) {cls.__name__}", cls)
-    yield from (f"launch option {name}" for name in OPTIONS)
     for command in _cli._COMMANDS:
         parser = argparse.ArgumentParser()
         importlib.import_module(f"dynacuda._cli._{command}").add_arguments(parser)

@@ -1,5 +1,6 @@
 """Each page's Python blocks run in order, in one process. Those titled "GPU" run only on one."""
 
+import os
 import re
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def run(python, folder, page, blocks):
     script.write_text("\n".join(blocks), encoding="utf-8")
     result = python(
         f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')",
-        env={"PYTHONPATH": (ROOT / page).parent},
+        env={"PYTHONPATH": os.pathsep.join([str((ROOT / page).parent), os.environ.get("PYTHONPATH", "")])},
         cwd=folder,
     )
     last = (result.stderr.strip().split("Traceback")[-1:] or [""])[0]

@@ -123,6 +123,18 @@ def test_vectors_and_structs_pass_by_value(stream, echo):
         assert struct.unpack("fd", echo("Particle", value, stream.zeros(1, PARTICLE))) == (1.5, -2)
 
 
+def test_structs_and_vectors_take_the_fast_path_too(fake, stream):
+    out = stream.zeros(1, PARTICLE)
+    for mass in (1, 2):
+        fake.clear_calls()
+        program()["echo<Particle>"](np.array((mass, 5), PARTICLE), out, total_threads=(9, 2), block=(4, 2))
+    assert fake.call_log() == ["cuLaunchKernelEx"]
+    last = fake.launches()[-1]
+    assert (struct.unpack("fd", last.arguments[0]), last.grid) == ((2, 5), (3, 1, 1))
+    with pytest.raises(TypeError, match=r"16 bytes, but .* has 15"):
+        program()["echo<Particle>"](bytes(15), out, grid=1, block=1)
+
+
 def test_a_struct_of_another_size_or_alignment_is_refused(stream):
     kernel, out = program()["echo<Particle>"], stream.zeros(1, PARTICLE)
     with pytest.raises(TypeError, match=r"16 bytes, but .* has 12.*align=True"):

@@ -145,6 +145,12 @@ def test_views_share_memory(stream):
     assert (array.T.strides, array[1:].ptr - array.ptr, len(array)) == ((4, 16), 16, 3)
 
 
+def test_overlap_goes_by_address_ranges(stream):
+    x = stream.zeros(8, "int32")
+    assert x[:5].overlaps(x[4:]) and x[::-1].overlaps(x[:1]) and x[::2].overlaps(x[1::2])
+    assert not (x[:4].overlaps(x[4:]) or x.overlaps(x[3:3]) or x.overlaps(x.copy()))
+
+
 def test_padded_rows_are_copied(stream):
     host = random_array((5, 300), "int32")
     array = stream.to_device(host)

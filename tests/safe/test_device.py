@@ -25,6 +25,19 @@ def test_a_device_describes_itself(device):
         device.enable_peer_access(device)
 
 
+@pytest.mark.stand_in
+def test_a_program_is_compiled_for_the_device_that_is_named(python):
+    result = python("""
+        import pytest, dynacuda as dc
+        from tests.driver.control import Fake
+        Fake(dc.sys.driver.path).set_attribute("COMPUTE_CAPABILITY_MAJOR", 8, device=1)
+        print(*(dc.compile("", device=device).arch for device in dc.devices()))
+        with pytest.raises(TypeError, match="not both"):
+            dc.compile("", arch="sm_80", device=dc.Device(1))
+    """)
+    assert (result.stdout, result.stderr) == ("sm_90 sm_80\n", "")
+
+
 def test_a_limit_is_changed(device):
     before = device.get_limit("stack_size")
     device.set_limit("stack_size", 2 * before)
