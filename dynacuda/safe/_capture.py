@@ -54,7 +54,9 @@ class Member(Queue):
             # Other streams lose their fast path to it, so their slow path can refuse a premature use.
             with Work(self.base.queue, (), fresh, outside=True):
                 pass
-        self.acquire()
+        for member in capture.members:
+            member.require_not_held()
+        self.lock.acquire()
         try:
             if capture.is_over:
                 self.lock.release()

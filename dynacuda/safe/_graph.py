@@ -72,7 +72,8 @@ class Graph(Handle):
 
     def _launch(self, stream: StreamLike | None) -> None:
         graph = self._live()
-        queue = (graph.owner if stream is None else as_owner(stream)).queue
+        owner = graph.owner if stream is None else as_owner(stream)
+        queue = owner.queue
         if queue.context.ordinal != graph.queue.context.ordinal:
             raise ValueError(f"the graph is for device {graph.queue.context.ordinal}, but the stream is not")
         while True:

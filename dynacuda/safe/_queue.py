@@ -81,9 +81,13 @@ class Queue:
         self.handle, self.member, self.epoch = handle, member, object()
         self.refresh_route()
 
-    def acquire(self) -> None:
+    def require_not_held(self) -> None:
         if self.holder == threading.get_ident():
             raise Error("this stream is in use by the `enqueue` block that this call is in")
+
+    def acquire(self) -> None:
+        if self.holder is not None:
+            self.require_not_held()
         self.lock.acquire()
 
     @contextmanager

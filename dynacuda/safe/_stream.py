@@ -108,7 +108,8 @@ class Stream(Handle):
     @property
     def priority(self) -> int:
         """Lower numbers run first."""
-        with self._live().queue.locked() as handle:
+        owner = self._live()
+        with owner.queue.locked() as handle:
             return int(driver.checked.cuStreamGetPriority(handle, OUT))
 
     @property
@@ -119,7 +120,8 @@ class Stream(Handle):
     @property
     def is_done(self) -> bool:
         """Whether all queued work has finished."""
-        with Work(self._live().queue, (), (), on_host="asking whether work is done") as stream:
+        owner = self._live()
+        with Work(owner.queue, (), (), on_host="asking whether work is done") as stream:
             is_done = is_ready(driver.cuStreamQuery(stream), "cuStreamQuery")
         process.require_results()
         return is_done
@@ -183,7 +185,8 @@ class Stream(Handle):
 
     def record(self, *, timing: bool = False) -> Event:
         """An event that follows the work queued so far."""
-        queue = self._live().queue
+        owner = self._live()
+        queue = owner.queue
         work = Work(queue, (), (), on_host="recording a timing event" if timing else None)
         with work as stream:
             if work.member is not None:
@@ -215,7 +218,8 @@ class Stream(Handle):
 
     def synchronize(self) -> None:
         """Wait until the queued work has finished. A kernel's fault is raised here."""
-        self._live().queue.synchronize()
+        owner = self._live()  # Keeps the stream, should another thread close it meanwhile.
+        owner.queue.synchronize()
 
     def add_callback(
         self, function: Callable[[], object], *, reads: Iterable[object] = (), writes: Iterable[object] = ()

@@ -81,6 +81,18 @@ def test_closing_an_array_during_its_launch_does_not_recycle_it_early(fake, stre
     assert stream.empty(64, "int32").ptr == address
 
 
+def test_closing_a_stream_while_another_thread_waits_for_it(fake, device):
+    stream = device.create_stream()
+    with fake.hold("cuStreamSynchronize") as wait:
+        thread = threading.Thread(target=stream.synchronize)
+        thread.start()
+        wait()
+        fake.clear_calls()
+        stream.close()
+        assert not fake.calls()["cuStreamDestroy"]
+    thread.join()
+
+
 def test_made_on_one_thread_and_used_and_dropped_on_another(device, is_real):
     (things,) = in_threads(lambda _: [device.create_stream().zeros(64, "int32")], 1)
 
