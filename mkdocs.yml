@@ -5,8 +5,6 @@ validation:
   anchors: warn
   unrecognized_links: warn
 markdown_extensions:
-  - pymdownx.highlight:
-      use_pygments: false
   - pymdownx.superfences
 plugins:
   - search
