@@ -197,7 +197,9 @@ class Queue:
 
     def wait_on_host(self, handle: int) -> None:
         """Wait, without the lock, and then release what was waiting for this stream."""
-        self.try_let_go()
+        if self.held:
+            self.try_let_go()
+            drain("never")  # Puts their event ahead of the wait.
         with self.context:
             if self.mirror is not None:
                 driver.checked.cuStreamSynchronize(PER_THREAD)

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import weakref
 
 import numpy as np
 import pytest
@@ -70,14 +69,14 @@ def test_tensors_are_type_checked_on_the_fast_path_too(torch, saxpy):
 def test_a_tensor_is_held_until_its_work_is_done(torch):
     y = torch.zeros(64, dtype=torch.int32, device="cuda")
     add(y, y)
-    x = torch.ones_like(y)
-    reference = weakref.ref(x)
-    add(x, y, pause=50 * SLOW)
-    del x
-    assert reference() is not None
     torch.cuda.synchronize()
     gc.collect()
-    assert reference() is None and y[0] == 2
+    before = torch.cuda.memory_allocated()
+    add(torch.ones_like(y), y, pause=25 * SLOW)
+    assert torch.cuda.memory_allocated() > before
+    torch.cuda.synchronize()
+    gc.collect()
+    assert torch.cuda.memory_allocated() == before and y[0] == 2
 
 
 def test_a_bound_launch_keeps_the_memory_that_a_tensor_lets_go(torch):

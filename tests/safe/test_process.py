@@ -114,7 +114,7 @@ def test_exit_is_clean(python, ending):
 
 
 @pytest.mark.any_driver
-def test_a_fault_is_raised_by_the_next_synchronize_and_finalizers_stay_quiet(python, is_real):
+def test_the_next_synchronize_raises_and_finalizers_stay_quiet_after_a_fault_on_purpose(python, is_real):
     fault = "kernels.program()['store'](None, 1, 1, total_threads=1, stream=stream)"
     if not is_real:
         fault = "from tests.driver.control import Fake; Fake(dc.sys.driver.path).fault()"
