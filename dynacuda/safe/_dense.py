@@ -84,17 +84,19 @@ def copy_in(stream: Stream, array: Array, order: Order) -> Array:
     return copy
 
 
+def _is_usable(array: Array, order: Order) -> bool:
+    return array._ptr % ALIGNMENT == 0 and lies_in(array, order)
+
+
 def arranged(stream: Stream, array: Array, order: Order) -> Array:
     """`array` if a library can read it in this order, else a copy that it can."""
-    return array if array._ptr % ALIGNMENT == 0 and lies_in(array, order) else copy_in(stream, array, order)
+    return array if _is_usable(array, order) else copy_in(stream, array, order)
 
 
 def target_for(
     stream: Stream, out: Array | None, shape: Shape, dtype: DType, order: Order, inputs: Iterable[Array]
 ) -> Array:
     """Where a library is to write: `out` if it can, else a new array for `deliver` to copy from."""
-    if out is not None and out._ptr % ALIGNMENT == 0 and lies_in(out, order):
-        span = out._span()
-        if not any(span.overlaps(array._span()) for array in inputs):
-            return out
+    if out is not None and _is_usable(out, order) and not any(map(out.overlaps, inputs)):
+        return out
     return empty_in(stream, shape, dtype, order)

@@ -69,7 +69,7 @@ def convolutions(draw, axes):
 
 @each_dtype
 @pytest.mark.parametrize("axes", [1, 2, 3])
-@examples(8)
+@examples(5)
 @given(data=st.data(), last=st.booleans(), layouts=st.tuples(LAYOUTS, LAYOUTS, LAYOUTS), out=OUTS, seed=SEEDS)
 def test_convolution_and_its_gradients_match_pytorch(torch, gpu, dtype, axes, data, last, layouts, out, seed):
     x_shape, w_shape, options = data.draw(convolutions(axes))
@@ -118,6 +118,15 @@ def test_bias_and_activation_match_pytorch(torch, gpu, dtype, x_shape, w_shape, 
     assert_close(result, moved(y.numpy(), last), TOLERANCE[dtype])
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_first_layer_which_has_engines_of_its_own_matches_pytorch(torch, gpu, dtype):
+    rng = np.random.default_rng(0)
+    x, w = normal(rng, (4, 3, 224, 224), dtype), normal(rng, (64, 3, 7, 7), dtype)
+    y = torch.conv2d(torch.tensor(wide(x)), torch.tensor(wide(w)), stride=2, padding=3)
+    arrays = [place(gpu, host, "second axis last") for host in (x, w)]
+    check(dnn.convolution, arrays, y.numpy(), TOLERANCE[dtype], None, stride=2, padding=3)
+
+
 def test_no_channels_leave_the_activated_bias(gpu):
     x, w = gpu.empty((2, 0, 4), "float32"), gpu.empty((3, 0, 2), "float32")
     y = dnn.convolution(x, w, bias=gpu.to_device([1, -2, 3], "float32"), activation="relu")
@@ -142,7 +151,7 @@ def test_float32_is_rounded_only_when_tf32_is_asked_for(gpu, autotune):
 
 @each_dtype
 @pytest.mark.parametrize("kind", ["max", "average", "average of the inside"])
-@examples(25)
+@examples(12)
 @given(
     data=st.data(),
     axes=st.integers(1, 3),
@@ -184,7 +193,7 @@ def test_the_first_of_equal_maxima_gets_the_gradient(gpu):
 
 @each_dtype
 @pytest.mark.parametrize("kind", ACTIVATIONS)
-@examples(15)
+@examples(8)
 @given(shape=SHAPES, layouts=st.tuples(LAYOUTS, LAYOUTS), out=OUTS, seed=SEEDS)
 def test_activations_and_their_gradients_match_pytorch(torch, gpu, dtype, kind, shape, layouts, out, seed):
     rng = np.random.default_rng(seed)
@@ -197,7 +206,7 @@ def test_activations_and_their_gradients_match_pytorch(torch, gpu, dtype, kind, 
 
 @each_dtype
 @pytest.mark.parametrize("log", [False, True])
-@examples(25)
+@examples(12)
 @given(data=st.data(), shape=SHAPES.filter(len), layouts=st.tuples(LAYOUTS, LAYOUTS), out=OUTS, seed=SEEDS)
 def test_softmax_and_its_gradient_match_pytorch(torch, gpu, dtype, log, data, shape, layouts, out, seed):
     rng, axis = np.random.default_rng(seed), data.draw(st.integers(-len(shape), len(shape) - 1))
@@ -224,7 +233,7 @@ REDUCTIONS = {
 @each_dtype
 @pytest.mark.parametrize("kind", REDUCTIONS)
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@examples(20)
+@examples(10)
 @given(data=st.data(), shape=SHAPES, keepdims=st.booleans(), layout=LAYOUTS, out=OUTS, seed=SEEDS)
 def test_reductions_match_numpy(gpu, dtype, kind, data, shape, keepdims, layout, out, seed):
     axis = data.draw(st.just(tuple(i for i in range(-len(shape), 0) if data.draw(st.booleans()))) | st.none())

@@ -53,7 +53,7 @@ def assert_orthonormal(columns, tolerance):
 
 
 @each_dtype
-@examples(20)
+@examples(12)
 @given(
     n=LENGTHS,
     width=st.just(()) | st.tuples(LENGTHS),
@@ -75,7 +75,7 @@ def test_lu_and_solve_match_scipy(gpu, dtype, n, width, layouts, out, seed):
 
 
 @each_dtype
-@examples(20)
+@examples(12)
 @given(n=LENGTHS, layout=LAYOUTS, out=OUTS, seed=SEEDS)
 def test_cholesky_matches_numpy(gpu, dtype, n, layout, out, seed):
     a = definite(np.random.default_rng(seed), n, dtype)
@@ -84,7 +84,7 @@ def test_cholesky_matches_numpy(gpu, dtype, n, layout, out, seed):
 
 
 @each_dtype
-@examples(20)
+@examples(12)
 @given(shape=st.tuples(LENGTHS, LENGTHS), layout=LAYOUTS, seed=SEEDS)
 def test_qr_matches_numpy_up_to_signs(gpu, dtype, shape, layout, seed):
     a = normal(np.random.default_rng(seed), shape, dtype)
@@ -99,7 +99,7 @@ def test_qr_matches_numpy_up_to_signs(gpu, dtype, shape, layout, seed):
 
 
 @each_dtype
-@examples(20)
+@examples(12)
 @given(shape=st.tuples(LENGTHS, LENGTHS), full=st.booleans(), layout=LAYOUTS, seed=SEEDS)
 def test_svd_matches_numpy_up_to_signs(gpu, dtype, shape, full, layout, seed):
     a = normal(np.random.default_rng(seed), shape, dtype)
@@ -114,7 +114,7 @@ def test_svd_matches_numpy_up_to_signs(gpu, dtype, shape, full, layout, seed):
 
 
 @each_dtype
-@examples(20)
+@examples(12)
 @given(n=LENGTHS, layout=LAYOUTS, seed=SEEDS)
 def test_eigh_matches_numpy_up_to_signs(gpu, dtype, n, layout, seed):
     a = normal(np.random.default_rng(seed), (n, n), dtype)

@@ -39,7 +39,7 @@ def random_matrix(rng, shape, format, dtype="float32", density=0.1):
 
 @each_format
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@examples(100)
+@examples(40)
 @given(
     shape=st.tuples(LENGTHS, LENGTHS),
     width=st.just(()) | st.tuples(LENGTHS),

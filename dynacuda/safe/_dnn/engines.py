@@ -27,12 +27,6 @@ _OPERATIONS = {
     "BWD_DATA": ("BACKWARD_DATA", "DX", "W", "DY"),
     "BWD_FILTER": ("BACKWARD_FILTER", "X", "DW", "DY"),
 }
-_IMPRECISE = (
-    "DOWN_CONVERT_INPUTS",
-    "REDUCED_PRECISION_REDUCTION",
-    "WINOGRAD_TILE_6x6",
-    "WINOGRAD_TILE_13x13",
-)
 _MAX_MEASURED = 16
 _SPARE_WORKSPACE = 256 << 20
 
@@ -148,8 +142,7 @@ def _engines(stream: Stream, problem: Problem) -> Iterator[Engine]:
     """The engines that are precise enough, in the order of cuDNN's heuristics."""
     session = calls.session(stream)
     owner = Descriptors(stream.device, keep=session)
-    notes = [*_IMPRECISE, *(["TENSOR_CORE"] if problem.dtype == "float32" and not problem.tf32 else [])]
-    refused = {constant("NUMERICAL_NOTE_" + note) for note in notes}
+    refused = _imprecise_notes(problem)
     for mode in ("A", "FALLBACK"):
         try:
             with stream.enqueue(writes=[session]) as raw_stream:
@@ -171,6 +164,16 @@ def _engines(stream: Stream, problem: Problem) -> Iterator[Engine]:
             except CudaError:
                 continue  # A suggestion is no promise: it may not fit, or may need an NVRTC that is absent.
             yield engine
+
+
+def _imprecise_notes(problem: Problem) -> set[int]:
+    notes = ["DOWN_CONVERT_INPUTS", "WINOGRAD_TILE_6x6", "WINOGRAD_TILE_13x13"]
+    # A network's first layer is twice as slow without these. A gradient's sums are too long for them.
+    if problem.dtype.itemsize > 2 or problem.direction != "FORWARD":
+        notes.append("REDUCED_PRECISION_REDUCTION")
+    if problem.dtype == "float32" and not problem.tf32:
+        notes.append("TENSOR_CORE")
+    return {constant("NUMERICAL_NOTE_" + note) for note in notes}
 
 
 def _suggestions(owner: Descriptors, handle: int, problem: Problem, mode: str) -> tuple[int, ...]:
