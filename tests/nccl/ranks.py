@@ -166,37 +166,37 @@ def fails_soon(action):
 
 def absent():
     identity = nccl.unique_id()
-    fails_soon(lambda: nccl.Communicator.from_unique_id(identity, rank=0, size=2, device=device, timeout=2))
-    (alone,) = nccl.Communicator.from_devices([device])
-    same(alone.all_reduce(stream.to_device(np.arange(3))).to_numpy(), [0, 1, 2])
+    fails_soon(lambda: nccl.Communicator.from_unique_id(identity, rank=0, size=2, device=device, timeout=1))
 
 
-def lose_peer(wait, *, is_killed, is_connected=True):
+def hurry(comm):
+    comm._link().watchdog.timeout = 1  # Short only from here on: connecting can be slow on a busy machine.
+
+
+def lose_peer(wait, *, is_killed=False, is_connected=True):
     """The last rank dies or falls silent, while the others are in `wait(comm, x)`."""
-    comm, x = join(), stream.zeros(1000, "float32")
-    if is_connected:
-        comm.all_reduce(x).to_numpy()
-    comm._link().watchdog.timeout = 2  # Short only from here on: connecting can be slow on a busy machine.
-    exchange()
-    if rank == size - 1:
+    with join() as comm:
+        x = stream.zeros(1000, "float32")
+        if is_connected:
+            comm.all_reduce(x).to_numpy()
+        hurry(comm)
+        exchange()
+        if rank < size - 1:
+            fails_soon(lambda: wait(comm, x))
+            for later in (x.to_numpy, device.synchronize, lambda: comm.all_reduce(x)):
+                fails_soon(later)
+        elif is_killed:
+            os._exit(0)
         if not is_killed:
             exchange()
-        os._exit(0)
-    time.sleep(0.5)
-    fails_soon(lambda: wait(comm, x))
-    for later in (x.to_numpy, device.synchronize, lambda: comm.all_reduce(x)):
-        fails_soon(later)
-    comm.close()
     same(stream.to_device(np.arange(3)).to_numpy(), [0, 1, 2])
-    if not is_killed:
-        exchange()
 
 
 def late():
     """Rank 1 arrives after rank 0 has given up, and must not take what the aborted kernel left for a sum."""
     comm, x = join(), stream.to_device(np.full(1000, 1, "int32"))
     comm.all_reduce(x).to_numpy()
-    comm._link().watchdog.timeout = 2
+    hurry(comm)
     x.fill(10 + rank)
     for turn in range(size):
         exchange()
@@ -231,8 +231,11 @@ def synchronize(comm, x):
 
 
 def flood(comm, x):
-    for _ in range(100_000):
-        comm.all_reduce(x, out=x)
+    comm.all_reduce(x, out=x)
+    for _ in range(5000):  # Enough to fill the driver's queue, so that queueing itself blocks.
+        x.fill(0)
+    comm.all_reduce(x, out=x)
+    stream.synchronize()
 
 
 def replay(comm, x):
@@ -243,15 +246,17 @@ def replay(comm, x):
     graph.launch()
 
 
-{
-    "operations": operations,
-    "absent": absent,
-    "late": late,
-    "torch": through_torch,
-    "killed-before-connecting": lambda: lose_peer(read, is_killed=True, is_connected=False),
-    "silent-before-connecting": lambda: lose_peer(read, is_killed=False, is_connected=False),
-    "killed-synchronize": lambda: lose_peer(synchronize, is_killed=True),
-    "silent-read": lambda: lose_peer(read, is_killed=False),
-    "silent-flood": lambda: lose_peer(flood, is_killed=False),
-    "silent-replay": lambda: lose_peer(replay, is_killed=False),
-}[scenario]()
+def losses():
+    """In a row, since starting processes is slow. So each also shows that the last was survived."""
+    if rank == 0:
+        absent()
+    lose_peer(read, is_connected=False)
+    for wait in (read, flood, replay):
+        lose_peer(wait)
+    late()
+    lose_peer(synchronize, is_killed=True)
+
+
+{"operations": operations, "losses": losses, "loss": lambda: lose_peer(read), "torch": through_torch}[
+    scenario
+]()

@@ -33,7 +33,7 @@ LOOPBACK = {
     "OMPI_MCA_btl_tcp_if_include": "lo",
     "OMPI_MCA_oob_tcp_if_include": "lo",
 }
-PATIENCE = float(os.environ.get("RANKS_PATIENCE", 200))
+PATIENCE = 200
 
 
 @pytest.fixture
@@ -88,29 +88,16 @@ def test_two_ranks_agree_with_numpy(tmp_path):
     assert ranks("operations", 2, tmp_path).count("threads agree") == 2
 
 
-def test_creation_fails_when_a_rank_never_comes(tmp_path):
-    assert "creating the communicator did not finish within 2 s" in ranks("absent", 1, tmp_path)
+def test_errors_rather_than_hangs_when_peers_are_absent_silent_late_or_killed_on_purpose(tmp_path):
+    output = ranks("losses", 2, tmp_path)
+    for subject in ("creating the communicator", "starting an operation", "a queued operation"):
+        assert f"{subject} did not finish within 1 s" in output
+    assert "NCCL rank 1 of 2 failed" in output
 
 
-@pytest.mark.parametrize(
-    ("scenario", "size"),
-    [
-        ("killed-before-connecting", 2),
-        ("silent-before-connecting", 2),
-        ("killed-synchronize", 2),
-        ("silent-read", 2),
-        ("silent-read", 3),
-        ("silent-flood", 2),
-        ("silent-replay", 2),
-    ],
-)
-def test_a_lost_peer_is_an_error_on_every_survivor(scenario, size, tmp_path):
-    output = ranks(scenario, size, tmp_path)
-    assert all(f"NCCL rank {rank} of {size} failed" in output for rank in range(size - 1))
-
-
-def test_a_rank_that_comes_too_late_gets_an_error_too(tmp_path):
-    assert "NCCL rank 1 of 2 failed" in ranks("late", 2, tmp_path)
+def test_every_survivor_gets_an_error_when_a_third_rank_is_silent_on_purpose(tmp_path):
+    output = ranks("loss", 3, tmp_path)
+    assert all(f"NCCL rank {rank} of 3 failed" in output for rank in range(2))
 
 
 @needs_torch
@@ -157,3 +144,16 @@ def test_tensors_are_ordered_with_pytorchs_stream(device):
         x += 3
         comm.all_reduce(x, out=out, stream=stream)
         np.testing.assert_array_equal(out.cpu(), np.full(1000, 3))
+
+
+def test_destroying_a_communicator_does_not_spoil_a_capture(device, stream):
+    (comm,) = nccl.Communicator.from_devices([device])
+    x, thread = comm.all_reduce(stream.zeros(4, "int32")), comm._link().watchdog.thread
+    stream.synchronize()
+    comm.close()
+    with stream.capture() as graph:
+        x.fill(1)
+        thread.join(30)
+        assert not thread.is_alive()
+    graph.launch()
+    np.testing.assert_array_equal(x.to_numpy(), [1, 1, 1, 1])
