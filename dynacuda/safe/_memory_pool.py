@@ -65,9 +65,9 @@ class Pool(Handle):
         pool = self._live()
         return _measure(self._context, pool.handle)
 
-    def trim(self, *, keep: int = 0) -> None:
-        """Wait for the device's streams, and give cached memory back until `keep` bytes are reserved."""
-        pool, keep = self._live(), _geometry.count(keep, "keep")
+    def trim(self, *, keep_bytes: int = 0) -> None:
+        """Wait for the device's streams, and give cached memory back until `keep_bytes` are reserved."""
+        pool, keep = self._live(), _geometry.count(keep_bytes, "keep_bytes")
         if _allocator.finish_frees(self._context):
             with self._context:
                 driver.checked.cuMemPoolTrimTo(pool.handle, keep)

@@ -80,23 +80,29 @@ def tiled(
     box: int | Sequence[int],
     *,
     steps: Sequence[int] | None = None,
+    interleaved: bool = False,
     swizzle: Literal[32, 64, 128] | None = None,
     l2_promotion: Literal[64, 128, 256] | None = None,
     fill: Literal["zero", "nan"] = "zero",
     float_mode: rules.FloatMode | None = None,
     readonly: bool = False,
 ) -> TensorMap:
-    """A map of a GPU array of 1 to 5 axes, which each copy cuts a box of the shape `box` from.
+    """A map of a GPU array of 1 to 5 axes, of which each copy takes a part of the shape `box`.
 
     `steps` takes every nth element of the box along each axis. `swizzle` and `l2_promotion` are in bytes.
     `fill` is what a load finds outside the array. With `readonly`, you promise that kernels only load.
+    An `interleaved` array has a layout such as (N, C/8, H, W, 8), and no coordinate for its last axis.
     """
     span = asarray(array)._span()
-    tensor = rules.tensor(span, float_mode, least_rank=1)
+    chunk = rules.chunk_of(span) if interleaved else 0
+    tensor = rules.tensor(span, float_mode, 1, chunk)
     rank = len(span.layout.shape)
     box, steps = rules.numbers("box", box, rank, 1, 256), rules.steps(steps, rank)
-    options = rules.options(span, box[-1], swizzle, l2_promotion, fill)
+    options = rules.options(span, box[-1], swizzle, l2_promotion, fill, chunk)
     count = math.prod(-(-length // step) for length, step in zip(box, steps, strict=True))
+    if interleaved:
+        rules.check_interleaved_box(span, box)
+        box, steps = box[:-1], steps[:-1]
     return _encode("Tiled", span, count, readonly, *tensor, box[::-1], steps[::-1], *options)
 
 
@@ -120,7 +126,7 @@ def im2col(
     one entry for each of D, H and W. The other options are those of `tiled`.
     """
     span = asarray(array)._span()
-    tensor = rules.tensor(span, float_mode, least_rank=3)
+    tensor = rules.tensor(span, float_mode, 3)
     image = span.layout.shape[1:-1]
     lower, upper = rules.corners(image, lower, upper)
     [channels] = rules.numbers("channels", channels, 1, 1, 256)
@@ -141,4 +147,8 @@ def _encode(mode: str, span: Span, count: int, readonly: bool, *arguments: objec
     struct = driver.new("CUtensorMap")
     with context:
         getattr(driver.checked, "cuTensorMapEncode" + mode)(struct, *arguments)
+    if 10 <= context.attribute("COMPUTE_CAPABILITY_MAJOR") <= 12 and span.layout.extent()[1] < 128 << 10:
+        # Drivers set bit 85 wrongly for small arrays on Blackwell, and loads then fault now and then.
+        # Clearing it is NVIDIA's own remedy.
+        struct.opaque[1] &= ~(1 << 21)
     return TensorMap._wrap(_Encoded(struct, span.memory, readonly, nbytes))

@@ -23,7 +23,7 @@ def test_a_pool_counts_keeps_and_gives_back(stream):
         in_use, cached, reserved = pool.statistics()
         assert in_use == 64 * MB and cached >= 64 * MB and reserved == in_use + cached
         y.close()
-        pool.trim(keep=64 * MB)
+        pool.trim(keep_bytes=64 * MB)
         assert 64 * MB <= pool.statistics().reserved < 128 * MB
         pool.trim()
         assert pool.statistics() == (0, 0, 0)

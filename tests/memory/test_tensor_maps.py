@@ -141,6 +141,19 @@ def test_a_swizzle_shuffles_chunks_of_16_bytes(stream, swizzle):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("step", [1, 2, 3])
+@pytest.mark.parametrize(("channels", "swizzle"), [(4, None), (8, 32)])
+def test_an_interleaved_load_takes_one_group_of_channels(stream, channels, swizzle, step):
+    host = counting((2, 3, 4, 5, channels))
+    box, steps = (2, 1, 3, 8, channels), (1, 1, 1, step, 1)
+    tensor_map = tma.tiled(stream.to_device(host), box, steps=steps, interleaved=True, swizzle=swizzle)
+    expected = np.pad(host, [(0, 0), (0, 0), (0, 1), (0, 4), (0, 0)])[:, 1, 2:, 1::step].reshape(-1, 4)
+    chunk = np.arange(len(expected))
+    expected = expected[chunk ^ (chunk // 8 % 2)] if swizzle else expected
+    np.testing.assert_array_equal(load(tensor_map, (0, 1, 2, 1), "float32", stream), expected.ravel())
+
+
+@pytest.mark.gpu
 def test_nan_fill_tfloat32_broadcasts_and_a_struct_of_ones_own(stream):
     host = np.array([1, 1 + 2**-20, 3, 4], "float32")
     x = stream.to_device(host)
@@ -225,7 +238,13 @@ def test_a_launch_is_a_write_unless_the_map_is_read_only(device, stream, fake, r
 def test_each_rule_has_its_message(stream):
     x, images = stream.empty((64, 256), "float32"), stream.empty((2, 4, 4, 8), "float32")
     tiled, im2col = tma.tiled, functools.partial(tma.im2col, channels=4, pixels=4)
+    woven = functools.partial(tiled, interleaved=True, swizzle=32)
     for error, words, call in [
+        (ValueError, "16 or 32 bytes of channels", lambda: woven(images[..., :6], (1, 1, 4, 6))),
+        (ValueError, "last two axes must be contiguous", lambda: woven(images[..., :4], (1, 1, 4, 4))),
+        (ValueError, "takes 1 group", lambda: woven(images, (1, 2, 4, 8))),
+        (ValueError, "width must be a multiple of 4", lambda: woven(images, (1, 1, 2, 8))),
+        (ValueError, "needs swizzle=32", lambda: woven(images, (1, 1, 4, 8), swizzle=None)),
         (TypeError, "not a GPU array", lambda: tiled(np.zeros(4), 4)),
         (ValueError, "1 to 5 axes, not 6", lambda: tiled(x.reshape(2, 2, 2, 2, 4, 256), [4] * 6)),
         (ValueError, "3 to 5 axes, not 2", lambda: im2col(x)),
@@ -264,6 +283,23 @@ def test_each_rule_has_its_message(stream):
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+@pytest.mark.stand_in
+@pytest.mark.parametrize(("major", "expected"), [(9, "1 1"), (10, "0 1"), (12, "0 1"), (13, "1 1")])
+def test_bit_85_is_cleared_for_small_arrays_on_blackwell(python, major, expected):
+    code = """
+        import dynacuda as dc
+        from dynacuda.safe import tma
+        from dynacuda.sys import driver
+        def encode(struct, *arguments):
+            struct.opaque[1] = 2**64 - 1
+        x = dc.Device(0).default_stream.empty(128 << 10, "uint8")
+        driver.checked.cuTensorMapEncodeTiled = encode
+        print(*(int.from_bytes(bytes(tma.tiled(view, 16)), "little") >> 85 & 1 for view in (x[16:], x)))
+    """
+    result = python(code, env={"TEST_DRIVER_ATTRIBUTES": f"COMPUTE_CAPABILITY_MAJOR={major}"})
+    assert result.stdout.strip() == expected, result.stderr
 
 
 def test_what_the_rules_just_allow_the_driver_accepts(stream):

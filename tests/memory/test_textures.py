@@ -239,3 +239,16 @@ def test_each_rule_has_its_message(stream):
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+@pytest.mark.gpu
+def test_a_torch_tensor_is_sampled_after_torchs_work(stream):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = torch.zeros(4, 8, device="cuda")
+        texture = Texture(tensor)
+        sample(texture, centres((4, 8)), stream)
+        torch.cuda._sleep(50_000_000)
+        tensor += 3
+        np.testing.assert_array_equal(sample(texture, centres((4, 8)), stream), [3] * 32)
+        np.testing.assert_array_equal(CudaArray.from_array(tensor.T).to_numpy(), np.full((8, 4), 3))
