@@ -118,7 +118,7 @@ def test_bad_input_is_refused(link):
         link(callee)
     with pytest.raises(ValueError, match="cut short"):
         link([callee.cubin[:-10]])
-    with pytest.raises(CompileError, match=r"inputs\[0\]"):
+    with pytest.raises(CompileError, match=r"inputs\[0\]|end of file"):  # 13.5 reads it only at the end.
         link([build(CALLEE, lto=True).ltoir[:-100]])
     with pytest.raises(ValueError, match="finished cubin"):
         link([build(CALLEE).cubin])
