@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from tinymatrix import Matrix, Method, Network, reference
 
 import dynacuda as dc
+from tinymatrix import Matrix, Method, Network, reference
 
 Work = Callable[[], object]
 Case = tuple[str, Work, Work]  # A name, tinymatrix's way and PyTorch's.
@@ -49,16 +49,16 @@ def training(stream: dc.Stream) -> Iterator[Case]:
         torch.tensor(w.to_numpy().T.copy(), device="cuda", requires_grad=True) for w in network.weights
     ]
     biases = [torch.zeros(n, device="cuda", requires_grad=True) for n in LAYERS[1:]]
-    optimizer = torch.optim.SGD([*weights, *biases], lr=RATE)
+    parameters = [*weights, *biases]
 
     def torch_step() -> Any:
-        optimizer.zero_grad()
         z = x
         for i, (w, b) in enumerate(zip(weights, biases, strict=True)):
             z = torch.nn.functional.linear(torch.nn.functional.silu(z) if i else z, w, b)
         loss = torch.nn.functional.cross_entropy(z, y)
-        loss.backward()
-        optimizer.step()
+        gradients = torch.autograd.grad(loss, parameters)
+        with torch.no_grad():
+            torch._foreach_sub_(parameters, gradients, alpha=RATE)  # torch.optim.SGD, without its overhead.
         return loss.detach()
 
     yield "training step", step, torch_step
@@ -83,8 +83,7 @@ def microseconds(work: Work, calls: int) -> float:
 def compare(name: str, ours: Work, theirs: Work) -> str:
     result, expected = ours(), theirs()
     if isinstance(result, Matrix) and isinstance(expected, torch.Tensor):
-        wanted = expected.float().cpu().numpy()
-        error = np.abs(result.to_numpy() - wanted).max() / np.abs(wanted).max()
+        error = float((torch.from_dlpack(result.array) - expected).abs().max() / expected.abs().max())
         if not error < (2e-3 if result.dtype == np.float16 else 1e-4):
             raise SystemExit(f"{name}: the two results differ by {error:.1e} of the largest element")
     calls = [max(3, int(10_000 / microseconds(work, 3))) for work in (ours, theirs)]

@@ -4,9 +4,9 @@ import operator
 
 import numpy as np
 import pytest
-from tinymatrix import Matrix, Network, reference
 
 import dynacuda as dc
+from tinymatrix import Matrix, Network, reference
 
 
 @pytest.fixture

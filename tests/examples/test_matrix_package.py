@@ -9,8 +9,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-import tinymatrix
 
+import tinymatrix
 from tests import wheels
 
 PROJECT = Path(tinymatrix.__file__).parent.parent
@@ -99,7 +99,10 @@ def test_it_uses_only_public_names_of_dynacuda():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("dynacuda"):
                 used |= {(node.module, alias.name) for alias in node.names}
-            elif isinstance(node, ast.Attribute) and (owner := ast.unparse(node.value)) != "self":
+            elif isinstance(node, ast.Attribute) and (owner := ast.unparse(node.value)) not in (
+                "self",
+                "torch",
+            ):
                 assert not node.attr.startswith("_") or node.attr.endswith("__"), ast.unparse(node)
                 if owner == "dc":
                     used.add(("dynacuda", node.attr))

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tinymatrix import Matrix, Network, reference
 
 import dynacuda as dc
+from tinymatrix import Matrix, Network, reference
 
 pytestmark = pytest.mark.gpu
 each_dtype = pytest.mark.parametrize("dtype", ["float32", "float16"])

@@ -31,25 +31,28 @@ _INSTANCES = {
 
 
 @cache
-def kernel(file: str, name: str, dtype: DType) -> dc.Kernel:
-    return _program(file, dtype, None)[name]
+def kernel(file: str, name: str, dtype: DType, device: dc.Device) -> dc.Kernel:
+    return _program(file, dtype, device=device)[name]
 
 
 def compile_all(arch: str) -> list[dc.Program]:
     """Compile every kernel for `arch`, which is `"sm_80"` or later. It needs no GPU."""
     return [
-        _program(file, dtype, arch)
+        _program(file, dtype, arch=arch)
         for file in _INSTANCES
         for dtype in ([FLOAT16] if file == "mma" else C_TYPES)
     ]
 
 
 @cache
-def _program(file: str, dtype: DType, arch: str | None) -> dc.Program:
+def _program(
+    file: str, dtype: DType, *, arch: str | None = None, device: dc.Device | None = None
+) -> dc.Program:
     folder = files("tinymatrix") / "kernels"
     return dc.compile(
         (folder / f"{file}.cu").read_text("utf-8"),
         arch=arch,
+        device=device,
         name=f"{file}.cu",
         options=[f"-DELEMENT={C_TYPES[dtype]}"],
         headers={"pack.cuh": (folder / "pack.cuh").read_text("utf-8")},

@@ -1,7 +1,6 @@
 """The three ways to multiply."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Literal
 
 import dynacuda as dc
@@ -30,7 +29,7 @@ def _tiled(a: dc.Array, b: dc.Array, stream: dc.Stream) -> dc.Array:
     (m, k), n = a.shape, b.shape[1]
     out = stream.empty((m, n), a.dtype)
     tile = 128 if blocks(m, 128) * blocks(n, 128) >= _ENOUGH_BLOCKS else 64
-    launch = kernel("tiled", f"matmul_tiled<{tile}>", a.dtype)
+    launch = kernel("tiled", f"matmul_tiled<{tile}>", a.dtype, stream.device)
     launch(a, b, out, m, n, k, grid=blocks(m, tile) * blocks(n, tile), block=256, stream=stream)
     return out
 
@@ -38,20 +37,15 @@ def _tiled(a: dc.Array, b: dc.Array, stream: dc.Stream) -> dc.Array:
 def _mma(a: dc.Array, b: dc.Array, stream: dc.Stream) -> dc.Array:
     if a.dtype != FLOAT16:
         raise TypeError(f"the method 'mma' multiplies float16, not {a.dtype}; convert with astype()")
-    _require_mma(stream.device)
+    if stream.device.compute_capability < (8, 0):
+        raise dc.UnsupportedError(f"the method 'mma' needs sm_80 or later, not {stream.device.arch}")
     (m, k), n = a.shape, b.shape[1]
     out = stream.empty((m, n), a.dtype)
     is_aligned = k % 8 == n % 8 == a.ptr % 16 == b.ptr % 16 == 0
-    launch = kernel("mma", "matmul_mma<true>" if is_aligned else "matmul_mma<false>", a.dtype)
+    launch = kernel("mma", "matmul_mma<true>" if is_aligned else "matmul_mma<false>", a.dtype, stream.device)
     grid = blocks(m, 128) * blocks(n, 128)
     launch(a, b, out, m, n, k, grid=grid, block=128, shared_memory=_MMA_SHARED_MEMORY, stream=stream)
     return out
-
-
-@cache
-def _require_mma(device: dc.Device) -> None:
-    if device.compute_capability < (8, 0):
-        raise dc.UnsupportedError(f"the method 'mma' needs sm_80 or later, but {device} is {device.arch}")
 
 
 _METHODS: dict[Method, Callable[[dc.Array, dc.Array, dc.Stream], dc.Array]] = {

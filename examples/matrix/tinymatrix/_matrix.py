@@ -214,7 +214,7 @@ class Matrix:
             shape = x.shape if x.shape == y.shape else np.broadcast_shapes(x.shape, y.shape)
             if in_place and shape != x.shape:
                 raise ValueError(f"a result of shape {shape} does not fit in place into {x.shape}")
-            if in_place and x.ptr < y.ptr + y.nbytes and y.ptr < x.ptr + x.nbytes:
+            if in_place and x.overlaps(y):
                 y = y.copy(stream=stream)  # Else one thread could overwrite what another has yet to read.
             out = x if in_place else stream.empty(shape, x.dtype)
             _elementwise.binary(name, x, y, out, stream)
