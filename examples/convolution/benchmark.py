@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Literal
 
 import torch
-from implicit_conv import conv2d
+from torch.utils.dlpack import from_dlpack
 
 import dynacuda as dc
+from implicit_conv import conv2d
 
 CALLS = 20
 WAYS: list[tuple[Literal["mma", "wgmma"], Literal["plain", "tma"]]] = [
@@ -72,7 +73,7 @@ def row(stream: dc.Stream, layer: tuple[int, ...]) -> list[str]:
         except (dc.UnsupportedError, ValueError):
             cells.append("refused")
             continue
-        torch.testing.assert_close(torch.from_dlpack(out), expected, atol=1e-2, rtol=1e-2)
+        torch.testing.assert_close(from_dlpack(out), expected, atol=1e-2, rtol=1e-2)
         with stream.capture() as graph:
             for _ in range(CALLS):
                 ours(loader=loader, instruction=instruction)
@@ -98,7 +99,8 @@ def host_costs() -> str:
 def main() -> None:
     torch.backends.cudnn.benchmark = True
     stream = dc.Device(0).create_stream()
-    print(f"{stream.device.name}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}\n")
+    cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call, unused-ignore]
+    print(f"{stream.device.name}, PyTorch {torch.__version__}, cuDNN {cudnn}\n")
     print("| Images, filters | cuDNN, us (TFLOP/s) | mma, plain | mma, TMA | wgmma, plain | wgmma, TMA |")
     print("|---" * 6 + "|")
     for layer in LAYERS:

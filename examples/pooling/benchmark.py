@@ -5,18 +5,20 @@ import timeit
 from collections.abc import Callable
 
 import torch
-from nhwc_pooling import AdaptiveAverage, Average, Max, Pooling, backward, forward
-from nhwc_pooling.autograd import pool
 from torch import nn
+from torch.utils.dlpack import from_dlpack
 
 import dynacuda as dc
+from nhwc_pooling import AdaptiveAverage, Average, Max, Pooling, backward, forward
+from nhwc_pooling.autograd import pool
 
 CALLS = 20
 CASES: list[tuple[str, tuple[int, ...], Pooling, Callable[[torch.Tensor], torch.Tensor]]] = [
     ("max 3x3, stride 2", (64, 112, 112, 64), Max(3, stride=2, padding=1), nn.MaxPool2d(3, 2, 1)),
     ("max 2x2", (64, 56, 56, 256), Max(2), nn.MaxPool2d(2)),
     ("max 2x2", (64, 224, 224, 3), Max(2), nn.MaxPool2d(2)),
-    ("average 3x3, stride 1", (64, 35, 35, 256), Average(3, stride=1, padding=1), nn.AvgPool2d(3, 1, 1)),
+    # With padding, PyTorch 2.11's channels-last gradient is wrong (pytorch/pytorch#188344).
+    ("average 3x3, stride 1", (64, 35, 35, 256), Average(3, stride=1), nn.AvgPool2d(3, 1)),
     ("adaptive to 7x7", (64, 20, 20, 512), AdaptiveAverage(7), nn.AdaptiveAvgPool2d(7)),
     ("adaptive to 1x1", (64, 56, 56, 128), AdaptiveAverage(1), nn.AdaptiveAvgPool2d(1)),
 ]
@@ -32,7 +34,7 @@ def best_time(call: Callable[[], object], count: int) -> float:
 
 def compare(stream: dc.Stream, ours: Callable[[], dc.Array], theirs: Callable[[], torch.Tensor]) -> str:
     """Both are replayed from graphs, which leaves the host's share out."""
-    torch.testing.assert_close(torch.from_dlpack(ours()), theirs().permute(0, 2, 3, 1), atol=1e-2, rtol=1e-2)
+    torch.testing.assert_close(from_dlpack(ours()), theirs().permute(0, 2, 3, 1), atol=1e-2, rtol=1e-2)
     with stream.capture() as our_graph:
         for _ in range(CALLS):
             ours()
@@ -77,5 +79,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with torch.cuda.stream(torch.cuda.Stream()):  # PyTorch cannot capture its default stream.
+    # PyTorch cannot capture its default stream.
+    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call, unused-ignore]
         main()

@@ -1,11 +1,14 @@
 """The example package in examples/pooling."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+
+import dynacuda as dc
 from nhwc_pooling import (
     AdaptiveAverage,
     Average,
@@ -17,14 +20,13 @@ from nhwc_pooling import (
     reference,
 )
 
-import dynacuda as dc
-
 TOLERANCES = {"float16": {"rtol": 1e-3, "atol": 1e-4}, "float32": {"rtol": 1e-5, "atol": 1e-5}}
 CASES = [
     (Max(3, stride=2, padding=1), (3, 56, 56, 64)),
     (Max((3, 2), stride=(2, 3), padding=1, dilation=(2, 3), ceil_mode=True), (2, 14, 17, 5)),
     (Average(3, stride=2, padding=1, ceil_mode=True), (2, 10, 12, 24)),
     (Average(3, stride=1, padding=1, count_include_pad=False), (40, 16, 16, 128)),
+    (Average(3, stride=1, padding=1), (2, 35, 35, 16)),
     (Average(2, divisor_override=-3), (1, 5, 4, 3)),
     (AdaptiveAverage(1), (3, 70, 9, 40)),
     (AdaptiveAverage((7, 11)), (2, 20, 4, 8)),
@@ -252,3 +254,12 @@ def test_a_second_derivative_is_refused_rather_than_wrong():
     x = torch.ones(1, 8, 4, 4, device="cuda", requires_grad=True)
     with pytest.raises(NotImplementedError, match="no second derivative"):
         torch.autograd.grad(pool(Average(2), x).square().sum(), x, create_graph=True)
+
+
+@pytest.mark.gpu
+def test_the_readme_runs(pytestconfig):
+    pytest.importorskip("torch")
+    text = (pytestconfig.rootpath / "examples/pooling/README.md").read_text("utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    assert blocks
+    exec("".join(blocks), {})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Literal
 
@@ -41,7 +40,7 @@ def conv2d(
     x, w, b = _dense(x, stream), _dense(w, stream), None if b is None else _dense(b, stream)
     if y is None:
         y = stream.empty(problem.out_shape, "float16")
-    elif any(a is not None and y.ptr < a.ptr + a.nbytes and a.ptr < y.ptr + y.nbytes for a in (x, w, b)):
+    elif any(a is not None and y.overlaps(a) for a in (x, w, b)):
         raise ValueError("out overlaps an input, which other blocks would still be reading")
 
     arch = _arch(stream.device, instruction)
@@ -75,15 +74,10 @@ def _dense(array: dc.Array, stream: dc.Stream) -> dc.Array:
     return array if array.is_contiguous else array.copy(stream=stream)
 
 
-@functools.cache
-def _capability(device: dc.Device) -> tuple[int, int]:
-    return device.compute_capability
-
-
 def _arch(device: dc.Device, instruction: Instruction | None) -> str:
     if instruction not in (None, "mma", "wgmma"):
         raise ValueError(f"instruction is 'mma', 'wgmma' or None, not {instruction!r}")
-    major, minor = _capability(device)
+    major, minor = device.compute_capability
     if major < 8:
         raise dc.UnsupportedError(f"conv2d needs compute capability 8.0; {device} has {major}.{minor}")
     if instruction == "wgmma" and major != 9:
@@ -97,7 +91,7 @@ def _variant(device: dc.Device, loader: Loader | None, problem: Problem, x: dc.A
     if loader not in (None, "plain", "tma"):
         raise ValueError(f"loader is 'plain', 'tma' or None, not {loader!r}")
     has_vectors = problem.channels % 8 == x.ptr % 16 == w.ptr % 16 == 0
-    has_tma = _capability(device) >= (9, 0)
+    has_tma = device.compute_capability >= (9, 0)
     fits_map = all(
         axis.stride <= 8 and axis.padding < 128 and axis.reach <= axis.padding + 128
         for axis in (problem.y, problem.x)

@@ -14,19 +14,15 @@ _C_TYPES = {"float16": "__half", "float32": "float"}
 
 
 @functools.cache
-def compile_kernels(arch: str, dtype: str, lanes: int) -> dict[str, dc.Kernel]:
-    """The kernels, by name, whose threads each take `lanes` channels. Compiling them needs no GPU."""
+def compile_kernels(target: dc.Device | str, dtype: str, lanes: int) -> dict[str, dc.Kernel]:
+    """The kernels, by name, whose threads each take `lanes` channels. An arch as `target` needs no GPU."""
     instances = {name: f"{name}<{_C_TYPES[dtype]}, {lanes}>" for name in _NAMES}
     program = dc.compile(
         (files("nhwc_pooling") / "pooling.cu").read_text("utf-8"),
-        arch=arch,
+        arch=target if isinstance(target, str) else None,
+        device=None if isinstance(target, str) else target,
         name="pooling.cu",
         options=[f"-DTHREADS={THREADS}"],
         instantiate=list(instances.values()),
     )
     return {name: program[instance] for name, instance in instances.items()}
-
-
-@functools.cache
-def kernels_on(device: dc.Device, itemsize: int, lanes: int) -> dict[str, dc.Kernel]:
-    return compile_kernels(device.arch, f"float{8 * itemsize}", lanes)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 import dynacuda as dc
 from nhwc_pooling._geometry import Geometry, Max, Pooling, geometry_of
-from nhwc_pooling._kernels import THREADS, kernels_on
+from nhwc_pooling._kernels import THREADS, compile_kernels
 
 _ENOUGH_THREADS = 2**16  # to keep a large GPU's memory busy
 
@@ -71,15 +71,15 @@ def backward(
 def _launch(
     name: str, arrays: list[dc.Array | None], out: dc.Array, geometry: Geometry, stream: dc.Stream
 ) -> None:
-    extents = sorted((array.ptr, array.nbytes) for array in arrays if array is not None)
-    if any(start + nbytes > following for (start, nbytes), (following, _) in itertools.pairwise(extents)):
+    given = [array for array in arrays if array is not None]
+    if any(a.overlaps(b) for a, b in itertools.combinations(given, 2)):
         raise ValueError("the input, out and indices must not overlap")
     lanes = 16 // out.dtype.itemsize
-    if geometry.channels % lanes or any(start % 16 for start, _ in extents):
+    if geometry.channels % lanes or any(array.ptr % 16 for array in given):
         lanes = 1
     threads = out.size // lanes
     sharers = _sharers(geometry, threads) if name == "average_forward" else 1
-    kernels_on(stream.device, out.dtype.itemsize, lanes)[name](
+    compile_kernels(stream.device, f"float{8 * out.dtype.itemsize}", lanes)[name](
         *arrays,
         geometry.pack(),
         total_threads=(threads, sharers),
