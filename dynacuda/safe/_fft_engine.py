@@ -23,9 +23,11 @@ _LARGEST_RADIX = 127
 class Engine(Handle):
     """A cuFFT plan. It owns no workspace, so a cached one holds little memory."""
 
-    __slots__ = ("workspace_size",)
+    __slots__ = ("workspace_size", "setting")
 
     def __init__(self, transform: Transform, stream: Stream) -> None:
+        self.setting: tuple[int, int] | None = None
+        """The stream and the workspace that the plan was last given."""
         calls = cufft.checked
         lengths, batch = transform.lengths, transform.batch
         side: tuple[Any, int, int] = (lengths, batch, 1) if transform.is_interleaved else (None, 1, 0)
@@ -70,15 +72,19 @@ def execute(
         target = out
     else:
         target = stream.empty(transform.ordered_output, transform.output_dtype)
-    scratch = stream.empty(engine.workspace_size, "uint8")
+    scratch = stream.empty(engine.workspace_size, "uint8") if engine.workspace_size else None
     calls, plan = cufft.checked, engine.handle
     direction = cufft.CUFFT_INVERSE if transform.is_inverse else cufft.CUFFT_FORWARD
     spoiled = source if transform.kind == "irfft" else None
     with stream.enqueue(reads=[source], writes=[target, spoiled, scratch, engine]) as raw_stream:
-        calls.cufftSetStream(plan, raw_stream)
-        if scratch.size:
-            calls.cufftSetWorkArea(plan, scratch.ptr)
-        calls.cufftXtExec(plan, source.ptr, target.ptr, direction)
+        setting = raw_stream, 0 if scratch is None else scratch._ptr
+        if setting != engine.setting:
+            engine.setting = None
+            calls.cufftSetStream(plan, raw_stream)
+            if scratch is not None:
+                calls.cufftSetWorkArea(plan, scratch._ptr)
+            engine.setting = setting
+        calls.cufftXtExec(plan, source._ptr, target._ptr, direction)
     if transform.factor != 1:
         scale(target, transform.factor, stream)
     if not is_in_order:
@@ -99,12 +105,12 @@ def _has_small_factors(length: int) -> bool:
 
 def _is_dense(transform: Transform, array: Array) -> bool:
     # cuFFT reads and writes real numbers in pairs.
-    return array.is_contiguous and array.ptr % transform.alignment == 0
+    return array.is_contiguous and array._ptr % transform.alignment == 0
 
 
 def _can_write(transform: Transform, source: Array, out: Array) -> bool:
     is_in_place = not transform.is_real and out.ptr == source.ptr
-    return _is_dense(transform, out) and (is_in_place or not out._span().overlaps(source._span()))
+    return _is_dense(transform, out) and (is_in_place or not out.overlaps(source))
 
 
 def _input(transform: Transform, x: Array, stream: Stream) -> Array:

@@ -6,17 +6,18 @@ from collections.abc import Collection
 
 from dynacuda.safe._array import Array, asarray
 from dynacuda.safe._dtypes import DType
-from dynacuda.safe._placement import require_reachable
-from dynacuda.safe._stream import Stream, StreamLike, stream_for
+from dynacuda.safe._placement import choose_owner, require_reachable
+from dynacuda.safe._stream import Stream, StreamLike, stream_of
 
 
 def stream_reaching(stream: StreamLike | None, **arrays: Array | None) -> Stream:
     """The stream for work on these arrays, which must all be on its device."""
-    chosen = stream_for(*arrays.values(), stream=stream)
-    for name, array in arrays.items():
-        if array is not None:
-            require_reachable(array._live(), chosen._live(), name)
-    return chosen
+    memories = {name: array._live() for name, array in arrays.items() if array is not None}
+    owner = choose_owner(stream, list(memories.values()))
+    for name, memory in memories.items():
+        if memory.home is not owner.queue:
+            require_reachable(memory, owner, name)
+    return stream if type(stream) is Stream else stream_of(owner)
 
 
 def optional_array(source: object) -> Array | None:
@@ -41,7 +42,7 @@ def require_output(out: Array, shape: tuple[int, ...], dtype: DType, name: str =
 
 def apart_from(out: Array | None, source: Array, stream: Stream) -> Array:
     """`source`, or a copy of it if writing `out` could change it."""
-    return source.copy(stream=stream) if out is not None and out._span().overlaps(source._span()) else source
+    return source.copy(stream=stream) if out is not None and out.overlaps(source) else source
 
 
 def deliver(result: Array, out: Array | None, stream: Stream) -> Array:

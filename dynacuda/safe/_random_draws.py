@@ -35,10 +35,12 @@ _KINDS = {
 }
 _INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
 _MAX_DIMENSIONS, _MAX_RATE = 20_000, 400_000
+# Asked for 2**31 numbers or more in one call, cuRAND reports success and leaves some unwritten.
+_MAX_UNITS = 2**30
 
 
 class Draw(NamedTuple):
-    """One call of cuRAND, which writes `units` numbers of the dtype `unit`, and what follows it."""
+    """What cuRAND is to write, `units` numbers of the dtype `unit`, and what is then done with them."""
 
     shape: tuple[int, ...]
     dtype: DType
@@ -52,7 +54,10 @@ class Draw(NamedTuple):
     """The lowest integer and the number of integers, over which the raw bits are spread."""
 
     def call(self, generator: int, address: int) -> None:
-        getattr(curand.checked, self.function)(generator, address, self.units, *self.parameters)
+        generate = getattr(curand.checked, self.function)
+        for start in range(0, self.units, _MAX_UNITS):
+            count = min(self.units - start, _MAX_UNITS)
+            generate(generator, address + start * self.unit.itemsize, count, *self.parameters)
 
 
 class Settings:
@@ -140,6 +145,8 @@ class Settings:
         lengths = as_shape(shape)
         if self.dimensions > 1 and lengths[:1] != (self.dimensions,):
             raise ValueError(f"the shape must begin with the {self.dimensions} dimensions, unlike {lengths}")
+        if self.dimensions > 1 and math.prod(lengths) > _MAX_UNITS:
+            raise ValueError(f"one draw of several dimensions holds at most {_MAX_UNITS:,} numbers; split it")
         return Draw(lengths, dtype, f"curandGenerate{name}", dtype, math.prod(lengths))
 
 

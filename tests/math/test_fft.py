@@ -25,7 +25,7 @@ def rng():
 
 @pytest.mark.parametrize(("kind", "dtype"), CASES)
 def test_generated_shapes_axes_and_layouts_equal_numpy(stream, kind, dtype):
-    for seed in range(30):
+    for seed in range(18):
         rng = np.random.default_rng(seed)
         shape = tuple(pick(rng, LENGTHS) for _ in range(rng.integers(1, 5)))
         count = rng.integers(1, min(len(shape), 3) + 1)

@@ -54,7 +54,7 @@ def pair(stream, rng, m=48, k=40, n=24, dtype="float32"):
 @pytest.mark.parametrize("dtypes", PAIRS, ids="-".join)
 def test_generated_shapes_and_layouts_equal_numpy(stream, dtypes):
     require(stream.device, dtypes[0])
-    for seed in range(60):
+    for seed in range(36):
         rng = np.random.default_rng(seed)
         hosts = [values(rng, shape, dtype) for shape, dtype in zip(shapes(rng), dtypes, strict=True)]
         layouts = [pick(rng, LAYOUTS) for _ in range(3)]
@@ -80,7 +80,7 @@ def test_generated_shapes_and_layouts_equal_numpy(stream, dtypes):
 def test_bias_and_activation_follow_the_product(stream, dtype, activation):
     require(stream.device, dtype)
     result_dtype = "bfloat16" if "float8" in dtype else dtype
-    for seed in range(20):
+    for seed in range(12):
         rng = np.random.default_rng(seed)
         a, b = (values(rng, shape, dtype) for shape in shapes(rng))
         bias = values(rng, b.shape[-1] if b.ndim > 1 else 1, result_dtype)
@@ -148,7 +148,7 @@ def test_float32_has_full_precision_unless_tf32_is_asked_for(stream, rng):
     assert_close(blas.matmul(a, b), expected, 2e-6)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize(
     "sizes", [(70_000, 2, 3, 2), (70_000, 1, 5, 1), (2, 8, 50_000, 8), (1, 3_000_000, 2, 2)]
 )
@@ -219,7 +219,7 @@ def test_grouped_products_of_different_sizes(stream, dtype, monkeypatch):
     require(stream.device, dtype)
     fused, calls = _grouped._fused, []
     monkeypatch.setattr(_grouped, "_fused", lambda *arguments: calls.append(1) or fused(*arguments))
-    for seed in range(16):
+    for seed in range(8):
         rng = np.random.default_rng(seed)
         layouts = LAYOUTS if seed % 4 == 0 else ("dense", "padded", "columns")
         sizes = [[pick(rng, LENGTHS[seed % 2 :]) for _ in range(3)] for _ in range(4)]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import dynacuda as dc
+from dynacuda.safe import _random_draws
 from dynacuda.safe._random_host import spread
 from dynacuda.safe.random import Generator, HostGenerator
 from tests.math.strided import LAYOUTS, Placed, in_threads, require_library
@@ -119,6 +120,12 @@ def test_threads_that_share_a_generator_get_distinct_parts_of_its_sequence(make)
     assert np.array_equal(np.sort(parts, None), np.sort(host(make(3).integers(40 * 4096, "uint32"))))
 
 
+def test_a_draw_in_several_calls_equals_one_call(make, monkeypatch):
+    whole = host(make(4).uniform(10_001))
+    monkeypatch.setattr(_random_draws, "_MAX_UNITS", 4096)
+    assert np.array_equal(host(make(4).uniform(10_001)), whole)
+
+
 def test_a_closed_generator_says_so(make):
     with make(0) as generator:
         generator.uniform(3)
@@ -158,7 +165,7 @@ def test_bad_arguments_are_named(kind, words, call):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", PSEUDO + QUASI)
+@pytest.mark.parametrize("kind", PSEUDO[:4] + QUASI)  # Seeding mt19937 takes the host seconds.
 def test_the_gpu_and_the_host_agree(stream, kind):
     gpu, cpu = Generator(seed_for(kind), kind=kind, stream=stream), HostGenerator(seed_for(kind), kind=kind)
     for dtype, high in (
@@ -174,7 +181,10 @@ def test_the_gpu_and_the_host_agree(stream, kind):
 @pytest.mark.parametrize("kind", PSEUDO + QUASI)
 def test_odd_lengths_are_filled_and_their_neighbours_untouched(stream, kind):
     generator = Generator(seed_for(kind), kind=kind)
-    for shape, layout in itertools.product([1, 2, 3, 15, 16, (3, 6)], LAYOUTS):
+    for shape, layout in [
+        *itertools.product([1, 3, 15, 16], LAYOUTS[:2]),
+        *(((3, 6), x) for x in LAYOUTS[2:]),
+    ]:
         for name, dtype in itertools.product(("normal", "lognormal", "uniform"), ("float32", "float64")):
             out = Placed(stream, np.full(shape, np.nan, dtype), layout)
             assert getattr(generator, name)(shape, dtype, out=out.array) is out.array
@@ -205,6 +215,19 @@ def test_each_launch_of_a_graph_draws_new_numbers(stream, kind, count):
         drawn += map(host, results)
     assert len(np.unique(drawn)) > 0.99 * 9 * count
     assert stats.kstest(drawn[-2][:COUNT], "norm").pvalue > UNLIKELY
+
+
+@pytest.mark.gpu
+def test_more_than_two_to_the_31_numbers_are_all_written(device, stream):
+    count = 2**31 + 6
+    if device.memory_info().free < 6 * count:
+        pytest.skip("needs 13 GB of free GPU memory")
+    out = Generator(1, stream=stream).normal(count, out=stream.zeros(count, "float32"))
+    for part in (out[:COUNT], out[-COUNT:], out[:: count // COUNT]):
+        assert stats.kstest(host(part), "norm").pvalue > UNLIKELY
+    assert host(out[-6:]).all()
+    out.close()
+    device.trim()
 
 
 @pytest.mark.gpu

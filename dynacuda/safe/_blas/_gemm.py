@@ -19,6 +19,7 @@ from dynacuda.sys import OUT, cublaslt
 _MATMUL = "int (*)(U, U, void *, U, U, U, U, void *, U, U, U, U, void *, U, size_t, U)".replace(
     "U", "uintptr_t"
 )
+_TINY = 128
 
 
 class Gemm(Handle):
@@ -50,8 +51,15 @@ class Gemm(Handle):
             if "BIAS" in epilogue:
                 # The choice of kernel depends on this address's alignment, and on nothing that lies there.
                 configure("BIAS_POINTER", "uintptr_t", geometry.alignment)
-            self.algorithms = self._search(operation, geometry.alignment, stream, choices)
-            if not self.algorithms:
+            left, right, _ = geometry.matrices
+            # Given a workspace, cuBLASLt splits even a tiny product into two kernels, and the second launch
+            # costs the host more than the GPU gains.
+            is_tiny = choices == 1 and max(left.rows, left.columns, right.columns) <= _TINY
+            for room in (0, workspace_size(stream))[not is_tiny :]:
+                self.algorithms = self._search(operation, geometry.alignment, room, stream, choices)
+                if self.algorithms:
+                    break
+            else:
                 raise UnsupportedError(
                     f"cuBLASLt {cublaslt.version} has no kernel on {stream.device.arch} that multiplies "
                     f"{dtypes[0]} by {dtypes[1]} into {dtypes[2]} with these shapes and the epilogue "
@@ -61,14 +69,16 @@ class Gemm(Handle):
             destroy = undo.pop_all().close
         super().__init__(operation, lambda _: destroy(), device=stream.device, keep=self.library)
 
-    def _search(self, operation: int, alignment: int, stream: Stream, choices: int) -> list[tuple[Any, bool]]:
+    def _search(
+        self, operation: int, alignment: int, room: int, stream: Stream, choices: int
+    ) -> list[tuple[Any, bool]]:
         """The algorithms that fit, likeliest winner first, each with whether it needs the workspace."""
         calls = cublaslt.checked
         results = cublaslt.new(f"cublasLtMatmulHeuristicResult_t[{choices}]")
         preference = calls.cublasLtMatmulPreferenceCreate(OUT)
         try:
             prefer = _setter(calls.cublasLtMatmulPreferenceSetAttribute, preference, "MATMUL_PREF")
-            prefer("MAX_WORKSPACE_BYTES", "uint64_t", workspace_size(stream))
+            prefer("MAX_WORKSPACE_BYTES", "uint64_t", room)
             for matrix in "ABCD":
                 prefer(f"MIN_ALIGNMENT_{matrix}_BYTES", "uint32_t", alignment)
             a, b, c = self.layouts
