@@ -2,6 +2,7 @@
 #include <stdint.h>
 
 static uint64_t last = 1 << 20;
+static char pinned[1 << 20];
 
 #define GIVES(name, type, value) \
     int name(type *out) { return *out = (value), 0; }
@@ -10,6 +11,7 @@ static uint64_t last = 1 << 20;
 GIVES(cuDriverGetVersion, int, 13000)
 GIVES(cuDeviceGetCount, int, 1)
 GIVES(cuCtxGetDevice, int, 0)
+GIVES(cuMemHostAlloc, void *, pinned)
 MAKES(cuDevicePrimaryCtxRetain)
 MAKES(cuStreamCreateWithPriority)
 MAKES(cuEventCreate)

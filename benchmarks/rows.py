@@ -111,7 +111,7 @@ def sweep() -> list[Row]:
             nbytes / 1e9,
             nbytes=nbytes,
         )
-        for nbytes in (1 << power for power in (*range(10, 20, 2), *range(20, 26), *range(26, 33, 2)))
+        for nbytes in (1 << power for power in (*range(10, 25, 2), 25, 26, 27, 28, 30, 32))
         for function in ("upload", "download")
     ]
 

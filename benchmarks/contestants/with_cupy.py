@@ -1,5 +1,7 @@
 """CuPy."""
 
+from contextlib import contextmanager
+
 import cupy
 import numpy as np
 
@@ -56,6 +58,16 @@ def launch_wide(hosts):
     return Trial(run, y.get)
 
 
+@contextmanager
+def _using(other):
+    """`with other:` would end on the null stream."""
+    other.use()
+    try:
+        yield
+    finally:
+        stream.use()
+
+
 def launch_tensors(host):
     """Bare addresses, and PyTorch's stream looked up once: quicker than converting the tensors."""
     from benchmarks.contestants import with_torch
@@ -67,7 +79,7 @@ def launch_tensors(host):
         for _ in calls:
             saxpy((GRID,), (BLOCK,), (f32(2.0), x.data_ptr(), y.data_ptr(), i32(N)))
 
-    return Trial(run, lambda: y.cpu().numpy(), lambda: borrowed)
+    return Trial(run, lambda: y.cpu().numpy(), lambda: _using(borrowed))
 
 
 def launch_bound(host):

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dynacuda._errors import UnsupportedError
+from dynacuda._errors import CudaError, SymbolNotFoundError, UnsupportedError
 from dynacuda.safe import _geometry
 from dynacuda.safe._arguments import convert_all, describe
 from dynacuda.safe._array import asarray
@@ -16,12 +16,16 @@ from dynacuda.safe._declared import declared_resources
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._module import Function, Module
 from dynacuda.safe._placement import choose_owner, require_reachable
+from dynacuda.safe._resource import Resource, own
 from dynacuda.safe._signature import Signature
 from dynacuda.safe._work import Work
-from dynacuda.sys import driver
+from dynacuda.sys import OUT, driver
 
 _UPDATABLE = ("grid", "block", "total_threads", "shared_memory", "reads", "writes")
 OPTIONS = (*_UPDATABLE, "stream", "cluster", "cooperative", "unsafe_overlap")
+# The driver launches a graph of one kernel in half the host's time that the kernel itself takes.
+# Making that graph costs many launches, so a bound launch gets one at this call.
+_HOT = 256
 
 
 class Entrypoint:
@@ -46,6 +50,7 @@ class Launch:
     __slots__ = (
         *("entry", "options", "owner", "queue", "function", "reads", "writes", "grid", "block"),
         *("shared_memory", "buffers", "table", "attributes", "config", "route", "epoch", "call", "packed"),
+        *("calls", "graph"),
     )
 
     def __init__(self, entry: Entrypoint, values: Sequence[object], options: dict[str, Any]) -> None:
@@ -58,6 +63,8 @@ class Launch:
         self.options = {name: value for name, value in options.items() if name not in ("reads", "writes")}
         self.route: object = self.options  # Matches no queue's, until a run has ordered everything.
         self.epoch: object = None
+        self.calls = 0
+        self.graph: Resource | None = None
         self._take_arguments(values, options)
         self._take_geometry(options)
 
@@ -143,12 +150,36 @@ class Launch:
                 step = work.member.capture.steps[-1]
                 step.launch, step.node = self, capture_front(stream)[1][0]
             elif is_bound and is_direct and work.is_repeatable:
-                self.call, self.packed = (
-                    driver.cuLaunchKernelEx,
-                    (self.config, handle, self.table, driver.NULL),
-                )
-                self.route, self.epoch = queue.key, queue.epoch
+                self._open_fast_path(handle)
         return is_direct
+
+    def _open_fast_path(self, function: int) -> None:
+        queue = self.queue
+        self.route, self.epoch = queue.key, queue.epoch
+        self.call: Any = driver.cuLaunchKernelEx
+        self.packed: tuple[Any, ...] = (self.config, function, self.table, driver.NULL)
+        # Another library that knows the stream might capture it, which a graph's launch would break.
+        if not (queue.is_foreign or queue.is_exposed):
+            if self.calls == _HOT and self.graph is None:
+                self._make_graph()
+            if self.graph is not None:
+                self.call, self.packed = driver.cuGraphLaunch, (self.graph.handle, queue.handle)
+
+    def _make_graph(self) -> None:
+        context, calls = self.queue.context, driver.checked
+        if hasattr(self, "attributes") or context is not context.primary:
+            return
+        try:
+            template = calls.cuGraphCreate(OUT, 0)
+            try:
+                calls.cuGraphAddKernelNode(OUT, template, None, 0, self.node_parameters())
+                handle = calls.cuGraphInstantiateWithFlags(OUT, template, 0)
+            finally:
+                driver.cuGraphDestroy(template)
+        except (CudaError, SymbolNotFoundError):
+            return  # The kernel is already queued, and plain launches do the same work.
+        self.graph = own(context, handle, calls.cuGraphExecDestroy, keep=self.function.loaded)
+        self.graph.home = self.queue
 
     def changed(self, values: Sequence[object], options: dict[str, Any]) -> Launch:
         """The same launch with other arguments, for a graph's node."""
@@ -193,7 +224,8 @@ class BoundLaunch(Handle):
         launch = self._resource
         if launch is not None:
             queue = launch.queue
-            if queue.route is launch.route:
+            launch.calls += 1
+            if queue.route is launch.route and launch.calls != _HOT:
                 with queue.lock:
                     if queue.epoch is launch.epoch and not launch.call(*launch.packed):
                         return

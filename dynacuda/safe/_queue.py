@@ -40,6 +40,7 @@ class Queue:
     __slots__ = (
         *("context", "handle", "lock", "holder", "rank", "key", "route", "epoch", "tail", "owner"),
         *("member", "mirror", "is_foreign", "free_lists", "held", "held_bytes", "buffer", "config"),
+        "is_exposed",
     )
     # The launch fast path's scratch space, made on first use.
     buffer: bytearray
@@ -66,6 +67,8 @@ class Queue:
         self.mirror: Queue | None = None
         """The per-thread default stream, if this queue stands in for it."""
         self.is_foreign = False
+        self.is_exposed = False
+        """Whether its handle was given out."""
         self.free_lists: dict[int, list[int]] = {}
         """Addresses of dropped allocations, by size."""
         self.held: dict[int, object] = {}

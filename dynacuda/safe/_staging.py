@@ -16,9 +16,10 @@ from dynacuda.safe._context_state import ContextState
 from dynacuda.safe._cpus import cpu_allowance
 from dynacuda.sys import OUT, driver
 
-MIN_BYTES = 8 << 20
-_CHUNK, _MIN_CHUNK, _MAX_LANES = 4 << 20, 1 << 20, 8
-_BYTES_A_LANE = 2 << 20
+# Below this, starting the threads costs what they gain. Smaller chunks make them queue for the GIL.
+MIN_BYTES = 64 << 20
+_CHUNK, _MAX_LANES = 4 << 20, 12
+_BYTES_A_LANE = 12 << 20
 # Pinning is several times slower than copying, so a lane is made only for this much copying, past or present.
 _BYTES_TO_EARN_A_LANE = 128 << 20
 
@@ -63,8 +64,7 @@ def try_copy(context: ContextState, stream: int, device: int, host: int, nbytes:
         buffers = _buffers.take(context, nbytes)
         if len(buffers) < 2:
             return False
-        chunk = min(_CHUNK, max(_MIN_CHUNK, nbytes // len(buffers) // 4 & -4096))
-        pieces = [(device + at, host + at, min(chunk, nbytes - at)) for at in range(0, nbytes, chunk)]
+        pieces = [(device + at, host + at, min(_CHUNK, nbytes - at)) for at in range(0, nbytes, _CHUNK)]
         _Copy(context, stream, pieces).run(_send if up else _fetch, buffers)
     return True
 

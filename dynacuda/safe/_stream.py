@@ -96,6 +96,8 @@ class Stream(Handle):
         """The `CUstream`. Work queued on it directly lies outside the safety promise."""
         owner: StreamOwner = self._live()
         queue, member = owner.queue, owner.queue.member
+        if not queue.is_exposed:
+            queue.is_exposed, queue.epoch = True, object()
         return (member and member.handle) or (PER_THREAD if queue.mirror else owner.handle)
 
     @property

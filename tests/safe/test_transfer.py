@@ -33,7 +33,6 @@ def moves(monkeypatch, device):
     sizes = {
         "MIN_BYTES": 128,
         "_CHUNK": 16,
-        "_MIN_CHUNK": 4,
         "_BYTES_A_LANE": 16,
         "_BYTES_TO_EARN_A_LANE": 16,
     }
@@ -116,7 +115,7 @@ def test_copies_on_several_threads_do_not_mix(device, moves):
     assert moves
 
 
-@pytest.mark.parametrize(("cpus", "lanes"), [(1, 0), (2, 2), (3, 3), (100, 8)])
+@pytest.mark.parametrize(("cpus", "lanes"), [(1, 0), (2, 2), (3, 3), (100, 12)])
 def test_no_more_threads_work_than_there_are_cpus(stream, moves, monkeypatch, cpus, lanes):
     monkeypatch.setattr(_staging, "cpu_allowance", lambda: cpus)
     stream.to_device(noise(2 * MIB))
@@ -183,8 +182,13 @@ def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, moves, monkeypatch,
         move(*arguments)
 
     monkeypatch.setattr(_staging.ctypes, "memmove", press_and_dawdle)
-    with pytest.raises(KeyboardInterrupt):
-        x.to_numpy(out=out)
+    # A background job starts with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            x.to_numpy(out=out)
+    finally:
+        signal.signal(signal.SIGINT, previous)
     when_raised = out.copy()
     for thread in set(moves) - {threading.current_thread()}:
         thread.join()
@@ -317,3 +321,24 @@ def test_small_copies_need_no_current_context_and_leave_a_foreign_one(device, st
 
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(round_trip).result()
+
+
+def test_many_small_downloads_on_shared_stream_do_not_mix(stream):
+    def is_intact(seed):
+        source = noise(1 + 9000 * seed, seed)
+        x = stream.to_device(source)
+        return all(np.array_equal(x.to_numpy(), source) for _ in range(100))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(is_intact, range(8)))
+
+
+def test_a_stream_pins_memory_only_after_many_downloads_and_gives_it_back(device, census):
+    before = census()
+    with device.create_stream() as stream, stream.zeros(4, "i4") as x:
+        pinned = []
+        for count in (10, 300):
+            for _ in range(count):
+                x.to_numpy()
+            pinned.append(census()["pinned"] - before["pinned"])
+    assert pinned == [0, 1] and census() == before
