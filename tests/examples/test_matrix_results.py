@@ -1,6 +1,7 @@
 """tinymatrix on a GPU, against NumPy in float64."""
 
 import operator
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -197,3 +198,8 @@ def test_a_replay_with_new_batches_equals_plain_steps(stream):
         graph.launch()
         assert loss.to_numpy() == plain.step(x, targets, rate=0.3).to_numpy()
     np.testing.assert_array_equal(replayed.weights[0].to_numpy(), plain.weights[0].to_numpy())
+
+
+def test_the_readme_example_runs():
+    readme = (Path(__file__).parents[2] / "examples/matrix/README.md").read_text("utf-8")
+    exec(readme.split('```python title="GPU"')[1].split("```")[0], {})
