@@ -202,6 +202,7 @@ def late():
         exchange()
         if turn == rank:
             fails_soon(lambda: print(np.unique(comm.all_reduce(x).to_numpy())))
+    comm.close()
 
 
 def through_torch():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -29,8 +27,6 @@ def wait_until(is_done: Callable[[], object], timeout: float, subject: str) -> N
             raise timed_out(subject, timeout)
         if waited > _SPIN_SECONDS:
             time.sleep(min(waited / 16, 0.01))
-        elif sys.platform == "linux":
-            os.sched_yield()  # NCCL's new thread may be waiting for this core.
 
 
 def timed_out(subject: str, timeout: float) -> CommunicationError:
