@@ -1,3 +1,7 @@
+import pytest
+
+pytest.importorskip("remotezip", reason="needs the codegen extra")
+
 from codegen import starts, wheels
 
 
