@@ -1,4 +1,4 @@
-"""Device memory: free lists per stream and size, in front of a pool of the driver's."""
+"""Device memory: free lists per stream and size, in front of the driver's pools."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import TYPE_CHECKING
 
-from dynacuda._errors import Error, OutOfMemoryError
+from dynacuda._errors import OutOfMemoryError
 from dynacuda.safe._context_state import ContextState
 from dynacuda.safe._free import OrderedFree, free, releases_of
 from dynacuda.safe._layout import Layout
@@ -23,6 +23,8 @@ from dynacuda.sys import OUT, driver
 # each stream's lists are cut back to that much, and the driver's pool reuses the rest for any size.
 # One allowance for all streams would make many busy streams empty each other's lists in turn.
 _SLACK = 32 << 20
+# Small blocks have a pool of their own. Among large ones they keep the gaps from merging.
+_SMALL = 1 << 20
 
 
 class PooledMemory(Memory):
@@ -73,6 +75,9 @@ def allocate(owner: StreamOwner, layout: Layout) -> Span:
     """Uninitialised memory for a contiguous layout, ready for work on `owner`'s stream."""
     process.require_cuda()
     queue = owner.queue
+    if queue.is_foreign and layout.nbytes and queue.holder != get_ident():
+        with queue.locked():
+            queue.require_no_foreign_capture("allocating memory")
     size = size_class(layout.nbytes)
     blocks = queue.free_lists.setdefault(size, []) if size else None
     try:
@@ -96,16 +101,15 @@ def allocate_from_pool(owner: StreamOwner, layout: Layout, pool: int, keep: obje
     return Span(memory, address, layout)
 
 
-def device_pool(context: ContextState) -> int | None:
-    """The allocator's pool, or `None` on a GPU without pools."""
+def device_pools(context: ContextState) -> list[int]:
+    """The allocator's pools, for small and for large blocks. There are none on a GPU without pools."""
     primary = context.primary
     with primary.lock:
-        if "pool" not in primary.lazy:
-            has_pools = primary.attribute("MEMORY_POOLS_SUPPORTED")
+        pools: list[int] = primary.lazy.setdefault("pools", [])
+        while len(pools) < 2 and primary.attribute("MEMORY_POOLS_SUPPORTED"):
             # Not the device's default pool, whose settings belong to the application.
-            primary.lazy["pool"] = create_pool(primary) if has_pools else None
-    pool: int | None = primary.lazy["pool"]
-    return pool
+            pools.append(create_pool(primary))
+    return pools
 
 
 def create_pool(context: ContextState) -> int:
@@ -153,7 +157,7 @@ def trim(context: ContextState) -> None:
     primary = context.primary
     if finish_frees(primary):
         with primary.lock, primary:
-            for pool in filter(None, [primary.lazy.get("pool"), *primary.pools]):
+            for pool in (*primary.lazy.get("pools", ()), *primary.pools):
                 driver.checked.cuMemPoolTrimTo(pool, 0)
 
 
@@ -176,17 +180,17 @@ def finish_frees(primary: ContextState) -> bool:
 
 def _from_driver(queue: Queue, size: int) -> int:
     primary = queue.context.primary
-    pool = device_pool(primary)
+    pools = device_pools(primary)
     grown = primary.lazy["grown"] = primary.lazy.get("grown", 0) + size
     if grown > _SLACK:
         primary.lazy["grown"] = 0
         for other in primary.all_queues():
             other.flush_free_lists(_SLACK)
         drain("if idle")
-    if pool is None:
+    if not pools:
         drain("always")
         return with_room(primary, size, lambda: _ask_driver(primary, size))
-    return with_room(primary, size, lambda: _ask_pool(queue, size, pool))
+    return with_room(primary, size, lambda: _ask_pool(queue, size, pools[size > _SMALL]))
 
 
 def _ask_driver(context: ContextState, size: int) -> int:
@@ -198,6 +202,5 @@ def _ask_pool(queue: Queue, size: int, pool: int) -> int:
     if queue.holder == get_ident():  # Inside an `enqueue` block, which has the lock already.
         return int(driver.checked.cuMemAllocFromPoolAsync(OUT, size, pool, queue.handle))
     with queue.locked() as stream:
-        if queue.is_foreign and queue.is_captured_elsewhere():
-            raise Error("memory cannot be allocated on a stream that another library is capturing")
+        queue.require_no_foreign_capture("allocating memory")
         return int(driver.checked.cuMemAllocFromPoolAsync(OUT, size, pool, stream))

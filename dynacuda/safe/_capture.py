@@ -113,6 +113,8 @@ class Capture:
         def wait(stream: int | None) -> None:
             driver.checked.cuStreamWaitEvent(stream, marker.handle, 0)
 
+        for entered in self.members:
+            entered.require_not_held()
         with self.lock:
             if self.is_over:
                 raise Error("this event was recorded in a capture that has ended")

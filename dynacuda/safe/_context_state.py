@@ -122,6 +122,14 @@ def primary_context(ordinal: int) -> ContextState:
     return context
 
 
+def context_of(device: object) -> ContextState:
+    """The context behind a `device=` argument, by default device 0's."""
+    context = primary_context(0) if device is None else getattr(device, "_context", None)
+    if not isinstance(context, ContextState):
+        raise TypeError(f"device must be a Device, such as dynacuda.Device(0), not {type(device).__name__}")
+    return context
+
+
 def start() -> None:
     """Initialise the driver."""
     process.require_cuda()

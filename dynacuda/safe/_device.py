@@ -134,6 +134,8 @@ class Device:
 
     def can_access_peer(self, peer: Device) -> bool:
         """Whether `enable_peer_access` would work."""
+        if not isinstance(peer, Device):
+            raise TypeError(f"peer must be a Device, such as dynacuda.Device(0), not {type(peer).__name__}")
         return peer is not self and bool(
             driver.checked.cuDeviceCanAccessPeer(OUT, self._ordinal, peer.ordinal)
         )
@@ -148,7 +150,7 @@ class Device:
             status = driver.cuCtxEnablePeerAccess(peer._context.handle, 0)
             if status not in (0, driver.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED):
                 raise driver._error(status, "cuCtxEnablePeerAccess")
-            if pool := _allocator.device_pool(peer._context):
+            for pool in _allocator.device_pools(peer._context):
                 access = driver.new("CUmemAccessDesc")
                 access.location.type, access.location.id = driver.CU_MEM_LOCATION_TYPE_DEVICE, self._ordinal
                 access.flags = driver.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
@@ -185,6 +187,8 @@ def _count() -> int:
 
 
 def _constant(enumeration: str, prefix: str, name: str) -> int:
+    if not isinstance(name, str):
+        raise TypeError(f"expected a name, such as 'warp_size' or 'stack_size', not {name!r}")
     codes = driver.declarations._enumerators(enumeration)
     key = prefix + name.upper().removeprefix(prefix)
     if key not in codes or key == prefix + "MAX":

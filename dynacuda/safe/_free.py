@@ -54,7 +54,7 @@ class OrderedFree(Release):
 def releases_of(context: ContextState, addresses: list[int], users: Collection[Queue]) -> list[Release]:
     """What frees these blocks of the allocator's, once the work of `users` is done with them."""
     primary = context.primary
-    if primary.lazy["pool"] is not None:
+    if primary.lazy["pools"]:
         return [OrderedFree(primary, addresses, users)]
     function = driver.checked.cuMemFree
     return [Release(primary, function, address, users=users, blocks=True) for address in addresses]

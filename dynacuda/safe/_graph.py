@@ -12,6 +12,7 @@ from dynacuda.safe._capture import Capture, Step
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._launch import BoundLaunch, Launch
 from dynacuda.safe._placement import as_owner
+from dynacuda.safe._process import callback_threads
 from dynacuda.safe._queue import PER_THREAD, StreamOwner
 from dynacuda.safe._release import drain
 from dynacuda.safe._resource import Resource, own
@@ -27,7 +28,7 @@ class _Executable:
 
     __slots__ = (
         *("owner", "queue", "template", "resource", "handle", "steps", "is_linear"),
-        *("reads", "writes", "route", "epoch", "call"),
+        *("nodes", "uses", "route", "epoch", "call"),
     )
 
     def __init__(self, owner: StreamOwner, template: Resource, steps: list[Step], is_linear: bool) -> None:
@@ -39,13 +40,20 @@ class _Executable:
         self.resource = own(context, self.handle, driver.checked.cuGraphExecDestroy, keep=template)
         self.call = driver.cuGraphLaunch
         self.route = object()
-        self.collect()
-
-    def collect(self) -> None:
-        writes = {resource: None for step in self.steps for resource in step.writes}
-        self.reads = list({item: None for step in self.steps for item in step.reads if item not in writes})
-        self.writes = [self.resource, *writes]
         self.epoch: object = None
+        self.nodes: dict[Launch | None, list[Step]] = {}
+        for step in steps:
+            self.nodes.setdefault(step.launch, []).append(step)
+        self.uses: list[list[Resource]] = []
+        """All reads and all writes. Each update starts an empty list, which the next launch fills."""
+
+    def collect(self) -> list[list[Resource]]:
+        uses = self.uses
+        if not uses:
+            writes = {resource: None for step in self.steps for resource in step.writes}
+            reads = {item: None for step in self.steps for item in step.reads if item not in writes}
+            uses[:] = list(reads), [self.resource, *writes]
+        return uses
 
 
 class Graph(Handle):
@@ -62,7 +70,7 @@ class Graph(Handle):
         try:
             graph = self._resource
             queue = graph.queue if stream is None else stream._resource.queue  # type: ignore[attr-defined]
-            if queue.route is graph.route:
+            if queue.route is graph.route and not callback_threads:
                 with queue.lock:
                     if queue.epoch is graph.epoch and not graph.call(graph.handle, queue.handle):
                         return
@@ -77,9 +85,10 @@ class Graph(Handle):
         if queue.context.ordinal != graph.queue.context.ordinal:
             raise ValueError(f"the graph is for device {graph.queue.context.ordinal}, but the stream is not")
         while True:
-            work = Work(queue, graph.reads, graph.writes, on_host="launching a graph")
+            reads, writes = uses = graph.collect()
+            work = Work(queue, reads, writes, on_host="launching a graph")
             with work as handle:
-                if work.writes is graph.writes:  # Else another thread has updated the graph meanwhile.
+                if uses is graph.uses:  # Else another thread has updated the graph meanwhile.
                     driver.checked.cuGraphLaunch(graph.handle, handle)
                     if work.is_repeatable and handle > PER_THREAD:
                         graph.route, graph.epoch = queue.key, queue.epoch
@@ -88,14 +97,14 @@ class Graph(Handle):
     def update(self, launch: BoundLaunch, /, *arguments: object, **options: Any) -> None:
         """Give new arguments to every captured call of `launch`, without capturing again.
 
-        `grid`, `block`, `total_threads`, `shared_memory`, `reads` and `writes` may change too. Launches of
-        the graph that are already queued, and `launch` itself, stay as they were.
+        `grid`, `block`, `total_threads`, `shared_memory`, `reads` and `writes` may change too, and are
+        otherwise those of `launch`. Queued launches of the graph, and `launch` itself, stay as they were.
         """
         graph = self._live()
         if not isinstance(launch, BoundLaunch):
             raise TypeError(f"update() takes the result of kernel.bind(), not {type(launch).__name__}")
         original = launch._live()
-        steps = [step for step in graph.steps if step.launch is original]
+        steps = graph.nodes.get(original)
         if not steps:
             raise ValueError("this bound launch was not called while the graph was captured")
         changed = original.changed(arguments, options)
@@ -108,7 +117,7 @@ class Graph(Handle):
                     driver.checked.cuGraphExecKernelNodeSetParams(graph.handle, step.node, parameters)
                     step.reads, step.writes = changed.reads, changed.writes
             finally:
-                graph.collect()
+                graph.uses, graph.epoch = [], None
 
     def to_dot(self) -> str:
         """The graph as it was captured, in Graphviz's DOT language."""
@@ -162,14 +171,15 @@ def _require_independent(changed: Launch, replaced: list[Step], steps: list[Step
     def keys(resources: Any) -> set[object]:
         return {None if isinstance(resource, Foreign) else resource for resource in resources}
 
-    for step in replaced:
-        others = [other for other in steps if other is not step]
-        written = keys(resource for other in others for resource in other.writes)
-        used = written | keys(resource for other in others for resource in other.reads)
-        new_writes = keys(changed.writes) - keys(step.writes)
-        new_reads = keys(changed.reads) - keys(step.reads) - keys(step.writes)
-        if new_writes & used or new_reads & written or (len(replaced) > 1 and new_writes):
-            raise ValueError(
-                "this graph spans several streams, and a new array is used by other work in it, "
-                "which may run at the same time; capture the graph again"
-            )
+    step = replaced[0]  # They all have the same arrays.
+    new_writes = keys(changed.writes) - keys(step.writes)
+    new_reads = keys(changed.reads) - keys(step.reads) - keys(step.writes)
+    if not (new_writes or new_reads):
+        return
+    written = keys(resource for other in steps for resource in other.writes)
+    read = keys(resource for other in steps if other is not step for resource in other.reads)
+    if new_writes & (written | read) or new_reads & written or (len(replaced) > 1 and new_writes):
+        raise ValueError(
+            "this graph spans several streams, and a new array is used by other work in it, "
+            "which may run at the same time; capture the graph again"
+        )

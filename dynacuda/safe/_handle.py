@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from dynacuda._errors import ClosedError
+from dynacuda.safe._context_state import context_of
 from dynacuda.safe._release import drain, waiting
 from dynacuda.safe._resource import Resource, own
 
@@ -31,7 +32,7 @@ class Handle:
         if isinstance(keep, Handle):
             keep = (keep, keep._live())
         self._resource = own(
-            device._context, operator.index(handle), release and once(release), keep=keep, blocks=True
+            context_of(device), operator.index(handle), release and once(release), keep=keep, blocks=True
         )
         # A program that never synchronizes would otherwise pile these releases up.
         if len(waiting) > 256:

@@ -16,6 +16,7 @@ from dynacuda.safe._layout import Layout
 from dynacuda.safe._memory import Memory, Span
 from dynacuda.safe._queue import StreamOwner
 from dynacuda.safe._transfer import download, upload
+from dynacuda.safe._work import refuse_if_captured
 
 
 def as_host_array(source: Any, dtype: DType | None) -> NDArray[Any]:
@@ -47,6 +48,7 @@ def write_host(target: Span, host: NDArray[Any], owner: StreamOwner) -> None:
     if not layout.size:
         return
     if layout.is_contiguous and target.memory.kind == "device" and owner.queue.member is None:
+        refuse_if_captured(target.memory)
         upload(target, host, owner.queue)
         return
     # In a capture this keeps today's values on the device, and each launch of the graph copies them.
@@ -74,6 +76,8 @@ def fill(target: Span, value: Any, owner: StreamOwner) -> None:
     if value is None or isinstance(value, str):
         raise TypeError(f"cannot fill an array of {layout.dtype} with {value!r}")
     try:
+        if layout.dtype.kind in "iu":  # NumPy 1 would wrap a Python integer around, and any NumPy its own.
+            int(value).to_bytes(layout.dtype.itemsize, signed=layout.dtype.kind == "i")
         element[()] = value
     except OverflowError:
         raise ValueError(f"{value!r} is out of range for {layout.dtype}") from None

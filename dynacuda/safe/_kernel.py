@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NoReturn, TypedDict, Unpack
 
 from dynacuda.safe import _geometry
-from dynacuda.safe._context_state import ContextState, primary_context
+from dynacuda.safe._context_state import ContextState, context_of
 from dynacuda.safe._geometry import Dimensions
 from dynacuda.safe._launch import BoundLaunch, Entrypoint, Launch
 from dynacuda.safe._launcher import Launcher
@@ -111,7 +111,7 @@ class Kernel(functools.partial[None]):
         raise TypeError("a Kernel belongs to this process and cannot be pickled; compile it there")
 
     def _on(self, device: Device | None) -> tuple[ContextState, Function]:
-        context = primary_context(0) if device is None else device._context
+        context = context_of(device)
         return context, self._entry.function(context)
 
 

@@ -16,6 +16,7 @@ from dynacuda.safe._declared import declared_resources
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._module import Function, Module
 from dynacuda.safe._placement import choose_owner, require_reachable
+from dynacuda.safe._process import callback_threads
 from dynacuda.safe._resource import Resource, own
 from dynacuda.safe._signature import Signature
 from dynacuda.safe._work import Work
@@ -60,7 +61,7 @@ class Launch:
                 f"and the options are {', '.join(OPTIONS)}"
             )
         self.entry = entry
-        self.options = {name: value for name, value in options.items() if name not in ("reads", "writes")}
+        self.options = dict(options)
         self.route: object = self.options  # Matches no queue's, until a run has ordered everything.
         self.epoch: object = None
         self.calls = 0
@@ -78,6 +79,9 @@ class Launch:
         self.queue = owner.queue
         self.options["stream"] = None
         self.reads, self.writes = declared_resources(reads, writes, owner)
+        # For `changed`, as handles of its own, which the caller cannot close.
+        self.options["reads"] = [Handle._wrap(resource) for resource in self.reads]
+        self.options["writes"] = [Handle._wrap(resource) for resource in self.writes]
         for position, argument in enumerate(arguments):
             for memory in argument.memories():
                 if memory.home is not self.queue:
@@ -225,7 +229,7 @@ class BoundLaunch(Handle):
         if launch is not None:
             queue = launch.queue
             launch.calls += 1
-            if queue.route is launch.route and launch.calls != _HOT:
+            if not callback_threads and queue.route is launch.route and launch.calls != _HOT:
                 with queue.lock:
                     if queue.epoch is launch.epoch and not launch.call(*launch.packed):
                         return

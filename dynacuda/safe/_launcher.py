@@ -23,6 +23,7 @@ from dynacuda.safe._array import Array
 from dynacuda.safe._context_state import primary_context
 from dynacuda.safe._launch import Entrypoint, Launch
 from dynacuda.safe._layout import element_key
+from dynacuda.safe._process import callback_threads
 from dynacuda.safe._queue import Queue
 from dynacuda.safe._signature import CType
 from dynacuda.sys import driver
@@ -54,7 +55,7 @@ def launch({parameters}*surplus, grid=None, block=None, total_threads=None, shar
 """
 _BRANCH = """
     try:
-        if {select}not (surplus or options){numbers}:
+        if {select}not (surplus or options or callback_threads){numbers}:
             {find_queue}
             function, table = functions[queue.route]
             if total_threads is None:
@@ -112,6 +113,7 @@ class Launcher:
             "MISSING": _MISSING,
             "Array": Array,
             "REALS": _REALS,
+            "callback_threads": callback_threads,
             "triple": _triple,
             "cover": _cover,
             "is_settled": _is_settled,

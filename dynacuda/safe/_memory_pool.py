@@ -77,9 +77,8 @@ def statistics(*, device: Device | None = None) -> Statistics:
     """How much memory the device's own allocator holds, which serves `stream.empty` and the like."""
     context = context_of(device)
     context.require("counting memory", attribute="MEMORY_POOLS_SUPPORTED")
-    pool = _allocator.device_pool(context)
-    assert pool is not None
-    used, _, reserved = _measure(context, pool)
+    pools = [_measure(context, pool) for pool in _allocator.device_pools(context)]
+    used, _, reserved = map(sum, zip(*pools, strict=True))
     # To the driver, what lies in the streams' free lists is in use.
     lists = [item for queue in context.all_queues() for item in list(queue.free_lists.items())]
     in_use = max(used - sum(size * len(blocks) for size, blocks in lists), 0)

@@ -47,6 +47,9 @@ class _Process:
 
 
 process = _Process()
+# For the fast paths. A callback that waited for a stream's lock, whose holder may be waiting for that
+# callback, would hang; so while one runs, they leave all work to the plain path, which knows the thread.
+callback_threads = process.callback_threads
 
 
 @atexit.register

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from dynacuda._errors import CudaError, LibraryNotFoundError, UnsupportedError
 from dynacuda.safe import _compiler
 from dynacuda.safe._array import Array, array_of
-from dynacuda.safe._context_state import primary_context
+from dynacuda.safe._context_state import context_of, primary_context
 from dynacuda.safe._dtypes import as_dtype
 from dynacuda.safe._foreign import require_aligned
 from dynacuda.safe._handle import Handle
@@ -99,7 +99,7 @@ class Program(Handle):
         the view's uses and against each other.
         """
         module, element = self._module(), as_dtype(dtype)
-        context = primary_context(0) if device is None else device._context
+        context = context_of(device)
         loaded = module.load(context)
         try:
             with context:
@@ -206,7 +206,7 @@ def _target(arch: str | None, device: Device | None) -> str:
             raise TypeError("give either arch= or device=, not both")
         return arch
     try:
-        return arch_of(primary_context(0) if device is None else device._context)
+        return arch_of(context_of(device))
     except (LibraryNotFoundError, CudaError) as error:
         error.args = (f"{error}\nTo compile without a GPU, name the target, as in arch='sm_90'.",)
         raise

@@ -121,6 +121,11 @@ class Queue:
             raise driver._error(code, "cuStreamIsCapturing")
         return bool(code or status[0])
 
+    def require_no_foreign_capture(self, operation: str) -> None:
+        """Another library's graph cannot keep our temporaries alive. Needs the lock and the context."""
+        if self.is_foreign and self.is_captured_elsewhere():
+            raise Error(f"{operation} is not possible on a stream that another library is capturing")
+
     def attempt(self, action: Callable[[int | None], object]) -> bool:
         """Call `action(handle)` with the lock and the context, unless that would wait or be captured."""
         if not self.lock.acquire(blocking=False):

@@ -27,6 +27,8 @@ _ATTEMPTS = 3
 _submitted: deque[Release] = deque()
 waiting: deque[Release] = deque()
 _draining = threading.Lock()
+_busy: set[int] = set()
+"""The devices that this drain found busy. Asking again for each release would slow every wait."""
 
 
 class Release:
@@ -76,7 +78,10 @@ class Release:
         """Whether the release may go ahead, as far as waiting for the whole GPU is concerned."""
         if not (self.blocks or self.is_lent):
             return True
-        if blocking == "never" or (blocking == "if idle" and not self.context.is_idle()):
+        if blocking == "never":
+            return False
+        if blocking == "if idle" and (self.context.ordinal in _busy or not self.context.is_idle()):
+            _busy.add(self.context.ordinal)
             return False
         if self.is_lent:
             with self.context:
@@ -103,6 +108,7 @@ def drain(blocking: Blocking, limit: int | None = None) -> None:
     if not (_submitted or waiting) or _is_forbidden() or not _draining.acquire(blocking=False):
         return
     try:
+        _busy.clear()
         # Another library may be capturing in global mode, which most releases would invalidate.
         mode = driver.new("CUstreamCaptureMode", driver.CU_STREAM_CAPTURE_MODE_RELAXED)
         if driver.cuThreadExchangeStreamCaptureMode(mode):

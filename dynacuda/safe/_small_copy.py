@@ -73,7 +73,7 @@ def try_upload(array: Array, host: Any, stream: Any) -> bool:
     if layout.is_readonly or not _is_simple(layout, memory, host, stream):
         return False
     queue, data = memory.owner.queue, host.tobytes()
-    if queue.route is None:
+    if queue.route is None or queue.is_foreign:  # Its owner may be capturing it.
         return False
     with queue.lock:
         if memory.home is not queue or queue.route is None:
@@ -86,7 +86,7 @@ def try_download(host: Any, array: Array, stream: Any) -> bool:
     if not _is_simple(layout, memory, host, stream):
         return False
     queue, cache = memory.owner.queue, memory.owner.cache
-    if queue.route is None or queue.held:
+    if queue.route is None or queue.held or queue.is_foreign:
         return False
     try:
         target = data = _from_buffer(_BYTES, host, True)

@@ -15,6 +15,7 @@ from dynacuda.safe._allocator import PooledMemory, allocate
 from dynacuda.safe._array import Array, array_of, as_span, asarray
 from dynacuda.safe._callback import add_callback
 from dynacuda.safe._conditional import conditional
+from dynacuda.safe._context_state import context_of
 from dynacuda.safe._copy import dense_copy, try_memset
 from dynacuda.safe._declared import declared_resources
 from dynacuda.safe._dtypes import as_dtype
@@ -63,7 +64,7 @@ class Stream(Handle):
 
         A borrowed stream must stay valid until `close()`, after which its arrays carry on without it.
         """
-        handle, state = operator.index(handle), context._context
+        handle, state = operator.index(handle), context_of(context)
         if handle <= PER_THREAD:
             if owned:
                 raise ValueError("a default stream cannot be owned")

@@ -23,6 +23,7 @@ def upload(target: Span, host: NDArray[Any], queue: Queue) -> None:
     # copied to memory that is not, which is cheaper than waiting or asking.
     data: Any = host.tobytes() if nbytes <= SMALL else _bytes_of(np.ascontiguousarray(host))
     with Work(queue, (), (target.memory,), outside=True) as stream:
+        queue.require_no_foreign_capture("copying pageable host memory")
         if nbytes < _staging.MIN_BYTES or not _staging.try_copy(
             queue.context, stream, target.ptr, data.ctypes.data, nbytes, up=True
         ):
@@ -37,6 +38,7 @@ def upload(target: Span, host: NDArray[Any], queue: Queue) -> None:
 def download(host: NDArray[Any], source: Span, queue: Queue) -> None:
     """`host` is contiguous."""
     with Work(queue, (source.memory,), (), on_host="reading an array on the host") as stream:
+        queue.require_no_foreign_capture("reading an array on the host")
         if host.nbytes < _staging.MIN_BYTES or not _staging.try_copy(
             queue.context, stream, source.ptr, host.ctypes.data, host.nbytes, up=False
         ):

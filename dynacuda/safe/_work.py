@@ -146,7 +146,7 @@ class Work:
         for resources, is_write in ((self.writes, True), (self.reads, False)):
             for resource in resources:
                 if process.captures and not self.is_outside:
-                    _refuse_if_captured(resource)
+                    refuse_if_captured(resource)
                 target = resource.detour(queue) or queue
                 partners.add(target)
                 if isinstance(resource, Foreign):
@@ -199,7 +199,7 @@ def order(uses: list[Use]) -> None:
         usage.grant(queue, is_write)
 
 
-def _refuse_if_captured(resource: Resource) -> None:
+def refuse_if_captured(resource: Resource) -> None:
     for capture in list(process.captures):
         if capture.thread == get_ident() and resource in capture.written:
             raise Error(

@@ -191,3 +191,26 @@ def test_a_gpu_without_pools_gets_plain_allocations_and_matching_frees(python):
         "cuMemAlloc",
         "cuMemFree",
     }, result.stderr
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda device: dc.compile(kernels.SOURCE, device=0),
+        lambda device: kernels.program().get_global("x", "int32", device=0),
+        lambda device: kernels.program()["nothing"].attributes(device=0),
+        lambda device: dc.Handle(1, None, device=0),
+        lambda device: dc.Stream.unsafe_from_handle(0, 0),
+        lambda device: device.can_access_peer(1),
+        lambda device: device.enable_peer_access(1),
+    ],
+)
+def test_a_number_in_place_of_a_device_is_explained(device, misuse):
+    with pytest.raises(TypeError, match=r"dynacuda\.Device\(0\), not int"):
+        misuse(device)
+
+
+def test_attributes_and_limits_go_by_name(device):
+    for ask in (device.attribute, device.get_limit):
+        with pytest.raises(TypeError, match="a name, such as"):
+            ask(1)

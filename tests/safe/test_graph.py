@@ -9,6 +9,7 @@ from dynacuda.sys import driver
 from tests.safe import kernels
 from tests.safe.kernels import SLOW, add, store
 from tests.safe.test_device import current
+from tests.safe.test_stream import destroy, raw_stream
 
 pytestmark = pytest.mark.any_driver
 
@@ -287,3 +288,60 @@ def test_a_condition_is_one_integer_inside_a_capture(stream):
         stream.capture_if(stream.zeros(2, "int32")).__enter__()
     with pytest.raises(dc.Error, match="only inside"):
         stream.capture_if(stream.zeros(1, "int32")).__enter__()
+
+
+def test_update_keeps_the_declared_arrays_that_it_is_not_given_anew(fake, device, stream):
+    x, read, written, spare = (stream.zeros(64, "int32") for _ in range(4))
+    step = kernels.program()["store"].bind(x, 1, 64, grid=1, block=64, reads=[read], writes=[written])
+    with stream.capture() as graph:
+        step()
+
+    def is_ordered_behind(array):
+        array.fill(1, stream=device.default_stream)
+        fake.clear_calls()
+        graph.launch()
+        return "cuStreamWaitEvent" in fake.call_log()
+
+    graph.update(step, x, 2, 64)
+    assert [is_ordered_behind(array) for array in (read, written, spare)] == [True, True, False]
+    graph.update(step, x, 3, 64, writes=[spare])
+    assert [is_ordered_behind(array) for array in (read, written, spare)] == [True, False, True]
+
+
+def test_a_stream_outside_the_capture_cannot_upload_to_what_it_will_write(device, stream):
+    with device.create_stream() as other:
+        x = other.zeros(64, "int32")
+        with stream.capture():
+            store(x, 1, stream=stream)
+            with pytest.raises(dc.Error, match=r"other\.wait\(stream\)"):
+                x.copy_from(np.ones(64, "int32"))
+
+
+def test_another_librarys_capture_never_records_a_temporary(device):
+    handle = raw_stream(device)
+    with dc.Stream.unsafe_from_handle(handle, device) as theirs:
+        x = theirs.zeros(64, "int32")
+        uses = [
+            lambda: x.copy_from(np.ones(64, "int32")),
+            lambda: x[::2].fill(1),
+            lambda: x[1:].copy_from(x[:-1]),
+        ]
+        for use in uses:
+            use()  # Leaves its temporary in a free list.
+        with current(device.primary_context.handle):
+            driver.checked.cuStreamBeginCapture(handle, driver.CU_STREAM_CAPTURE_MODE_GLOBAL)
+            try:
+                for use in uses:
+                    with pytest.raises(dc.Error, match="another library is capturing"):
+                        use()
+                x.fill(1)
+            finally:
+                driver.checked.cuGraphDestroy(driver.checked.cuStreamEndCapture(handle, dc.sys.OUT))
+    destroy(device, handle)
+
+
+def test_joining_a_capture_inside_its_enqueue_block_is_an_error_and_no_hang(device, stream):
+    with device.create_stream() as other, stream.capture():
+        event = stream.record()
+        with stream.enqueue(), pytest.raises(dc.Error, match="`enqueue` block"):
+            other.wait(event)

@@ -203,3 +203,19 @@ def test_memory_is_flat_after_a_million_cycles(device, stream):
     host_after, reserved_after = cycle(1_000_000)
     assert host_after - host < 4 << 20
     assert reserved_after <= reserved
+
+
+def test_a_wait_asks_a_busy_device_once_however_many_releases_are_put_off(fake, device, stream):
+    with device.create_stream() as busy:
+        busy.zeros(4, "f4")
+
+        def queries_of_a_wait(exports):
+            for _ in range(exports):
+                assert stream.empty(4, "f4").__cuda_array_interface__
+            stream.synchronize()
+            fake.clear_calls()
+            stream.synchronize()
+            return fake.call_log().count("cuStreamQuery")
+
+        assert queries_of_a_wait(1) >= queries_of_a_wait(100) > 0
+        busy.synchronize()

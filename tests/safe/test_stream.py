@@ -5,7 +5,7 @@ import pytest
 
 import dynacuda as dc
 from dynacuda.sys import OUT, driver
-from tests.safe.kernels import SLOW, add
+from tests.safe.kernels import SLOW, add, program
 
 pytestmark = pytest.mark.any_driver
 
@@ -108,3 +108,24 @@ def test_cached_values_are_made_once_for_each_stream(device, stream):
         2,
     ]
     assert made == [device.primary_context.handle] * 2
+
+
+@pytest.mark.parametrize("kind", ["launch", "bound launch", "graph"])
+def test_a_callback_is_refused_work_that_would_take_a_fast_path(device, stream, kind):
+    x, log = stream.zeros(64, "int32"), []
+    with stream.capture() as graph:
+        add(x, x)
+    step = program()["store"].bind(x, 1, 64, grid=1, block=64)
+    work = {"launch": lambda: add(x, x), "bound launch": step, "graph": graph.launch}[kind]
+
+    def misuse():
+        try:
+            work()
+        except dc.Error as error:
+            log.append(str(error))
+
+    for _ in range(3):
+        work()
+    device.default_stream.add_callback(misuse)
+    device.default_stream.synchronize()
+    assert "a host callback must not use CUDA" in log[0]

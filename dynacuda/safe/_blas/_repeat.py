@@ -13,12 +13,14 @@ from dynacuda.safe._array import Array
 from dynacuda.safe._blas._geometry import FULL_ALIGNMENT
 from dynacuda.safe._blas._product import CACHED_PRODUCTS, make_request, product_for
 from dynacuda.safe._blas._session import workspace
+from dynacuda.safe._layout import Layout
 from dynacuda.safe._placement import choose_owner, require_reachable
 from dynacuda.safe._process import process
 from dynacuda.safe._stream import Stream, StreamLike, stream_of
 from dynacuda.safe._work import Work
 
 _REPEATS = "matmul repeats"
+_NONE: dict[Hashable, Any] = {}
 _OWN = (type(None), PooledMemory)
 
 
@@ -26,26 +28,26 @@ def repeat_matmul(a: Array, b: Array, out: Array | None, tf32: bool, stream: Str
     first, second = a._resource or a._live(), b._resource or b._live()
     x, y, left, right = a._layout, b._layout, a._ptr, b._ptr
     bits = left | right | FULL_ALIGNMENT
-    target = None
+    z = None
     written: Any = None
     if out is not None:
         z, written, bits = out._layout, out._live(), bits | out._ptr
-        target = z.shape, z.strides, z.dtype, z.is_readonly
     if stream is None and type(first) is type(second) is PooledMemory and type(written) in _OWN:
         owner = first.owner
     else:
         owner = choose_owner(stream, (first, second, written or first))
-    key = x.shape, x.strides, x.dtype, y.shape, y.strides, y.dtype, target, bits & -bits, tf32
-    repeats = owner.cache.get(_REPEATS)
-    repeat = repeats and repeats.get(key)
-    if not repeat:
-        return _first_matmul(a, b, out, tf32, stream_of(owner), key)
+    # Arrays that a stream allocates share their layout objects, which compare far faster than their values.
+    same = x, y, z, bits & -bits, tf32
+    repeats = owner.cache.get(_REPEATS, _NONE)
+    repeat = repeats.get(same) or repeats.get(_by_value(*same))
+    if repeat is None:
+        return _first_matmul(a, b, out, tf32, stream_of(owner), same)
     call, shape, dtype, one, zero, gemm, scratch, scratch_ptr, scratch_size, ends = repeat
     if out is None:
         out = stream_of(owner).empty(shape, dtype)
         written = out._resource
     elif -ends[2] < out._ptr - left < ends[0] or -ends[2] < out._ptr - right < ends[1]:
-        return _first_matmul(a, b, out, tf32, stream_of(owner), key)
+        return _first_matmul(a, b, out, tf32, stream_of(owner), same)
 
     queue = owner.queue
     if queue.route is not None and not process.callback_threads:
@@ -58,9 +60,14 @@ def repeat_matmul(a: Array, b: Array, out: Array | None, tf32: bool, stream: Str
                 and (second.home is queue or queue in second.readers)
                 and (scratch is None or scratch.home is queue)
             ):
-                with queue.context:
-                    call(one, left, right, zero, out._ptr, scratch_ptr, scratch_size, queue.handle)
-                return out
+                context = queue.context
+                if not context._push(context.handle):
+                    try:
+                        call(one, left, right, zero, out._ptr, scratch_ptr, scratch_size, queue.handle)
+                    finally:
+                        if context._pop(context._popped):
+                            context._pop(context._popped)
+                    return out
     for name, memory in (("a", first), ("b", second), ("out", written)):
         require_reachable(memory, owner, name)
     with Work(queue, (first, second), (written, gemm, scratch or gemm)) as raw_stream:
@@ -68,19 +75,27 @@ def repeat_matmul(a: Array, b: Array, out: Array | None, tf32: bool, stream: Str
     return out
 
 
-def _first_matmul(a: Array, b: Array, out: Array | None, tf32: bool, stream: Stream, key: Hashable) -> Array:
+def _by_value(x: Layout, y: Layout, z: Layout | None, alignment: int, tf32: bool) -> Hashable:
+    target = z and (z.shape, z.strides, z.dtype, z.is_readonly)
+    return x.shape, x.strides, x.dtype, y.shape, y.strides, y.dtype, target, alignment, tf32
+
+
+def _first_matmul(
+    a: Array, b: Array, out: Array | None, tf32: bool, stream: Stream, same: tuple[Any, ...]
+) -> Array:
     """Check and run the product, and remember it if it took a single call."""
     request, _ = make_request(a, b, None, out, None, None, tf32, stream)
     product = product_for(request, stream)
     result, gemm = product.run(request, 1, 0, stream), product.gemm
     if gemm is not None and product.is_direct and request.a is a and request.b is b:
         repeats: dict[Hashable, tuple[Any, ...]] = stream.cached(_REPEATS, dict)
-        if len(repeats) >= CACHED_PRODUCTS:
+        if len(repeats) >= 2 * CACHED_PRODUCTS:
             repeats.clear()
         scratch = workspace(stream) if gemm.algorithm[1] else None
         room = (None, 0, 0) if scratch is None else (scratch._live(), scratch.ptr, scratch.nbytes)
         # No stride is negative here, so each array lies between its address and this end.
         ends = [array._layout.extent()[1] for array in (a, b, result)]
         scalars = product.scalars(request, 1, 0)
-        repeats[key] = gemm.call, product.shape, product.dtype, *scalars, gemm._live(), *room, ends
+        repeat = gemm.call, product.shape, product.dtype, *scalars, gemm._live(), *room, ends
+        repeats[same] = repeats[_by_value(*same)] = repeat
     return result
