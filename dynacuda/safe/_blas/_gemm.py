@@ -25,7 +25,7 @@ _TINY = 128
 class Gemm(Handle):
     """The operation's descriptor. It holds the bias's address, so work lists it in `writes`."""
 
-    __slots__ = ("library", "layouts", "is_swapped", "algorithms", "algorithm", "call")
+    __slots__ = ("library", "layouts", "is_swapped", "algorithms", "algorithm", "call", "parts")
 
     def __init__(self, geometry: Geometry, epilogue: str, tf32: bool, stream: Stream, choices: int) -> None:
         dtypes = [operand.given.dtype for operand in geometry.operands]
@@ -117,6 +117,7 @@ class Gemm(Handle):
                 raise cublaslt._error(status, "cublasLtMatmul")
 
         self.algorithm, self.call = algorithm, call
+        self.parts = matmul, library, operation, first, second, third, chosen
 
     def set_bias(self, address: int) -> None:
         setter = _setter(cublaslt.checked.cublasLtMatmulDescSetAttribute, self.handle, "MATMUL_DESC")

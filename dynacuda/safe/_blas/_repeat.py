@@ -42,14 +42,14 @@ def repeat_matmul(a: Array, b: Array, out: Array | None, tf32: bool, stream: Str
     repeat = repeats.get(same) or repeats.get(_by_value(*same))
     if repeat is None:
         return _first_matmul(a, b, out, tf32, stream_of(owner), same)
-    call, shape, dtype, one, zero, gemm, scratch, scratch_ptr, scratch_size, ends = repeat
+    gemm, shape, dtype, one, zero, scratch, scratch_ptr, scratch_size, ends = repeat
     if out is None:
         out = stream_of(owner).empty(shape, dtype)
         written = out._resource
     elif -ends[2] < out._ptr - left < ends[0] or -ends[2] < out._ptr - right < ends[1]:
         return _first_matmul(a, b, out, tf32, stream_of(owner), same)
 
-    queue = owner.queue
+    queue, result = owner.queue, out._ptr
     if queue.route is not None and not process.callback_threads:
         with queue.lock:
             # This is `Work` for memory that is at home, which also says that it is on the right device.
@@ -60,18 +60,24 @@ def repeat_matmul(a: Array, b: Array, out: Array | None, tf32: bool, stream: Str
                 and (second.home is queue or queue in second.readers)
                 and (scratch is None or scratch.home is queue)
             ):
+                # And this is `with context: gemm.call(...)`. A failure is left to those, to explain.
                 context = queue.context
+                matmul, library, operation, of_b, of_a, of_out, algorithm = gemm.parts
                 if not context._push(context.handle):
                     try:
-                        call(one, left, right, zero, out._ptr, scratch_ptr, scratch_size, queue.handle)
+                        status = matmul(
+                            library, operation, one, right, of_b, left, of_a, zero, result, of_out,
+                            result, of_out, algorithm, scratch_ptr, scratch_size, queue.handle,
+                        )  # fmt: skip
                     finally:
                         if context._pop(context._popped):
                             context._pop(context._popped)
-                    return out
+                    if not status:
+                        return out
     for name, memory in (("a", first), ("b", second), ("out", written)):
         require_reachable(memory, owner, name)
-    with Work(queue, (first, second), (written, gemm, scratch or gemm)) as raw_stream:
-        call(one, left, right, zero, out._ptr, scratch_ptr, scratch_size, raw_stream)
+    with Work(queue, (first, second), (written, gemm._resource, scratch or written)) as raw_stream:
+        gemm.call(one, left, right, zero, result, scratch_ptr, scratch_size, raw_stream)
     return out
 
 
@@ -87,7 +93,7 @@ def _first_matmul(
     request, _ = make_request(a, b, None, out, None, None, tf32, stream)
     product = product_for(request, stream)
     result, gemm = product.run(request, 1, 0, stream), product.gemm
-    if gemm is not None and product.is_direct and request.a is a and request.b is b:
+    if gemm is not None and gemm.is_swapped and product.is_direct and request.a is a and request.b is b:
         repeats: dict[Hashable, tuple[Any, ...]] = stream.cached(_REPEATS, dict)
         if len(repeats) >= 2 * CACHED_PRODUCTS:
             repeats.clear()
@@ -96,6 +102,6 @@ def _first_matmul(
         # No stride is negative here, so each array lies between its address and this end.
         ends = [array._layout.extent()[1] for array in (a, b, result)]
         scalars = product.scalars(request, 1, 0)
-        repeat = gemm.call, product.shape, product.dtype, *scalars, gemm._live(), *room, ends
+        repeat = gemm, product.shape, product.dtype, *scalars, *room, ends
         repeats[same] = repeats[_by_value(*same)] = repeat
     return result
