@@ -34,7 +34,8 @@ class Row:
     unit: str = "µs"
     amount: float | None = None
     """Makes the figure a rate: this much work a call, in the unit's terms."""
-    floor_target: float | None = None
+    also: tuple[tuple[str, ...], float] | None = None
+    """A second target, against the best of these rivals."""
     is_difference: bool = False
     nbytes: int | None = None
 
@@ -54,12 +55,21 @@ def _among(function: str, *rivals: str) -> dict[str, Callable[..., Trial]]:
 
 def calls() -> list[Row]:
     # A batch fits in the driver's queue, so the host never waits for the GPU.
-    batches, peers = Schedule(500, 41), (CORE, BINDINGS, CUPY)
+    batches, peers = Schedule(250, 151), (CORE, BINDINGS, CUPY)
     return [
-        Row("Launch, 4 arguments", _among("launch", *peers, CPP), jobs.saxpy, batches, 0.85),
+        Row(
+            "Launch, 4 arguments",
+            _among("launch", *peers, CPP),
+            jobs.saxpy,
+            batches,
+            0.85,
+            also=((CORE, CUPY), 0.9),
+        ),
         Row("Launch, 16 arguments", _among("launch_wide", *peers, CPP), jobs.wide, batches, 0.85),
         Row("Launch, PyTorch tensors", _among("launch_tensors", CUPY, TRITON), jobs.saxpy, batches, 0.85),
-        Row("Bound launch", _among("launch_bound", *peers, CPP), jobs.saxpy, batches, 0.95, floor_target=1.2),
+        Row(
+            "Bound launch", _among("launch_bound", *peers, CPP), jobs.saxpy, batches, 0.95, also=((CPP,), 1.2)
+        ),
         Row(
             "Graph launch, 10 kernels",
             _among("launch_graph", *peers, TORCH, CPP),
@@ -81,10 +91,10 @@ def calls() -> list[Row]:
             "32x32 matmul",
             _among("small_matmul", CUPY, TORCH),
             math_jobs.small_matmul,
-            Schedule(200, 41),
+            Schedule(100, 151),
             0.9,
         ),
-        Row("Raw call", _among("raw_call", BINDINGS, CPP), jobs.device_query, Schedule(5000, 41), 1.3),
+        Row("Raw call", _among("raw_call", BINDINGS, CPP), jobs.device_query, Schedule(2000, 151), 1.3),
     ]
 
 

@@ -1,8 +1,10 @@
 """The run on a GPU, which gives the JSON."""
 
 import json
+import operator
 import os
 import platform
+import statistics
 import sys
 import time
 from importlib import metadata
@@ -36,19 +38,21 @@ def run(groups: list[str], output: Path) -> dict[str, Any]:
 
 def judge(row: Row, samples: dict[str, list[float]]) -> dict[str, Any]:
     """A row's figures, and how the first entrant's compare with its targets."""
-    figures = {
-        name: summary([row.amount / value if row.amount else value * _SCALES[row.unit] for value in values])
+    rounds = {
+        name: [row.amount / value if row.amount else value * _SCALES[row.unit] for value in values]
         for name, values in samples.items()
     }
-    medians = {name: figure["median"] for name, figure in figures.items()}
+    figures = {name: summary(values) for name, values in rounds.items()}
     ours, *others = row.entrants
-    peers = [name for name in others if name != CPP]
+    peers = tuple(name for name in others if name != CPP)
     verdicts = []
-    for rivals, target in ((peers, row.target), ([CPP], row.floor_target)):
+    for rivals, target in filter(None, [(peers, row.target), row.also]):
         # With a rival missing there is no verdict, since it might have been the best.
-        if target is not None and {ours, *rivals} <= medians.keys():
-            best = (max if row.amount else min)(rivals, key=medians.__getitem__)
-            value = medians[ours] - medians[best] if row.is_difference else medians[ours] / medians[best]
+        if {ours, *rivals} <= figures.keys():
+            best = (max if row.amount else min)(rivals, key=lambda name: figures[name]["median"])
+            # Round by round, so that a change in the machine's speed cancels out.
+            compare = operator.sub if row.is_difference else operator.truediv
+            value = statistics.median(map(compare, rounds[ours], rounds[best]))
             is_met = value >= target if row.amount else value <= target
             verdicts.append({"against": best, "value": value, "target": target, "is_met": is_met})
     return {

@@ -112,7 +112,7 @@ def fft(host):
 
 def spmv(matrix, host):
     parts = map(to_device, (matrix.indptr, matrix.indices, matrix.data))
-    a, x = torch.sparse_csr_tensor(*parts, matrix.shape), to_device(host)
+    a, x = torch.sparse_csr_tensor(*parts, matrix.shape, check_invariants=True), to_device(host)
     return repeat(lambda: a @ x, lambda y: y.cpu().numpy())
 
 

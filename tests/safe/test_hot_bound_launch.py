@@ -15,7 +15,8 @@ def hot_increment(stream):
     step = kernels.program()["slow_add"].bind(x, x, 1, 64, 100, grid=1, block=64)
     for _ in range(CALLS):
         step()
-    assert step._resource.call is driver.cuGraphLaunch
+    if driver.has("cuLibraryLoadData"):  # Before CUDA 12 there is no fast path.
+        assert step._resource.call is driver.cuGraphLaunch
     return step, x
 
 
