@@ -74,7 +74,7 @@ def _open(capsule: object) -> tuple[_Tensor, bool]:
 
 
 def take(producer: Any, stream: int | None, *, is_readonly: bool = False) -> tuple[object, int, Layout]:
-    """A capsule from `producer`, with the address and the layout of its tensor.
+    """A capsule from `producer`, with its tensor's address and layout. With no `stream`, the host reads it.
 
     The capsule is left unconsumed, so dropping it runs the producer's deleter, exactly once.
     """
@@ -83,6 +83,11 @@ def take(producer: Any, stream: int | None, *, is_readonly: bool = False) -> tup
     except TypeError:  # The protocol's way of saying that a producer knows only legacy capsules.
         capsule = producer.__dlpack__(stream=stream)
     tensor, is_flagged = _open(capsule)
+    if stream is None and tensor.device_type not in (CPU, CUDA_HOST):
+        raise TypeError(
+            f"this {type(producer).__name__} is not on the host but on DLPack device type "
+            f"{tensor.device_type}; a GPU array needs a __dlpack_device__ that says CUDA"
+        )
     name = _NAMES.get((tensor.code, tensor.bits))
     if name is None or tensor.lanes != 1:
         raise TypeError(

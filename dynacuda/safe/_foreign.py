@@ -59,7 +59,8 @@ def foreign_span(source: Any) -> Span | None:
         return _from_torch(source) if source.is_cuda else None
     if cupy and isinstance(source, cupy.ndarray):
         layout = Layout(source.shape, as_dtype(source.dtype), source.strides)
-        return _span(source.device.id, source, source.data.ptr, layout, _adoption.cupy_stream, True)
+        data = source.data
+        return _span(source.device.id, source, data.ptr, layout, _adoption.cupy_stream, data.mem.size)
     if hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__"):
         return _from_dlpack(source)
     interface = getattr(source, "__cuda_array_interface__", None)
@@ -87,8 +88,9 @@ def ordinal_of(ptr: int) -> int:
 
 
 def _span(
-    ordinal: int, source: object, ptr: int, layout: Layout, partner: Partner, follows_library: bool = False
+    ordinal: int, source: object, ptr: int, layout: Layout, partner: Partner, allocated: int | None = None
 ) -> Span:
+    """PyTorch and CuPy, whose current streams are followed, tell the bytes `allocated` behind a view."""
     if layout.size and not ptr:
         raise ValueError(f"this {type(source).__name__} has elements but no memory")
     require_aligned(ptr, layout)
@@ -97,7 +99,8 @@ def _span(
     ):
         layout = layout.broadcast(layout.shape)  # Read-only, since writes to a repeated element would race.
     context = primary_context(ordinal)
-    memory = ForeignMemory(context, source, layout.nbytes, partner, follows_library=follows_library)
+    nbytes = allocated or layout.nbytes
+    memory = ForeignMemory(context, source, nbytes, partner, follows_library=allocated is not None)
     return Span(memory, ptr, layout)
 
 
@@ -111,8 +114,9 @@ def _from_torch(tensor: Any) -> Span:
         dtype = _torch_dtypes[tensor.dtype] = as_dtype(str(tensor.dtype).removeprefix("torch."))
     layout = Layout(tuple(tensor.shape), dtype, tuple(step * dtype.itemsize for step in tensor.stride()))
     # The storage, because `tensor.data = other` would take the memory away from the tensor.
+    storage = tensor.untyped_storage()
     return _span(
-        tensor.get_device(), tensor.untyped_storage(), tensor.data_ptr(), layout, _adoption.torch_stream, True
+        tensor.get_device(), storage, tensor.data_ptr(), layout, _adoption.torch_stream, storage.nbytes()
     )
 
 

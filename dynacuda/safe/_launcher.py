@@ -31,8 +31,8 @@ from dynacuda.sys import driver
 _MISSING = object()
 _MAX_PARAMETERS, _MAX_ARGUMENT_BYTES, _MAX_ROUTES = 128, 4096, 1024
 _CONFIG_BYTES = 56
-# CUlaunchConfig with no attributes. In one dimension, y = z = 1 is written as one 64-bit number.
-_CONFIG_1D, _CONFIG_3D, _ONES = "<IQIQI4xQ16x", "<7I4xQ16x", 1 << 32 | 1
+# CUlaunchConfig with no attributes. In one dimension, y = z = 1 is written as ready-made bytes.
+_CONFIG_1D, _CONFIG_3D, _ONES = "<I8sI8sI4xQ16x", "<7I4xQ16x", struct.pack("<II", 1, 1)
 _CODES = {
     "bool": "?",
     "int8": "b",
@@ -53,11 +53,13 @@ _HEAD = """
 def launch({parameters}*surplus, grid=None, block=None, total_threads=None, shared_memory=0, stream=None,
            **options):
 """
+# `for _ in locking` takes the queue's lock for 0.15 us less than `with`. A plain `acquire()` is as quick,
+# but Python handles signals after a call, so Ctrl-C could come before the `try` and leave the lock taken.
 _BRANCH = """
     try:
         if {select}not (surplus or options or callback_threads){numbers}:
             {find_queue}
-            function, table = functions[queue.route]
+            locking, unlock, arguments = routes[queue.route]
             if total_threads is None:
                 blocks, threads = grid, block
             else:
@@ -67,17 +69,21 @@ _BRANCH = """
                 else:
                     blocks = grid is None and block is not None and cover(total_threads, threads)
             if {layouts}:
-                with queue.lock:
-                    if {ordered}:
-                        if type(blocks) is int and type(threads) is int:
-                            pack_1d(queue.buffer, 0, blocks, {ones}, threads, {ones}, shared_memory,
-                                    queue.handle, {values})
-                        else:
-                            pack_3d(queue.buffer, 0, *triple(blocks), *triple(threads), shared_memory,
-                                    queue.handle, {values})
-                        if blocks and not call(queue.config, function, table, NULL):
-                            {hold}
-                            return
+                for _ in locking:
+                    try:
+                        if {ordered}:
+                            if type(blocks) is int and type(threads) is int:
+                                pack_1d(queue.buffer, 0, blocks, {ones}, threads, {ones}, shared_memory,
+                                        queue.handle, {values})
+                            else:
+                                pack_3d(queue.buffer, 0, *triple(blocks), *triple(threads), shared_memory,
+                                        queue.handle, {values})
+                            if blocks and not call(*arguments):
+                                {hold}
+                                return
+                        break
+                    finally:
+                        unlock()
     except Exception:
         pass
 """
@@ -100,7 +106,7 @@ class Launcher:
         self._is_simple = len(types) <= _MAX_PARAMETERS and self._offsets[-1] <= _MAX_ARGUMENT_BYTES
         self._nullable: set[int] = set()
         self._has_tensors = False
-        self._functions: dict[object, tuple[int, Any]] = {}
+        self._routes: dict[object, tuple[Any, ...]] = {}
         self._block_sizes: dict[tuple[object, int], int] = {}
         self._modules: dict[object, object] = {}
         self._accepted: dict[int, set[object]] = {position: set() for position in self._pointers}
@@ -117,7 +123,7 @@ class Launcher:
             "triple": _triple,
             "cover": _cover,
             "is_settled": _is_settled,
-            "functions": self._functions,
+            "routes": self._routes,
             "block_sizes": self._block_sizes,
             "modules": self._modules,
             **{f"accepted{position}": keys for position, keys in self._accepted.items()},
@@ -159,21 +165,22 @@ class Launcher:
                 names[f"convert{position}"] = functools.partial(convert, ctype)
             names["pack_1d"] = struct.Struct(_CONFIG_1D + arguments).pack_into
             names["pack_3d"] = struct.Struct(_CONFIG_3D + arguments).pack_into
-            names.update(call=driver.cuLaunchKernelEx, NULL=driver.NULL)
+            names["call"] = driver.cuLaunchKernelEx
             for position in self._pointers:
                 if (key := _sole_key(self._types[position])) is not None:
                     names[f"key{position}"] = key
             made: dict[str, Any] = {}
             exec(self._source(branches=True), names, made)
             self._function().__code__ = made["launch"].__code__
-        if len(self._functions) > _MAX_ROUTES or len(self._block_sizes) > _MAX_ROUTES:
-            for known in (self._functions, self._block_sizes, self._modules):
+        if len(self._routes) > _MAX_ROUTES or len(self._block_sizes) > _MAX_ROUTES:
+            for known in (self._routes, self._block_sizes, self._modules):
                 known.clear()
         table = _table_into_scratch_space(queue, self._offsets)
         self._modules[queue.key] = launch.function.loaded
         if block := launch.function.block_sizes.get(launch.shared_memory):
             self._block_sizes[queue.key, launch.shared_memory] = block
-        self._functions[queue.key] = launch.function.handle_for(queue), table
+        call = queue.config, launch.function.handle_for(queue), table, driver.NULL
+        self._routes[queue.key] = iter(queue.lock.acquire, False), queue.lock.release, call
 
     def _source(self, *, branches: bool) -> str:
         positions = range(len(self._types))
@@ -252,7 +259,7 @@ class Launcher:
                 checks if n == first else f"type(a{n}) in TENSORS and a{n}.get_device() == index and {checks}"
             )
 
-        holds = self._each(lambda n: f"id(a{n}) in queue.held or queue.hold(id(a{n}), a{n}, a{n}.nbytes)")
+        holds = self._each(lambda n: f"id(a{n}) in queue.tensors or queue.hold_tensor(a{n})")
         return {
             "select": f"type(a{first}) in TENSORS and ",
             "find_queue": f"index = a{first}.get_device(); queue = queues[index][current_stream(index) or 1]",

@@ -10,7 +10,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from dynacuda._errors import Error
@@ -40,7 +40,7 @@ class Queue:
     __slots__ = (
         *("context", "handle", "lock", "holder", "rank", "key", "route", "epoch", "tail", "owner"),
         *("member", "mirror", "is_foreign", "free_lists", "held", "held_bytes", "buffer", "config"),
-        "is_exposed",
+        *("is_exposed", "tensors"),
     )
     # The launch fast path's scratch space, made on first use.
     buffer: bytearray
@@ -74,6 +74,8 @@ class Queue:
         self.held: dict[int, object] = {}
         """Foreign arrays that queued work may use."""
         self.held_bytes = 0
+        self.tensors: dict[int, object] = {}
+        """PyTorch tensors whose storage is in `held`, which saves the launch fast path asking for it."""
 
     def refresh_route(self) -> None:
         is_plain = self.handle is not None and self.member is None and self.mirror is None
@@ -168,9 +170,18 @@ class Queue:
             return
         # The batch ends before the newcomer, so that a loop over a few large arrays never ends one.
         if len(self.held) >= _MAX_HELD or (self.held_bytes > _MAX_HELD_BYTES and len(self.held) >= 4):
-            self._let_go()
+            self._let_go(self._mark_batch())
         self.held[key] = foreign
         self.held_bytes += nbytes
+
+    def hold_tensor(self, tensor: Any) -> None:
+        """`hold` a PyTorch tensor's storage, all of which even a small view keeps alive."""
+        storage = tensor.untyped_storage()
+        if id(storage) not in self.held:
+            self.hold(id(storage), storage, storage.nbytes())
+        if len(self.tensors) >= _MAX_HELD:
+            self.tensors = {}
+        self.tensors[id(tensor)] = tensor
 
     def try_let_go(self) -> None:
         if self.held and self.lock.acquire(blocking=False):
@@ -179,9 +190,21 @@ class Queue:
             finally:
                 self.lock.release()
 
-    def _let_go(self) -> None:
-        held, self.held, self.held_bytes = self.held, {}, 0
-        submit(Release(self.context, users=[self], keep=held))
+    def _mark_batch(self) -> Marker | None:
+        """An event at the tail, if one can be had. It never raises, because the work is already queued."""
+        # The release cannot record it: in a loop of launches, releases run only while this lock is held.
+        with suppress(Error), self.context:
+            if self.handle is not None and not self.is_captured_elsewhere():
+                return Marker(self.context, self.handle)
+        return None
+
+    def _let_go(self, tail: Marker | None = None) -> None:
+        held = self.held, self.tensors
+        self.held, self.tensors, self.held_bytes = {}, {}, 0
+        release = Release(self.context, users=[self], keep=held)
+        if tail is not None:
+            release.users, release.tails = [], [tail]
+        submit(release)
 
     def flush_free_lists(self, allowance: int = 0) -> None:
         """Return cached memory to the driver, all but `allowance` bytes of the smallest blocks."""
