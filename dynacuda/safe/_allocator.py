@@ -200,7 +200,8 @@ def _ask_driver(context: ContextState, size: int) -> int:
 
 def _ask_pool(queue: Queue, size: int, pool: int) -> int:
     if queue.holder == get_ident():  # Inside an `enqueue` block, which has the lock already.
-        return int(driver.checked.cuMemAllocFromPoolAsync(OUT, size, pool, queue.handle))
+        with queue.context:
+            return int(driver.checked.cuMemAllocFromPoolAsync(OUT, size, pool, queue.handle))
     with queue.locked() as stream:
         queue.require_no_foreign_capture("allocating memory")
         return int(driver.checked.cuMemAllocFromPoolAsync(OUT, size, pool, stream))

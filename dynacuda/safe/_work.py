@@ -168,11 +168,16 @@ class GuardedWork(Work):
         stream = Work.__enter__(self)
         if self.member is None:
             self.queue.route = None
+            for partner in self.partners:
+                partner.route, partner.holder = None, self.queue.holder
         return stream
 
     def __exit__(self, *exception: object) -> None:
         if self.member is None:
             self.queue.refresh_route()
+            for partner in self.partners:
+                partner.holder = None
+                partner.refresh_route()
         Work.__exit__(self)
 
 

@@ -8,6 +8,7 @@ import pytest
 import dynacuda as dc
 from dynacuda.sys import driver
 from tests.safe.kernels import SLOW, add, program, store
+from tests.safe.test_protocols import Interface
 
 pytestmark = pytest.mark.any_driver
 
@@ -186,3 +187,13 @@ def test_copies_between_devices_are_ordered(fake):
     y.close()
     assert x.copy(stream=far).device is far.device
     np.testing.assert_array_equal(x.to_numpy()[:, :100], host[:, 100:200])
+
+
+def test_work_on_a_foreign_arrays_stream_inside_an_enqueue_block_is_an_error_and_no_hang(streams):
+    stream, theirs = streams[:2]
+    foreign, x = Interface(theirs.zeros(64, "int32"), stream=theirs.handle), theirs.zeros(64, "int32")
+    with stream.enqueue(reads=[foreign]):
+        for work in (lambda: add(x, x), lambda: x.fill(1), theirs.synchronize):
+            with pytest.raises(dc.Error, match="`enqueue` block"):
+                work()
+    add(x, x)
