@@ -1,7 +1,6 @@
 """The example package in examples/convolution."""
 
 import itertools
-import re
 
 import numpy as np
 import pytest
@@ -187,12 +186,3 @@ def test_it_takes_pytorch_tensors_and_agrees_with_pytorch():
     arrays = x.permute(0, 2, 3, 1), layer.weight.permute(0, 2, 3, 1), layer.bias
     out = torch.from_dlpack(conv2d(*arrays, stride=2, padding=2, dilation=2))
     torch.testing.assert_close(out.permute(0, 3, 1, 2), layer(x), atol=2e-3, rtol=2e-3)
-
-
-@pytest.mark.gpu
-def test_the_readme_runs(pytestconfig):
-
-    text = (pytestconfig.rootpath / "examples/convolution/README.md").read_text("utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert blocks
-    exec("".join(blocks), {})

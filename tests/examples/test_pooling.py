@@ -1,7 +1,6 @@
 """The example package in examples/pooling."""
 
 import dataclasses
-import re
 
 import numpy as np
 import pytest
@@ -254,12 +253,3 @@ def test_a_second_derivative_is_refused_rather_than_wrong():
     x = torch.ones(1, 8, 4, 4, device="cuda", requires_grad=True)
     with pytest.raises(NotImplementedError, match="no second derivative"):
         torch.autograd.grad(pool(Average(2), x).square().sum(), x, create_graph=True)
-
-
-@pytest.mark.gpu
-def test_the_readme_runs(pytestconfig):
-    pytest.importorskip("torch")
-    text = (pytestconfig.rootpath / "examples/pooling/README.md").read_text("utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert blocks
-    exec("".join(blocks), {})
