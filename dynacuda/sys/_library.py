@@ -42,6 +42,8 @@ class Library:
     _ffi = ffi
 
     def __init__(self, row: Row, bind: Callable[[Library], None] | None = None) -> None:
+        # CPython's quick attribute lookup misses in the key-sharing dict that `vars()` would make.
+        self.__dict__ = {}
         self._row = row
         self._bind_on_use = bind
         self._allocators: dict[str, tuple[Callable[..., Any], Any]] = {}
