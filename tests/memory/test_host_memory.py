@@ -66,7 +66,8 @@ def test_a_view_keeps_the_memory_and_empty_arrays_work(make, device):
 
 @pytest.mark.parametrize("write_combined", [False, True])
 def test_pinned_memory_is_write_combined_only_on_request(device, write_combined):
-    x = memory.pinned(16, "uint8", **({"write_combined": True} if write_combined else {}))
+    # The driver puts small allocations into shared blocks, and then reports the block's flags.
+    x = memory.pinned(4 << 20, "uint8", **({"write_combined": True} if write_combined else {}))
     with device._context:
         flags = driver.checked.cuMemHostGetFlags(OUT, x.ptr)
     assert bool(flags & driver.CU_MEMHOSTALLOC_WRITECOMBINED) == write_combined

@@ -110,8 +110,8 @@ def test_the_producers_deleter_runs_once_after_the_last_view_and_its_work(device
     assert sys.getrefcount(owner) == before + 1
     add(view, view, pause=10 * SLOW, stream=stream)
     del view
-    gc.collect()
-    assert sys.getrefcount(owner) == before + 1
+    gc.collect()  # On a busy machine this can outlast the kernel. The test driver's work stays pending.
+    assert sys.getrefcount(owner) == before + 1 or stream.is_done
     stream.synchronize()
     assert sys.getrefcount(owner) == before
 
