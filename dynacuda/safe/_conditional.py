@@ -16,6 +16,8 @@ from dynacuda.safe._release import Release, submit
 from dynacuda.safe._work import Work
 from dynacuda.sys import OUT, driver
 
+_SPARES = 16
+
 
 @contextmanager
 def conditional(owner: StreamOwner, condition: Span, *, is_loop: bool) -> Iterator[None]:
@@ -55,7 +57,7 @@ def conditional(owner: StreamOwner, condition: Span, *, is_loop: bool) -> Iterat
             with member.lock, context:
                 member.handle = outer
                 member.capture.bodies.pop()
-                calls.cuStreamEndCapture(body, OUT)
+                _end_body(body, graph, outer)
     finally:
         submit(Release(context, calls.cuStreamDestroy, body))
 
@@ -74,3 +76,26 @@ def _add_node(context: ContextState, stream: int, switch: int, is_loop: bool) ->
         stream, driver.new("CUgraphNode", node), None, 1, driver.CU_STREAM_SET_CAPTURE_DEPENDENCIES
     )
     return int(details.phGraph_out[0])
+
+
+def _end_body(stream: int, graph: int, outer: int) -> None:
+    """End the capture of a node's body. If it was spoilt, so is the capture around it.
+
+    The driver then frees `graph`, and crashes when the node frees it again (seen with driver 580), whatever
+    the order of the calls. So an empty graph is made in its place. Making some beforehand empties
+    malloc's cache, which then tends to give the freed address out first. docs/graphs.md has the limits.
+    """
+    create, end = driver.cuGraphCreate, driver.cuStreamEndCapture
+    ended, *spares = (driver.new("CUgraph") for _ in range(1 + 2 * _SPARES))
+    before, after = spares[:_SPARES], spares[_SPARES:]
+    for spare in before:
+        create(spare, 0)
+    status = end(stream, ended)
+    for spare in after if status else ():
+        create(spare, 0)
+    for spare in spares:
+        if spare[0] not in (0, graph):
+            driver.cuGraphDestroy(spare[0])
+    if status:
+        driver.cuStreamSynchronize(outer)  # Forbidden in a capture, which it therefore spoils.
+        raise driver._error(status, "cuStreamEndCapture")

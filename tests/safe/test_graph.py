@@ -283,6 +283,35 @@ def test_an_exception_in_a_conditional_block_leaves_the_stream_usable(stream):
     assert flag.to_numpy()[0] == 0
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("forbidden", ["cuStreamSynchronize(handle)", "cuCtxSynchronize()"])
+def test_a_spoilt_conditional_block_fails_the_capture_and_does_not_crash(python, forbidden):
+    result = python(
+        f"""
+        import contextlib, pytest
+        import dynacuda as dc
+        from dynacuda.sys import driver
+
+        stream = dc.Device(0).create_stream()
+        flag = stream.zeros(1, "int32")
+        for step in range(3):
+            with pytest.raises(dc.CudaError, match="INVALIDATED"), stream.capture():
+                with contextlib.suppress(dc.CudaError), stream.capture_if(flag):
+                    flag.fill(0)
+                    with stream.enqueue() as handle:
+                        assert driver.{forbidden}
+            with stream.capture() as graph, stream.capture_if(flag):
+                flag.fill(step)
+            flag.fill(1)
+            graph.launch()
+            stream.device.synchronize()
+            assert flag.to_numpy() == step
+        """,
+        env={"MALLOC_PERTURB_": 165},  # Freed memory is overwritten, so that using it crashes.
+    )
+    assert result.returncode == 0, result.stderr
+
+
 def test_a_condition_is_one_integer_inside_a_capture(stream):
     with pytest.raises(TypeError, match="one integer or bool"):
         stream.capture_if(stream.zeros(2, "int32")).__enter__()
