@@ -103,7 +103,7 @@ def test_publishing_replaces_only_the_results(tmp_path):
 
     page = Path(shutil.copy(DOCS / "performance.md", tmp_path))
     published = page.read_text(encoding="utf-8")
-    page.write_text(published.replace("| Launch, 4 arguments |", "| Stale |"), encoding="utf-8")
+    page.write_text(published.replace("| Launch, 4 arguments |", "| Stale |", 1), encoding="utf-8")
     publish(DOCS / "performance.json", tmp_path)
     assert page.read_text(encoding="utf-8") == published
     assert "Launch, 4 arguments" in (tmp_path / "performance.svg").read_text(encoding="utf-8")
