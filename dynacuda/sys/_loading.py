@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from dynacuda.sys._config import Fallback, StrPath, VersionLike
+    from dynacuda.sys._config import Fallback, Settings, StrPath, VersionLike
 
 
 def load(
@@ -47,7 +47,7 @@ def load(
         key: {name: value} for key, value in (("versions", version), ("paths", path)) if value is not None
     }
     arguments = _config.clean({key: value for key, value in given.items() if value is not None}, "load()")
-    settings = _config.config()._settings
+    settings = configured = _config.config()._settings
     if path is not None or root is not None or handle is not None:
         # The caller has said which copy it wants, and arguments beat settings.
         settings = {key: value for key, value in settings.items() if key == "fallback"}
@@ -58,7 +58,7 @@ def load(
         return library
     with _process.lock:
         major = 0 if version or root else shared_major(_process.defaults.values())
-        search = Search(request, _driver_release(row), major)
+        search = Search(request, _driver_release(row, configured), major)
         copy = search.run(prefer=Request(row, settings) if version else None)
         _process.private.update(search.opened)
     library._bind(copy, request)
@@ -90,9 +90,9 @@ def bind_default(library: Library) -> None:
     with _process.lock:
         if "path" in vars(library):  # Another thread got here first.
             return
-        row = library._row
-        request = Request(row, _config.config()._settings)
-        search = Search(request, _driver_release(row), shared_major(_process.defaults.values()))
+        row, settings = library._row, _config.config()._settings
+        request = Request(row, settings)
+        search = Search(request, _driver_release(row, settings), shared_major(_process.defaults.values()))
         copy = search.run()
         library._bind(copy, request)
         _process.defaults[copy.row.name] = copy
@@ -103,13 +103,13 @@ def bind_default(library: Library) -> None:
 DEFAULTS = {name: Library(row, bind_default) for name, row in ROWS.items()}
 
 
-def _driver_release(row: Row) -> Version | None:
+def _driver_release(row: Row, settings: Settings) -> Version | None:
     """The driver's release, without making it the default in use: it can still be pinned afterwards."""
     if row.kind == "driver":
         return None
     if "driver" in _process.defaults:
         return _process.defaults["driver"].release
-    paths = {key: value for key, value in _config.config()._settings.items() if key == "paths.driver"}
+    paths = {key: value for key, value in settings.items() if key == "paths.driver"}
     try:
         return Search(Request(ROWS["driver"], paths)).run().release
     except LibraryNotFoundError:
