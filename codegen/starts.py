@@ -45,6 +45,6 @@ def render() -> str:
             for release, pins in wheels.read_releases()["cuda"].items()
             if name in pins
         } | dict(entry.split(":") for entry in earlier.split())
-        ordered = sorted(firsts, key=lambda release: [*map(int, release.split("."))])
+        ordered = table.in_order(firsts)
         lines += [f"{name.upper()} = (", *(f'    "{release}:{firsts[release]} "' for release in ordered), ")"]
     return "\n".join(lines) + "\n"

@@ -71,7 +71,7 @@ class Context(Handle):
     def synchronize(self) -> None:
         """Wait for all work in the context, other libraries' too."""
         state = self._context
-        if any(capture.context.ordinal == state.ordinal for capture in list(process.captures)):
+        if state.is_capturing():
             raise Error("a device cannot be waited for while one of its streams is being captured")
         for queue in state.all_queues():
             queue.try_let_go()

@@ -108,6 +108,10 @@ class ContextState:
         """The open queues of every context on this device."""
         return [queue for queue in _all_queues() if queue.context.ordinal == self.ordinal]
 
+    def is_capturing(self) -> bool:
+        """Whether dynacuda is capturing a stream of any context on this device."""
+        return any(capture.context.ordinal == self.ordinal for capture in list(process.captures))
+
     def is_idle(self) -> bool:
         return all(queue.is_idle() for queue in self.all_queues())
 

@@ -11,7 +11,6 @@ from dynacuda.safe._fft_transform import Transform
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._math_arguments import deliver
 from dynacuda.safe._math_kernels import make_hermitian, scale
-from dynacuda.safe._process import process
 from dynacuda.safe._recent import Recent
 from dynacuda.safe._stream import Stream
 from dynacuda.sys import OUT, cufft, driver
@@ -33,8 +32,7 @@ class Engine(Handle):
         side: tuple[Any, int, int] = (lengths, batch, 1) if transform.is_interleaved else (None, 1, 0)
         context = stream._live().queue.context
         # For such a length cuFFT does something that makes every capture on the device fail.
-        is_capturing = any(capture.context.ordinal == context.ordinal for capture in list(process.captures))
-        if is_capturing and not all(map(_has_small_factors, lengths)):
+        if context.is_capturing() and not all(map(_has_small_factors, lengths)):
             raise UnsupportedError(
                 f"cuFFT cannot plan the lengths {lengths} during a capture, for a prime factor above "
                 f"{_LARGEST_RADIX}. Before the capture, make a Plan or run it once on this stream."

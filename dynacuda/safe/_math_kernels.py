@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from dynacuda.safe._array import Array
-from dynacuda.safe._builtin import _entry, launch_builtin
+from dynacuda.safe._builtin import _GRID_STRIDE, _entry, launch_builtin
 from dynacuda.safe._stream import Stream
 
 Kernel = tuple[str, str]
@@ -53,8 +53,7 @@ def _for_each(name: str, parameters: int, registers: str, body: list[str]) -> Ke
     """A kernel that runs `body` for each %i below its first parameter."""
     lines = [
         registers,
-        "mov.u32 %w0, %ctaid.x; mov.u32 %w1, %ntid.x; mov.u32 %w2, %tid.x; mov.u32 %w3, %nctaid.x;",
-        "cvt.u64.u32 %i, %w2; mad.wide.u32 %i, %w0, %w1, %i; mul.wide.u32 %step, %w3, %w1;",
+        *_GRID_STRIDE,
         "TEST: setp.ge.u64 %p, %i, %a0; @%p bra DONE;",
         *body,
         "NEXT: add.u64 %i, %i, %step; bra TEST;",

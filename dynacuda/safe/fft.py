@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from numpy.typing import DTypeLike
 
 from dynacuda.safe._array import Array, asarray
+from dynacuda.safe._dense import as_out
 from dynacuda.safe._dtypes import as_dtype
 from dynacuda.safe._fft_engine import Engine, cached_engine, execute
 from dynacuda.safe._fft_transform import Kind, Norm, Transform, transform_for
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._layout import ShapeLike, as_shape
-from dynacuda.safe._math_arguments import optional_array, require_output, stream_reaching
+from dynacuda.safe._math_arguments import stream_reaching
 from dynacuda.safe._stream import Stream, StreamLike, stream_for
 
 __all__ = [
@@ -234,9 +235,7 @@ class Plan(Handle):
 def _destination(
     transform: Transform, x: Array, out: object, stream: StreamLike | None
 ) -> tuple[Array | None, Stream]:
-    target = optional_array(out)
-    if target is not None:
-        require_output(target, transform.output_shape, transform.output_dtype)
+    target = as_out(out, transform.output_shape, transform.output_dtype)
     return target, stream_reaching(stream, x=x, out=target)
 
 

@@ -8,9 +8,10 @@ from numpy.typing import DTypeLike
 
 from dynacuda._errors import Error, UnsupportedError
 from dynacuda.safe._array import Array
+from dynacuda.safe._dense import as_out
 from dynacuda.safe._handle import Handle
 from dynacuda.safe._layout import ShapeLike
-from dynacuda.safe._math_arguments import deliver, optional_array, require_output, stream_reaching
+from dynacuda.safe._math_arguments import deliver, stream_reaching
 from dynacuda.safe._math_kernels import scale, spread
 from dynacuda.safe._random_draws import Draw, Kind, Settings
 from dynacuda.safe._random_host import HostGenerator
@@ -121,9 +122,7 @@ class Generator(Handle):
         return self._run(self._settings.integers(shape, dtype, low, high), out, stream)
 
     def _run(self, draw: Draw, out: object, stream: StreamLike | None) -> Array:
-        generator, target, size = self.handle, optional_array(out), math.prod(draw.shape)
-        if target is not None:
-            require_output(target, draw.shape, draw.dtype)
+        generator, target, size = self.handle, as_out(out, draw.shape, draw.dtype), math.prod(draw.shape)
         chosen = self._stream_for(draw, target, stream)
         if not size:
             return chosen.empty(draw.shape, draw.dtype) if target is None else target
