@@ -20,8 +20,10 @@ __version__ = "0.1.0"
 __all__ = [
     "Array",
     "BoundLaunch",
+    "CType",
     "ClosedError",
     "CompileError",
+    "Config",
     "ConfigError",
     "Context",
     "CudaError",
@@ -33,7 +35,9 @@ __all__ = [
     "Kernel",
     "LaunchOptions",
     "LibraryNotFoundError",
+    "MemoryInfo",
     "OutOfMemoryError",
+    "Parameter",
     "Program",
     "ShapeLike",
     "Signature",
@@ -58,12 +62,15 @@ if TYPE_CHECKING:
         Array,
         BoundLaunch,
         Context,
+        CType,
         Device,
         Event,
         Graph,
         Handle,
         Kernel,
         LaunchOptions,
+        MemoryInfo,
+        Parameter,
         Program,
         ShapeLike,
         Signature,
@@ -77,7 +84,7 @@ if TYPE_CHECKING:
         load_program,
         stream_for,
     )
-    from dynacuda.sys._config import config, configure
+    from dynacuda.sys._config import Config, config, configure
 else:
 
     def __getattr__(name):
@@ -87,7 +94,7 @@ else:
             return import_module(f"dynacuda.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'dynacuda' has no attribute {name!r}")
-        home = "dynacuda.sys._config" if name in ("config", "configure") else "dynacuda.safe"
+        home = "dynacuda.sys._config" if name in ("Config", "config", "configure") else "dynacuda.safe"
         value = globals()[name] = getattr(import_module(home), name)
         return value
 

@@ -2,7 +2,7 @@
 
 from dynacuda.safe._array import Array, asarray
 from dynacuda.safe._context import Context
-from dynacuda.safe._device import Device, devices, is_available
+from dynacuda.safe._device import Device, MemoryInfo, devices, is_available
 from dynacuda.safe._event import Event
 from dynacuda.safe._graph import Graph
 from dynacuda.safe._handle import Handle
@@ -10,12 +10,13 @@ from dynacuda.safe._kernel import Kernel, LaunchOptions
 from dynacuda.safe._launch import BoundLaunch
 from dynacuda.safe._layout import ShapeLike
 from dynacuda.safe._program import Program, compile, link, load_program
-from dynacuda.safe._signature import Signature
+from dynacuda.safe._signature import CType, Parameter, Signature
 from dynacuda.safe._stream import Stream, StreamLike, stream_for
 
 __all__ = [
     "Array",
     "BoundLaunch",
+    "CType",
     "Context",
     "Device",
     "Event",
@@ -23,6 +24,8 @@ __all__ = [
     "Handle",
     "Kernel",
     "LaunchOptions",
+    "MemoryInfo",
+    "Parameter",
     "Program",
     "ShapeLike",
     "Signature",

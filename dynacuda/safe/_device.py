@@ -6,6 +6,7 @@ import operator
 from typing import ClassVar, NamedTuple
 
 from dynacuda._errors import UnsupportedError
+from dynacuda._public_names import public
 from dynacuda.safe import _adoption, _allocator
 from dynacuda.safe._context import Context, create_context, create_green_contexts
 from dynacuda.safe._context_state import ContextState, primary_context, start
@@ -14,11 +15,13 @@ from dynacuda.safe._stream import Stream, stream_of
 from dynacuda.sys import OUT, driver
 
 
+@public()
 class MemoryInfo(NamedTuple):
     free: int
     total: int
 
 
+@public()
 class Device:
     """A GPU, by its number. Its context is the primary one, which PyTorch and CuPy use too."""
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from numpy.typing import DTypeLike
 
+from dynacuda._public_names import public
 from dynacuda.safe import _allocator, _geometry
 from dynacuda.safe._array import Array, array_of
 from dynacuda.safe._context_state import ContextState
@@ -22,6 +23,7 @@ from dynacuda.safe._stream import StreamLike
 from dynacuda.sys import driver
 
 
+@public(".safe.memory")
 class Statistics(NamedTuple):
     """The bytes that a pool has `reserved` on the device. Part is `in_use`, and the rest `cached`."""
 

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from dynacuda._public_names import public
+
 Kind = Literal["scalar", "vector", "pointer", "struct", "tensor_map", "void", "unknown"]
 
 
+@public()
 @dataclass(frozen=True)
 class CType:
     """A C type, as far as a launch can check it."""
@@ -26,6 +29,7 @@ class CType:
     """What a pointer points to."""
 
 
+@public()
 @dataclass(frozen=True)
 class Parameter:
     """One parameter of a kernel. `name` is `None` where the source does not show it."""
@@ -42,6 +46,7 @@ class Parameter:
         return spelling + ("" if spelling.endswith(("*", "&")) else " ") + self.name
 
 
+@public()
 @dataclass(frozen=True)
 class Signature:
     """A kernel's name and parameters. `str()` shows them as C does."""

@@ -4,7 +4,7 @@
 """
 
 from dynacuda.sys._arguments import OUT
-from dynacuda.sys._declarations import Declarations, declarations, versions
+from dynacuda.sys._declarations import Declarations, Function, Parameter, declarations, versions
 from dynacuda.sys._library import Library
 from dynacuda.sys._loading import DEFAULTS as _DEFAULTS
 from dynacuda.sys._version import Version
@@ -40,7 +40,9 @@ else:
 __all__ = [
     "OUT",
     "Declarations",
+    "Function",
     "Library",
+    "Parameter",
     "Version",
     "cublas",
     "cublaslt",

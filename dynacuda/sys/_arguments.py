@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
+from dynacuda._public_names import public
 from dynacuda.sys._memory import allocator, array_of
 from dynacuda.sys._types import ffi
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _BYTES = ffi.typeof("char[]")
 
 
+@public(".sys")
 class Out:
     """Stands for a pointer that a checked call should allocate, and return the contents of.
 
@@ -36,6 +38,9 @@ class Out:
         if count < 0:
             raise ValueError(f"OUT({count}): the number of elements cannot be negative.")
         return Out(count.__index__())
+
+    def __reduce__(self) -> str | tuple[Out, tuple[int]]:
+        return "OUT" if self._count is None else (OUT, (self._count,))
 
     def __repr__(self) -> str:
         return "OUT" if self._count is None else f"OUT({self._count})"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from dynacuda._errors import ConfigError
+from dynacuda._public_names import public
 from dynacuda.sys import _config_file, _process
 from dynacuda.sys._libraries import ROWS, Row, nearest, row_of
 from dynacuda.sys._pin import Pin
@@ -34,6 +35,7 @@ _PATH_SETTINGS = ("root", "cache_dir", "paths")
 _configured: Settings = {}
 
 
+@public()
 class Config:
     """A snapshot of the settings in force. To change them, call `configure`."""
 

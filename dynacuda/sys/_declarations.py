@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dynacuda._errors import ConfigError, SymbolNotFoundError, UnsupportedError
+from dynacuda._public_names import public
 from dynacuda.sys._table import Table
 from dynacuda.sys._types import Types, ffi, pairs
 from dynacuda.sys._version import Version
@@ -24,6 +25,7 @@ _tables: dict[str, Table] = {}
 _declarations: dict[tuple[str, Version], Declarations] = {}
 
 
+@public(".sys")
 class Parameter:
     """A function's parameter: its `name`, and its `type` as the header spells it."""
 
@@ -43,6 +45,7 @@ class Parameter:
         return f"<Parameter {self.name}: {self.type}>"
 
 
+@public(".sys")
 class Function:
     """A C function: `name`, the `symbol` that the name stands for, its `result` type and its `parameters`.
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dynacuda._public_names import public
 
+
+@public(".sys")
 class Version(tuple[int, int]):
     """A release as (major, minor). It compares like that tuple and prints as "12.4"."""
 

@@ -10,15 +10,8 @@ from pathlib import Path
 
 import dynacuda
 from dynacuda import _cli
-from dynacuda.safe._signature import CType, Parameter
-from dynacuda.sys import _declarations
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
-# Classes that are not exported, but whose instances public calls return.
-RETURNED = {
-    "signature": [Parameter, CType],
-    "declarations": [_declarations.Function, _declarations.Parameter],
-}
 MADE_BY_CALLS = {
     "Library",
     "Declarations",
@@ -81,9 +74,6 @@ def lines():
         for name in sorted(module.__all__):
             is_repeat = module is safe and name in dynacuda.__all__
             yield from describe(f"{module_name}.{name}", None if is_repeat else getattr(module, name))
-    for source, classes in {**RETURNED, "config": [type(dynacuda.config())]}.items():
-        for cls in classes:
-            yield from describe(f"({source}) {cls.__name__}", cls)
     for command in _cli._COMMANDS:
         parser = argparse.ArgumentParser()
         importlib.import_module(f"dynacuda._cli._{command}").add_arguments(parser)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from dynacuda._public_names import public
+
 Kind = Literal["kernel", "copy", "fill", "range", "mark"]
 
 
+@public(".safe.profile")
 class Activity(NamedTuple):
     """One kernel, copy or fill on a GPU, or one range or mark on a thread."""
 
