@@ -13,7 +13,7 @@ from benchmarks.contestants import with_dynacuda
 from benchmarks.contestants.with_dynacuda import device, saxpy, stream
 from benchmarks.jobs import BLOCK, GRID, N
 from benchmarks.trial import Trial
-from dynacuda.safe import _staging
+from dynacuda.safe._copy import _staging
 
 
 def among_arrays(count, row, *inputs):

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 from codegen import sources, stand_ins
 from codegen.libraries import LIBRARIES
 from codegen.sources import Source
-from dynacuda.sys._declarations import Declarations, declarations
-from dynacuda.sys._types import ffi
+from dynacuda.sys._declared._declarations import Declarations, declarations
+from dynacuda.sys._declared._types import ffi
 
 _PER_THREAD = ("_ptds", "_ptsz")
 

@@ -169,7 +169,7 @@ def _cffi_refuses(ctype: Type) -> bool:
 
 
 def _by_value_note(result: Type, parameters: list[Type]) -> str:
-    """Says "flatten" where dynacuda/sys/_by_value.py can pass what cffi refuses, or else why not."""
+    """Says "flatten" where sys/_declared/_by_value.py can pass what cffi refuses, or else why not."""
     if _cffi_refuses(result):
         return f"cffi cannot return {result.spelling} by value"
     if not any(map(_cffi_refuses, parameters)):

@@ -73,7 +73,7 @@ def _read_absent() -> dict[tuple[str, str], list[str]]:
 
 
 def main() -> None:
-    from dynacuda.sys._declarations import declarations
+    from dynacuda.sys._declared._declarations import declarations
 
     parser = argparse.ArgumentParser(prog="python -m codegen.derive", description=__doc__)
     parser.add_argument("release")

@@ -9,8 +9,8 @@ _HEAD = f"""{BANNER}
 # mypy: disable-error-code="overload-cannot-match, overload-overlap"
 from typing import Any, SupportsFloat, SupportsIndex, overload
 
-from dynacuda.sys._checked import Checked
-from dynacuda.sys._library import Library
+from .._calls._checked import Checked
+from .._calls._library import Library
 
 _Int = SupportsIndex
 _Float = SupportsFloat
@@ -22,8 +22,8 @@ _ENTRY_HEAD = f"""{BANNER}
 import ctypes
 from typing import Literal, overload
 
-from dynacuda.sys._config import Fallback, StrPath, VersionLike
-from dynacuda.sys._library import Library"""
+from .._settings._config import Fallback, StrPath, VersionLike
+from .._calls._library import Library"""
 _LOAD_OPTIONS = (
     "version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, "
     "handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None"
@@ -67,7 +67,7 @@ def render_entry(libraries: Iterable[str]) -> str:
     """The stub that dynacuda.sys takes its libraries and the overloads of `load` from."""
     titles = {name: name.capitalize() for name in libraries}
     lines = [_ENTRY_HEAD]
-    lines += [f"from dynacuda.sys._generated.{name} import {title}" for name, title in titles.items()]
+    lines += [f"from .{name} import {title}" for name, title in titles.items()]
     lines += ["", *(f"{name}: {title}" for name, title in titles.items()), ""]
     for name, title in [
         *((f'Literal["{name}"]', title) for name, title in titles.items()),

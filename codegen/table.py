@@ -1,4 +1,4 @@
-"""Merges a library's releases into one table, which dynacuda/sys/_table.py reads.
+"""Merges a library's releases into one table, which dynacuda/sys/_declared/_table.py reads.
 
 Each distinct declaration is one line of tab-separated columns. The second says which releases have it, as in
 `11.4-12.9,13.2-`; an open end reaches the newest, so a new release touches only the lines that it changes.

@@ -3,7 +3,7 @@
 Importing it loads nothing: the safe layer, NumPy and CUDA itself each come on first use.
 """
 
-from dynacuda._errors import (
+from ._errors import (
     ClosedError,
     CompileError,
     ConfigError,
@@ -58,7 +58,7 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dynacuda.safe import (
+    from .safe import (
         Array,
         BoundLaunch,
         Context,
@@ -84,18 +84,20 @@ if TYPE_CHECKING:
         load_program,
         stream_for,
     )
-    from dynacuda.sys._config import Config, config, configure
+    from .sys._loading import configure
+    from .sys._settings._config import Config, config
 else:
 
     def __getattr__(name):
         from importlib import import_module
 
         if name in ("safe", "sys"):
-            return import_module(f"dynacuda.{name}")
+            return import_module(f"{__name__}.{name}")
         if name not in __all__:
-            raise AttributeError(f"module 'dynacuda' has no attribute {name!r}")
-        home = "dynacuda.sys._config" if name in ("Config", "config", "configure") else "dynacuda.safe"
-        value = globals()[name] = getattr(import_module(home), name)
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        settings = ".sys._settings._config"
+        home = {"Config": settings, "config": settings, "configure": ".sys._loading"}.get(name, ".safe")
+        value = globals()[name] = getattr(import_module(home, __name__), name)
         return value
 
     def __dir__():

@@ -1,5 +1,5 @@
 """`python -m dynacuda`."""
 
-from dynacuda._cli import main
+from ._cli import main
 
 raise SystemExit(main())

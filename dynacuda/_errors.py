@@ -1,6 +1,6 @@
 """The exceptions that dynacuda raises. Extra facts are attributes, so each one pickles as it is."""
 
-from dynacuda._public_names import public
+from ._public_names import public
 
 
 @public()

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from dynacuda import Error, __version__
+from .. import Error, __version__
 
 _COMMANDS = ("demo", "doctor", "compile", "cache")
 
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Only the chosen command is imported, so that `doctor` works even where NumPy does not.
     for name in [name for name in _COMMANDS if name in arguments[:1]] or _COMMANDS:
-        module = import_module(f"dynacuda._cli._{name}")
+        module = import_module(f"{__name__}._{name}")
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=summary)
         command.set_defaults(run=module.run)

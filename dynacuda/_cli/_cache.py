@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from dynacuda.safe._compiler import _cache
+from ..safe._compiler import _cache
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from dynacuda.safe._compiler import build
-from dynacuda.safe._compiler._request import MAX_SOURCE_BYTES
+from ..safe._compiler import build
+from ..safe._compiler._request import MAX_SOURCE_BYTES
 
 # The oldest architecture that NVRTC 11.8 to 13 all know. Its PTX runs on every later GPU.
 _DEFAULT_ARCH = "compute_75"

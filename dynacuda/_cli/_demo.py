@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-import dynacuda as dc
-from dynacuda.sys import cublas, nvrtc
+from .. import safe as dc
+from .._errors import Error
+from ..sys import cublas, nvrtc
 
 _SOURCE = """
 extern "C" __global__ void saxpy(float a, const float *x, float *y, int n) {
@@ -25,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"cuBLAS    for CUDA {cublas.version} at {cublas.path}")
     try:
         device = dc.Device(0)
-    except (dc.Error, ValueError) as error:
+    except (Error, ValueError) as error:
         _compile("sm_80")
         print(f"Nothing was launched, because no GPU can be used here:\n{error}")
         return 0
@@ -45,7 +46,7 @@ def _compile(arch: str | None) -> dc.Kernel:
 def _compute(stream: dc.Stream, saxpy: dc.Kernel) -> bool:
     import numpy as np
 
-    from dynacuda.safe import blas
+    from ..safe import blas
 
     def check(title: str, result: dc.Array, expected: Any) -> bool:
         error = np.linalg.norm(result.to_numpy() - expected) / np.linalg.norm(expected)

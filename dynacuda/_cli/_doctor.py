@@ -11,12 +11,14 @@ import platform
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import dynacuda
-from dynacuda._errors import ConfigError, Error, LibraryNotFoundError
-from dynacuda.sys import OUT, Library, _advice, _config, _dependencies, _loading, _process, versions
-from dynacuda.sys._copy import Copy
-from dynacuda.sys._discovery import Search
-from dynacuda.sys._libraries import ROWS, Row
+from .. import __version__
+from .._errors import ConfigError, Error, LibraryNotFoundError
+from ..sys import OUT, Library, _loading, versions
+from ..sys._discovery import _advice, _dependencies, _opened
+from ..sys._discovery._library_file import Copy
+from ..sys._discovery._search import Search
+from ..sys._libraries import ROWS, Row
+from ..sys._settings import _config
 
 Record = dict[str, Any]
 
@@ -60,7 +62,7 @@ class Examination:
             self.examine_compiler(self.libraries["nvrtc"], started.result())
         settings = self.config._settings
         return {
-            "dynacuda": dynacuda.__version__,
+            "dynacuda": __version__,
             "python": platform.python_version(),
             "platform": f"{platform.system()} {platform.machine()}",
             "gpus": started.result(),
@@ -114,7 +116,7 @@ class Examination:
                 lost = "run on a GPU" if row.name == "driver" else "be compiled"
                 self.note("warning", row.name, f"It was not found, so nothing can {lost}.", fix)
             return record
-        _process.private.update(search.opened)  # So that each later library reports the place it came from.
+        _opened.private.update(search.opened)  # So that each later library reports the place it came from.
         library = self.libraries[row.name] = Library(row)
         library._bind(copy, request)
         why = f"from {copy.place}" + (

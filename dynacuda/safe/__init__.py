@@ -1,17 +1,24 @@
 """Handles that own their resources, order work across streams and check their arguments."""
 
-from dynacuda.safe._array import Array, asarray
-from dynacuda.safe._context import Context
-from dynacuda.safe._device import Device, MemoryInfo, devices, is_available
-from dynacuda.safe._event import Event
-from dynacuda.safe._graph import Graph
-from dynacuda.safe._handle import Handle
-from dynacuda.safe._kernel import Kernel, LaunchOptions
-from dynacuda.safe._launch import BoundLaunch
-from dynacuda.safe._layout import ShapeLike
-from dynacuda.safe._program import Program, compile, link, load_program
-from dynacuda.safe._signature import CType, Parameter, Signature
-from dynacuda.safe._stream import Stream, StreamLike, stream_for
+from .._public_names import keep_pickles_loading as _keep_pickles_loading
+from ._allocation._layout import ShapeLike
+from ._compiler._signature import CType, Parameter, Signature
+from ._core._handle import Handle
+from ._launch._launch import BoundLaunch
+from ._objects._array import Array, asarray
+from ._objects._context import Context
+from ._objects._device import Device, MemoryInfo, devices, is_available
+from ._objects._event import Event
+from ._objects._graph import Graph
+from ._objects._kernel import Kernel, LaunchOptions
+from ._objects._program import Program, compile, link, load_program
+from ._objects._stream import Stream, StreamLike, stream_for
+
+_keep_pickles_loading(".safe._device", ".safe", "Device", "MemoryInfo")
+_keep_pickles_loading(".safe._memory_pool", ".safe.memory", "Statistics")
+_keep_pickles_loading(".safe._profile", ".safe.profile")
+_keep_pickles_loading(".safe._profile.activity", ".safe.profile", "Activity")
+_keep_pickles_loading(".safe._signature", ".safe", "CType", "Parameter", "Signature")
 
 __all__ = [
     "Array",

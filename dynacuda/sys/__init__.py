@@ -3,15 +3,20 @@
 `driver`, `nvrtc`, `cublas` and the others are the default libraries. Each is found and loaded on first use.
 """
 
-from dynacuda.sys._arguments import OUT
-from dynacuda.sys._declarations import Declarations, Function, Parameter, declarations, versions
-from dynacuda.sys._library import Library
-from dynacuda.sys._loading import DEFAULTS as _DEFAULTS
-from dynacuda.sys._version import Version
+from .._public_names import keep_pickles_loading as _keep_pickles_loading
+from ._calls._arguments import OUT
+from ._calls._library import Library
+from ._declared._declarations import Declarations, Function, Parameter, declarations, versions
+from ._loading import DEFAULTS as _DEFAULTS
+from ._version import Version
+
+_keep_pickles_loading(".sys._arguments", ".sys._calls._arguments", "Out")
+_keep_pickles_loading(".sys._config", "", "Config")
+_keep_pickles_loading(".sys._declarations", ".sys", "Parameter")
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dynacuda.sys._generated.typed import (
+    from ._generated.typed import (
         cublas,
         cublaslt,
         cudnn,
@@ -33,7 +38,7 @@ if TYPE_CHECKING:
         runtime,
     )
 else:
-    from dynacuda.sys._loading import load
+    from ._loading import load
 
     globals().update(_DEFAULTS)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dynacuda._errors import ConfigError
-from dynacuda.sys._generated import starts
+from .._errors import ConfigError
+from ._generated import starts
 
 
 class Row:

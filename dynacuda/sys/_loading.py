@@ -1,25 +1,55 @@
-"""`load`, and the default libraries."""
+"""`configure`, `load`, and the default libraries."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 
-from dynacuda._errors import ConfigError, LibraryNotFoundError
-from dynacuda.sys import _config, _os, _process
-from dynacuda.sys._config import Request
-from dynacuda.sys._copy import Copy
-from dynacuda.sys._dependencies import open_parts
-from dynacuda.sys._discovery import Search
-from dynacuda.sys._libraries import ROWS, Row, row_of
-from dynacuda.sys._library import Library
-from dynacuda.sys._version import Version
+from .._errors import ConfigError, LibraryNotFoundError
+from ._calls._library import Library
+from ._discovery import _opened, _os
+from ._discovery._dependencies import open_parts
+from ._discovery._library_file import Copy
+from ._discovery._search import Search
+from ._libraries import ROWS, Row, row_of
+from ._settings import _config
+from ._settings._config import Request
+from ._version import Version
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Mapping
 
-    from dynacuda.sys._config import Fallback, Settings, StrPath, VersionLike
+    from ._settings._config import Fallback, Settings, StrPath, VersionLike
+
+
+def configure(
+    *,
+    cuda_version: VersionLike | None = None,
+    versions: Mapping[str, VersionLike] | None = None,
+    fallback: Fallback | None = None,
+    root: StrPath | None = None,
+    paths: Mapping[str, StrPath] | None = None,
+    cache_dir: StrPath | None = None,
+) -> None:
+    """Choose the default libraries. Settings that are left out stay as they are.
+
+    This is for applications: a package states its needs with `dynacuda.sys.load`. Raises `ConfigError`, and
+    changes nothing, if a setting is malformed or contradicts a default library that is already in use.
+    """
+    given: dict[str, object] = {"cuda_version": cuda_version, "fallback": fallback, "root": root}
+    given |= {"cache_dir": cache_dir, "versions": versions, "paths": paths}
+    changes = _config.clean({key: value for key, value in given.items() if value is not None}, "configure()")
+    with _opened.lock:
+        before = _config.config()._settings
+        for name, copy in _opened.defaults.items():
+            old, new = Request(ROWS[name], before), Request(ROWS[name], before | changes)
+            if conflict := copy.conflict(old, new):
+                raise ConfigError(
+                    f"configure() comes too late: {name} is already in use from {copy}, and {conflict}. "
+                    "Call it before the first use of that library."
+                )
+        _config.configured.update(changes)
 
 
 def load(
@@ -56,11 +86,11 @@ def load(
     if handle is not None:
         library._bind(_adopt(request, handle), request)
         return library
-    with _process.lock:
-        major = 0 if version or root else shared_major(_process.defaults.values())
+    with _opened.lock:
+        major = 0 if version or root else shared_major(_opened.defaults.values())
         search = Search(request, _driver_release(row, configured), major)
         copy = search.run(prefer=Request(row, settings) if version else None)
-        _process.private.update(search.opened)
+        _opened.private.update(search.opened)
     library._bind(copy, request)
     _warn(search.warning)
     return library
@@ -87,16 +117,16 @@ def _adopt(request: Request, handle: int | ctypes.CDLL) -> Copy:
 
 
 def bind_default(library: Library) -> None:
-    with _process.lock:
+    with _opened.lock:
         if "path" in vars(library):  # Another thread got here first.
             return
         row, settings = library._row, _config.config()._settings
         request = Request(row, settings)
-        search = Search(request, _driver_release(row, settings), shared_major(_process.defaults.values()))
+        search = Search(request, _driver_release(row, settings), shared_major(_opened.defaults.values()))
         copy = search.run()
         library._bind(copy, request)
-        _process.defaults[copy.row.name] = copy
-        _process.private.discard(os.path.realpath(copy.path))
+        _opened.defaults[copy.row.name] = copy
+        _opened.private.discard(os.path.realpath(copy.path))
     _warn(search.warning)
 
 
@@ -107,8 +137,8 @@ def _driver_release(row: Row, settings: Settings) -> Version | None:
     """The driver's release, without making it the default in use: it can still be pinned afterwards."""
     if row.kind == "driver":
         return None
-    if "driver" in _process.defaults:
-        return _process.defaults["driver"].release
+    if "driver" in _opened.defaults:
+        return _opened.defaults["driver"].release
     paths = {key: value for key, value in settings.items() if key == "paths.driver"}
     try:
         return Search(Request(ROWS["driver"], paths)).run().release

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dynacuda._public_names import public
+from .._public_names import public
 
 
 @public(".sys")

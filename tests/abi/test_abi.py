@@ -1,7 +1,7 @@
 import pytest
 
 from dynacuda.sys import Declarations, Version
-from dynacuda.sys._declarations import LIBRARIES, _table
+from dynacuda.sys._declared._declarations import LIBRARIES, _table
 
 pytestmark = pytest.mark.downloads
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dynacuda.sys import declarations, versions
-from dynacuda.sys._declarations import LIBRARIES
+from dynacuda.sys._declared._declarations import LIBRARIES
 
 ROOT = Path(__file__).parents[2]
 GENERATED = ROOT / "dynacuda" / "sys" / "_generated"

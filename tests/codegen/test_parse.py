@@ -10,7 +10,7 @@ pytest.importorskip("remotezip", reason="needs the codegen extra")
 from codegen import libraries, parse, table, wheels
 from codegen.__main__ import main
 from codegen.sources import Source
-from dynacuda.sys._declarations import LIBRARIES
+from dynacuda.sys._declared._declarations import LIBRARIES
 
 
 @pytest.fixture

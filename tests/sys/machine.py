@@ -20,8 +20,8 @@ REPOSITORY = Path(__file__).parents[2]
 PRELUDE = """
 import ctypes, os, sys
 from dynacuda.sys import *
-from dynacuda.sys import _layout, _os, _places
-from dynacuda.sys._config import config, configure
+from dynacuda.sys._discovery import _installation, _os, _places
+from dynacuda import config, configure
 
 top = _places.TOP = {top!r}
 sys.prefix = sys.base_prefix = top + "/python"

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from dynacuda._errors import CudaError, LibraryNotFoundError, OutOfMemoryError, SymbolNotFoundError
 from dynacuda.sys import OUT, declarations, load, versions
-from dynacuda.sys._checked import _specialise
+from dynacuda.sys._calls._checked import _specialise
+from dynacuda.sys._calls._library import Library
 from dynacuda.sys._libraries import ROWS
-from dynacuda.sys._library import Library
 
 
 def installed(name):

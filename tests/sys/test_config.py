@@ -4,17 +4,18 @@ import os
 
 import pytest
 
+from dynacuda import config, configure
 from dynacuda._errors import ConfigError
-from dynacuda.sys import _config, _process
-from dynacuda.sys._config import config, configure
+from dynacuda.sys._discovery import _opened
+from dynacuda.sys._settings import _config
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("DYNACUDA_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(_config, "_configured", {})
-    monkeypatch.setattr(_process, "defaults", {})
+    monkeypatch.setattr(_config, "configured", {})
+    monkeypatch.setattr(_opened, "defaults", {})
     monkeypatch.chdir(tmp_path)
     return tmp_path.resolve()
 

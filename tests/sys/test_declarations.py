@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from dynacuda._errors import ConfigError, SymbolNotFoundError, UnsupportedError
 from dynacuda.sys import Declarations, Version, declarations, versions
-from dynacuda.sys._declarations import LIBRARIES
-from dynacuda.sys._types import ffi
+from dynacuda.sys._declared._declarations import LIBRARIES
+from dynacuda.sys._declared._types import ffi
 
 
 def test_a_version_is_a_pair_that_prints_and_pickles():

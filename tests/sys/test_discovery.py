@@ -3,8 +3,8 @@
 import pytest
 
 from dynacuda.sys import versions
+from dynacuda.sys._discovery._releases import numbers, release_of
 from dynacuda.sys._libraries import ROWS
-from dynacuda.sys._releases import numbers, release_of
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_headers_come_from_the_librarys_own_major_across_sys_path(machine):
 
 def test_a_toolkits_headers_are_its_own(machine):
     root = machine.toolkit("usr/local/cuda", "12.4", lib="targets/x86_64-linux/lib")
-    assert machine.run("_layout.MACHINE = 'x86_64'; print(*nvrtc._include_dirs())") == f"{root}/include"
+    assert machine.run("_installation.MACHINE = 'x86_64'; print(*nvrtc._include_dirs())") == f"{root}/include"
 
 
 @pytest.mark.parametrize("content", [None, b"not a library", "cut short", "another library"])

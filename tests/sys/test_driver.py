@@ -21,7 +21,7 @@ def test_without_a_driver_nothing_is_available(python):
 def test_on_wsl_and_jetson_the_numbered_file_is_used_and_not_a_decoy(machine, folder):
     machine.add(folder, "driver", "12.6")
     machine.add(folder, "driver", "11.8", file="libcuda.so")
-    code = "_layout.MACHINE = 'aarch64'; print(where(driver), driver.version)"
+    code = "_installation.MACHINE = 'aarch64'; print(where(driver), driver.version)"
     assert machine.run(code) == f"{folder}/libcuda.so.1 12.6"
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from dynacuda.sys import _dependencies, _layout, _os, _places
-from dynacuda.sys._candidates import candidates
-from dynacuda.sys._config import Request
+from dynacuda.sys._discovery import _dependencies, _installation, _os, _places
+from dynacuda.sys._discovery._candidates import candidates
 from dynacuda.sys._libraries import ROWS
+from dynacuda.sys._settings._config import Request
 
 TOOLKITS = "programs/NVIDIA GPU Computing Toolkit/CUDA"
 
@@ -23,7 +23,7 @@ def found(machine, monkeypatch):
 
     def search(name, system="windows", processor="x86_64"):
         monkeypatch.setattr(_os, "SYSTEM", system)
-        monkeypatch.setattr(_layout, "MACHINE", processor)
+        monkeypatch.setattr(_installation, "MACHINE", processor)
         return list(candidates(Request(ROWS[name], {})))
 
     return search

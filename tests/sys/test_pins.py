@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from dynacuda._errors import ConfigError
 from dynacuda.sys import Version, load, versions
-from dynacuda.sys._pin import Pin
+from dynacuda.sys._settings._pin import Pin
 
 
 @pytest.fixture

@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from dynacuda.safe._compiler._binary import Binary, Entry
-from dynacuda.safe._compiler._build import build
+from ._binary import Binary, Entry
+from ._build import build
 
 if TYPE_CHECKING:
-    from dynacuda.safe._compiler._link import link
-    from dynacuda.safe._compiler._read import read
+    from ._link import link
+    from ._read import read
 else:
     # These import every parser, which a compile that hits the cache should not wait for.
     def __getattr__(name):

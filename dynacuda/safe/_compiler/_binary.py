@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dynacuda.safe._signature import Signature
+from ._signature import Signature
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from dynacuda import sys as cuda
-from dynacuda.safe._compiler import _cache
-from dynacuda.safe._compiler._binary import Binary
-from dynacuda.safe._compiler._request import (
-    Request,
-    arch_number,
-    lines,
-    listed,
-    refuse_arch_option,
-    source_text,
-)
-from dynacuda.safe._compiler._stamps import is_current, status_of
+from ... import sys as cuda
+from . import _cache
+from ._binary import Binary
+from ._request import Request, arch_number, lines, listed, refuse_arch_option, source_text
+from ._stamps import is_current, status_of
 
 _RELOCATABLE = {"-dc", "--device-c", "-rdc=true", "--relocatable-device-code=true"}
 _LTO = {"-dlto", "--dlink-time-opt"}
@@ -73,8 +66,8 @@ def build(
             return binary
 
     # Imported only now, so that a cache hit does not pay for building their regular expressions.
-    from dynacuda.safe._compiler._includes import gather
-    from dynacuda.safe._compiler._passes import compile_with_signatures
+    from ._includes import gather
+    from ._passes import compile_with_signatures
 
     request, texts, stamps = gather(request)
     binary = compile_with_signatures(library, request, texts)

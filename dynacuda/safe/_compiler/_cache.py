@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from dynacuda import __version__
-from dynacuda.safe._compiler._binary import Binary, Entry
-from dynacuda.safe._compiler._stamps import Stamp, is_current
-from dynacuda.safe._signature import CType, Parameter, Signature
-from dynacuda.sys._config import config
+from ... import __version__
+from ...sys._settings._config import config
+from ._binary import Binary, Entry
+from ._signature import CType, Parameter, Signature
+from ._stamps import Stamp, is_current
 
 # Raise this whenever the same request would give another entry.
 _FORMAT = 3

@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-from dynacuda.safe._compiler._symbols import Parameters, Symbols, untyped
+from ._symbols import Parameters, Symbols, untyped
 
 ELF_MAGIC = b"\x7fELF"
 _HEADER = struct.Struct("<4xB3xB7xHH12xQQI2xHHHHH")

@@ -2,9 +2,9 @@
 
 import struct
 
-from dynacuda.safe._compiler._cubin import read_cubin
-from dynacuda.safe._compiler._ptx import read_ptx
-from dynacuda.safe._compiler._symbols import Parameters, Symbols
+from ._cubin import read_cubin
+from ._ptx import read_ptx
+from ._symbols import Parameters, Symbols
 
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
 _HEADER = struct.Struct("<6xHQ")

@@ -9,9 +9,9 @@ import os
 import re
 from typing import NamedTuple
 
-from dynacuda.safe._compiler._request import Request, source_text
-from dynacuda.safe._compiler._scan import without_comments
-from dynacuda.safe._compiler._stamps import Stamp, take
+from ._request import Request, source_text
+from ._scan import without_comments
+from ._stamps import Stamp, take
 
 # This matches `__has_include(<name>)` too.
 _INCLUDE = re.compile(r'include(?:_next)?[ \t(]*([<"])([^>"\n]{1,1024})[>"]')

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from dynacuda import sys as cuda
-from dynacuda._errors import CompileError, CudaError
-from dynacuda.safe._compiler import _cache
-from dynacuda.safe._compiler._binary import Binary
-from dynacuda.safe._compiler._build import identity
-from dynacuda.safe._compiler._cubin import ELF_MAGIC, is_cubin
-from dynacuda.safe._compiler._fatbin import has_ltoir
-from dynacuda.safe._compiler._read import image_bytes, parse
-from dynacuda.safe._compiler._request import arch_number, lines, listed, refuse_arch_option
-from dynacuda.safe._compiler._symbols import name_kernels, name_variables, source_name
+from ... import sys as cuda
+from ..._errors import CompileError, CudaError
+from . import _cache
+from ._binary import Binary
+from ._build import identity
+from ._cubin import ELF_MAGIC, is_cubin
+from ._fatbin import has_ltoir
+from ._read import image_bytes, parse
+from ._request import arch_number, lines, listed, refuse_arch_option
+from ._symbols import name_kernels, name_variables, source_name
 
 
 class _Input(NamedTuple):

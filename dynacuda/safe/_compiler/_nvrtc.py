@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dynacuda._errors import CompileError, CudaError, UnsupportedError
-from dynacuda.safe._compiler._request import Request, arch_number
-from dynacuda.sys import OUT, Library
+from ..._errors import CompileError, CudaError, UnsupportedError
+from ...sys import OUT, Library
+from ._request import Request, arch_number
 
 
 class Output(NamedTuple):
@@ -64,7 +64,7 @@ def run(nvrtc: Library, request: Request, suffix: str, expressions: Sequence[str
         try:
             api.nvrtcCompileProgram(program, len(options), options)
         except CudaError as error:
-            from dynacuda.safe._compiler._hints import explain
+            from ._hints import explain
 
             log = text("ProgramLog").strip()
             summary = f"NVRTC {nvrtc.version} could not compile {request.name}:\n{log or error}"

@@ -4,16 +4,16 @@ The first run asks about the kernels that the text seems to declare. The PTX the
 and only those that were missed, such as the ones that macros make, cost a second run.
 """
 
-from dynacuda._errors import CompileError, UnsupportedError
-from dynacuda.safe._compiler._binary import Binary
-from dynacuda.safe._compiler._demangle import demangle, spell_list
-from dynacuda.safe._compiler._nvrtc import Output, choose_arch, run
-from dynacuda.safe._compiler._probe import Answer, Probe, parameters
-from dynacuda.safe._compiler._ptx import read_ptx
-from dynacuda.safe._compiler._request import Request
-from dynacuda.safe._compiler._scan import Outline, outline
-from dynacuda.safe._compiler._symbols import Parameters, name_kernels, name_variables, source_name
-from dynacuda.sys import Library
+from ..._errors import CompileError, UnsupportedError
+from ...sys import Library
+from ._binary import Binary
+from ._demangle import demangle, spell_list
+from ._nvrtc import Output, choose_arch, run
+from ._probe import Answer, Probe, parameters
+from ._ptx import read_ptx
+from ._request import Request
+from ._scan import Outline, outline
+from ._symbols import Parameters, name_kernels, name_variables, source_name
 
 # Each missed `extern "C"` kernel is looked for in each namespace, which must not outlast the compile.
 _MAX_GUESSES = 2048

@@ -7,10 +7,10 @@ lowered name. The probe is only declared, so the code that comes out is the same
 import re
 from collections.abc import Iterable, Sequence
 
-from dynacuda.safe._compiler._demangle import Node, demangle
-from dynacuda.safe._compiler._scan import Declaration, parameter_name
-from dynacuda.safe._compiler._types import Leaf, describe
-from dynacuda.safe._signature import Parameter
+from ._demangle import Node, demangle
+from ._scan import Declaration, parameter_name
+from ._signature import Parameter
+from ._types import Leaf, describe
 
 Answer = list[tuple[Node, Leaf]]
 

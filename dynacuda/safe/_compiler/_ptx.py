@@ -2,7 +2,7 @@
 
 import re
 
-from dynacuda.safe._compiler._symbols import Parameters, Symbols, untyped
+from ._symbols import Parameters, Symbols, untyped
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
 _HEADER = re.compile(r"\s*\.version\s+\d+\.\d+\s+\.target\s+(?:\w+\s*,\s*)*?(?:sm|compute)_(\d+[a-z]?)")

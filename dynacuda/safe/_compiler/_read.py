@@ -2,11 +2,11 @@
 
 import os
 
-from dynacuda.safe._compiler._binary import Binary
-from dynacuda.safe._compiler._cubin import ELF_MAGIC, is_cubin, read_cubin
-from dynacuda.safe._compiler._fatbin import FATBIN_MAGIC, read_fatbin
-from dynacuda.safe._compiler._ptx import read_ptx
-from dynacuda.safe._compiler._symbols import name_kernels, name_variables
+from ._binary import Binary
+from ._cubin import ELF_MAGIC, is_cubin, read_cubin
+from ._fatbin import FATBIN_MAGIC, read_fatbin
+from ._ptx import read_ptx
+from ._symbols import name_kernels, name_variables
 
 LTOIR_MAGIC = b"\xedCN\x7f"
 MAX_IMAGE_BYTES = 2 << 30

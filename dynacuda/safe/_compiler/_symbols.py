@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from dynacuda.safe._compiler._binary import Entry
-from dynacuda.safe._compiler._demangle import demangle, spell_list
-from dynacuda.safe._signature import CType, Parameter, Signature
+from ._binary import Entry
+from ._demangle import demangle, spell_list
+from ._signature import CType, Parameter, Signature
 
 Parameters = tuple[Parameter, ...]
 

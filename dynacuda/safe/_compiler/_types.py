@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from dynacuda.safe._compiler._demangle import Node, spell
-from dynacuda.safe._signature import CType
+from ._demangle import Node, spell
+from ._signature import CType
 
 _INTEGER = re.compile(r"(?:(?:un)?signed )?(?:char|short|int|long|long long)|w?char\d*_t")
 # Most kernels never need these four, so they are compiled on use.

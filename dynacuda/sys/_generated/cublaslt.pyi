@@ -2,8 +2,8 @@
 # mypy: disable-error-code="overload-cannot-match, overload-overlap"
 from typing import Any, SupportsFloat, SupportsIndex, overload
 
-from dynacuda.sys._checked import Checked
-from dynacuda.sys._library import Library
+from .._calls._checked import Checked
+from .._calls._library import Library
 
 _Int = SupportsIndex
 _Float = SupportsFloat

@@ -2,26 +2,26 @@
 import ctypes
 from typing import Literal, overload
 
-from dynacuda.sys._config import Fallback, StrPath, VersionLike
-from dynacuda.sys._library import Library
-from dynacuda.sys._generated.driver import Driver
-from dynacuda.sys._generated.runtime import Runtime
-from dynacuda.sys._generated.nvrtc import Nvrtc
-from dynacuda.sys._generated.nvjitlink import Nvjitlink
-from dynacuda.sys._generated.cublas import Cublas
-from dynacuda.sys._generated.cublaslt import Cublaslt
-from dynacuda.sys._generated.curand import Curand
-from dynacuda.sys._generated.cufft import Cufft
-from dynacuda.sys._generated.cusparse import Cusparse
-from dynacuda.sys._generated.cusolver import Cusolver
-from dynacuda.sys._generated.cusolvermg import Cusolvermg
-from dynacuda.sys._generated.cufile import Cufile
-from dynacuda.sys._generated.cupti import Cupti
-from dynacuda.sys._generated.nvtx import Nvtx
-from dynacuda.sys._generated.nvml import Nvml
-from dynacuda.sys._generated.cudnn import Cudnn
-from dynacuda.sys._generated.nccl import Nccl
-from dynacuda.sys._generated.cutensor import Cutensor
+from .._settings._config import Fallback, StrPath, VersionLike
+from .._calls._library import Library
+from .driver import Driver
+from .runtime import Runtime
+from .nvrtc import Nvrtc
+from .nvjitlink import Nvjitlink
+from .cublas import Cublas
+from .cublaslt import Cublaslt
+from .curand import Curand
+from .cufft import Cufft
+from .cusparse import Cusparse
+from .cusolver import Cusolver
+from .cusolvermg import Cusolvermg
+from .cufile import Cufile
+from .cupti import Cupti
+from .nvtx import Nvtx
+from .nvml import Nvml
+from .cudnn import Cudnn
+from .nccl import Nccl
+from .cutensor import Cutensor
 
 driver: Driver
 runtime: Runtime

@@ -1,0 +1,1 @@
+"""Device memory, and how an array's elements lie in it."""

@@ -1,0 +1,1 @@
+"""Copies and fills, on the device and with the host."""

@@ -1,0 +1,51 @@
+"""Copies between NumPy arrays and contiguous device memory. Each returns once the host array is free."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...sys import driver
+from .._allocation._span import Span
+from .._core._queue import Queue
+from .._core._work import Work
+from . import _staging
+
+SMALL = 64 << 10
+
+
+def upload(target: Span, host: NDArray[Any], queue: Queue) -> None:
+    """Never captured. `host` may have any strides."""
+    nbytes = target.layout.nbytes
+    # The driver is done with pageable memory on return. The caller's may be pinned, so a small array is
+    # copied to memory that is not, which is cheaper than waiting or asking.
+    data: Any = host.tobytes() if nbytes <= SMALL else _bytes_of(np.ascontiguousarray(host))
+    with Work(queue, (), (target.memory,), outside=True) as stream:
+        queue.require_no_foreign_capture("copying pageable host memory")
+        if nbytes < _staging.MIN_BYTES or not _staging.try_copy(
+            queue.context, stream, target.ptr, data.ctypes.data, nbytes, up=True
+        ):
+            driver.checked.cuMemcpyHtoDAsync(target.ptr, data, nbytes, stream)
+        if nbytes > SMALL and queue.member is not None:
+            driver.checked.cuStreamSynchronize(stream)  # The side stream ends with the capture.
+            return
+    if nbytes > SMALL:
+        queue.wait_on_host(stream)
+
+
+def download(host: NDArray[Any], source: Span, queue: Queue) -> None:
+    """`host` is contiguous."""
+    with Work(queue, (source.memory,), (), on_host="reading an array on the host") as stream:
+        queue.require_no_foreign_capture("reading an array on the host")
+        if host.nbytes < _staging.MIN_BYTES or not _staging.try_copy(
+            queue.context, stream, source.ptr, host.ctypes.data, host.nbytes, up=False
+        ):
+            driver.checked.cuMemcpyDtoHAsync(_bytes_of(host), source.ptr, source.layout.nbytes, stream)
+    queue.wait_on_host(stream)
+
+
+def _bytes_of(host: NDArray[Any]) -> NDArray[np.uint8]:
+    """A buffer, which NumPy does not offer for every dtype."""
+    return host.reshape(-1).view(np.uint8)

@@ -1,0 +1,1 @@
+"""Kernel launches: loading the code, checking the arguments, and the call."""

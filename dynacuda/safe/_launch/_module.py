@@ -1,0 +1,163 @@
+"""Loading compiled code onto devices, on first use."""
+
+from __future__ import annotations
+
+import re
+import threading
+
+from ..._errors import CompileError, CudaError, Error, UnsupportedError
+from ...sys import OUT, driver
+from .._allocation._span import Memory
+from .._compiler import Binary
+from .._core._context_state import ContextState
+from .._core._queue import PER_THREAD, Queue
+from .._core._release import Release
+
+_LOG_BYTES = 1 << 14
+
+
+class Loaded(Memory):
+    """Code on one device. Launches read it; it is also the memory of its global variables."""
+
+    __slots__ = ("is_library", "is_exclusive")
+
+    def __init__(self, context: ContextState, handle: int, *, is_library: bool) -> None:
+        unload = driver.checked.cuLibraryUnload if is_library else driver.checked.cuModuleUnload
+        self.is_library = is_library
+        self.is_exclusive = False
+        """Set once a variable has been viewed: any kernel may write it, so launches then take turns."""
+        super().__init__(context.default_owner(), Release(context, unload, handle, blocks=True))
+
+    def module(self) -> int:
+        """The `CUmodule` in the current context."""
+        return int(driver.checked.cuLibraryGetModule(OUT, self.handle)) if self.is_library else self.handle
+
+    def give_up(self) -> None:
+        raise ValueError("a program's variable cannot be given up")
+
+
+class Module:
+    """A binary, and its copies on devices."""
+
+    def __init__(self, binary: Binary) -> None:
+        self.binary = binary
+        self._lock = threading.Lock()
+        self._loaded: dict[ContextState, Loaded] = {}
+
+    def load(self, context: ContextState) -> Loaded:
+        # A library serves all contexts of a device. Before CUDA 12 each needs a module of its own.
+        is_library = driver.has("cuLibraryLoadData")
+        context = context.primary if is_library else context
+        loaded = self._loaded.get(context)
+        if loaded is None:
+            context.default_owner()
+            with context, self._lock:
+                loaded = self._loaded.get(context) or self._load(context, is_library)
+                self._loaded[context] = loaded
+        return loaded
+
+    def _load(self, context: ContextState, is_library: bool) -> Loaded:
+        image = self._image(context)
+        options = driver.new(
+            "CUjit_option[2]", [driver.CU_JIT_ERROR_LOG_BUFFER, driver.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        )
+        text = driver.new(f"char[{_LOG_BYTES}]")
+        values = driver.new("void *[2]", [text, driver.cast("void *", _LOG_BYTES - 1)])
+        calls = driver.checked
+        try:
+            if not is_library:
+                return Loaded(
+                    context, calls.cuModuleLoadDataEx(OUT, image, 2, options, values), is_library=False
+                )
+            handle = calls.cuLibraryLoadData(OUT, image, options, values, 2, None, None, 0)
+            loaded = Loaded(context, handle, is_library=True)
+            # The driver loads lazily, and may write to the log's buffer whenever it does.
+            loaded.pending_release().keep = (image, text, values)  # type: ignore[union-attr]
+            loaded.module()
+            return loaded
+        except CudaError as error:
+            log = driver.string(text)
+            raise self._explain(error, log if isinstance(log, str) else log.decode(), context) from None
+
+    def _image(self, context: ContextState) -> bytes:
+        binary = self.binary
+        if not binary.is_loadable:
+            raise Error("this program was compiled for linking; pass it to dynacuda.link() first")
+        if binary.fatbin is not None:
+            return binary.fatbin
+        if binary.cubin is not None and (binary.ptx is None or _runs_on(binary.arch, context)):
+            return binary.cubin
+        assert binary.ptx is not None
+        return binary.ptx.encode()
+
+    def _explain(self, error: CudaError, log: str, context: ContextState) -> Error:
+        binary = self.binary
+        if error.name == "CUDA_ERROR_UNSUPPORTED_PTX_VERSION":
+            version = re.search(r"^\s*\.version\s+(\S+)", binary.ptx or "", re.MULTILINE)
+            return CompileError(
+                f"this PTX (ISA {version[1] if version else 'unknown'}, from {binary.producer}) is too new "
+                f"for the driver, which supports CUDA {driver.version}. Compile for the GPU's own "
+                f"architecture, {arch_of(context)}, use an older NVRTC, or update the driver.\n{log}",
+                log,
+            )
+        if error.name == "CUDA_ERROR_NO_BINARY_FOR_GPU" or "higher than" in log:
+            return UnsupportedError(
+                f"this program was compiled for {binary.arch or 'other GPUs'}, and device {context.ordinal} "
+                f"is {arch_of(context)}. {log}".rstrip()
+            )
+        if error.name == "CUDA_ERROR_INVALID_PTX":
+            return CompileError(f"the driver could not compile this PTX, from {binary.producer}:\n{log}", log)
+        return error
+
+
+class Function:
+    """One kernel in one context."""
+
+    __slots__ = ("loaded", "handle", "portable", "attributes", "block_sizes")
+
+    def __init__(self, loaded: Loaded, symbol: str) -> None:
+        """The context must be current."""
+        calls = driver.checked
+        self.loaded = loaded
+        self.portable: int | None = None
+        """The `CUkernel`, which takes its context from the stream."""
+        if loaded.is_library:
+            self.portable = calls.cuLibraryGetKernel(OUT, loaded.handle, symbol)
+            self.handle: int = calls.cuKernelGetFunction(OUT, self.portable)
+        else:
+            self.handle = calls.cuModuleGetFunction(OUT, loaded.handle, symbol)
+        self.attributes: dict[str, int] = {}
+        self.block_sizes: dict[int, int] = {}
+
+    def attribute(self, name: str) -> int:
+        """Named without its prefix. The context must be current."""
+        if name not in self.attributes:
+            code = driver.declarations.constants["CU_FUNC_ATTRIBUTE_" + name]
+            self.attributes[name] = driver.checked.cuFuncGetAttribute(OUT, code, self.handle)
+        return self.attributes[name]
+
+    def set_attribute(self, name: str, value: int) -> None:
+        code = driver.declarations.constants["CU_FUNC_ATTRIBUTE_" + name]
+        driver.checked.cuFuncSetAttribute(self.handle, code, value)
+        self.attributes[name] = value
+
+    def handle_for(self, queue: Queue) -> int:
+        # On a default stream a CUkernel would run in whichever context is current. A CUfunction fails
+        # in any but its own, which sends a fast path that asked for no context to the slow one.
+        return self.handle if self.portable is None or (queue.handle or 0) <= PER_THREAD else self.portable
+
+
+def arch_of(context: ContextState) -> str:
+    return (
+        f"sm_{context.attribute('COMPUTE_CAPABILITY_MAJOR')}{context.attribute('COMPUTE_CAPABILITY_MINOR')}"
+    )
+
+
+def _runs_on(arch: str | None, context: ContextState) -> bool:
+    """Whether a cubin for `arch` runs on this GPU: on later minors too, unless it is an `a` target."""
+    match = re.fullmatch(r"sm_(\d+)(\d)([a-z]?)", arch or "")
+    if match is None:
+        return True
+    minor = context.attribute("COMPUTE_CAPABILITY_MINOR")
+    fits_minor = minor == int(match[2]) if match[3] == "a" else minor >= int(match[2])
+    return fits_minor and context.attribute("COMPUTE_CAPABILITY_MAJOR") == int(match[1])

@@ -1,0 +1,348 @@
+"""Typed, shaped views of GPU memory."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .._allocation._dtypes import DType, as_dtype
+from .._allocation._layout import Layout, ShapeLike, as_shape
+from .._allocation._span import Memory, MemoryKind, Span
+from .._copy import _with_host
+from .._copy._fast_path import try_download, try_upload
+from .._copy._on_device import copy, dense_copy
+from .._core._context_state import primary_context
+from .._core._handle import Handle, once
+from .._core._queue import StreamOwner
+from .._core._release import Release
+from .._interop import _export
+from .._interop._foreign_arrays import foreign_span, ordinal_of, require_aligned
+from .._interop._stream_choice import as_owner, choose_owner, require_reachable
+
+if TYPE_CHECKING:
+    from ._device import Device
+    from ._stream import Stream, StreamLike
+
+
+class Array(Handle):
+    """A typed, shaped view of GPU memory. Streams make them; they do no arithmetic.
+
+    Indexing with integers, slices, `None` and `...` gives a view, and assigning to one copies or fills.
+    """
+
+    __slots__ = ("_ptr", "_layout")
+    _ptr: int
+    _layout: Layout
+
+    if TYPE_CHECKING:
+
+        def __init__(self) -> None: ...
+    else:
+        # The allocation fast path sets the fields itself: an `__init__` would cost 0.1 us.
+        __init__ = object.__init__
+
+    @classmethod
+    def unsafe_from_pointer(
+        cls,
+        ptr: int,
+        shape: ShapeLike,
+        dtype: DTypeLike,
+        *,
+        strides: tuple[int, ...] | None = None,
+        stream: StreamLike | None = None,
+        keep: object = None,
+        release: Callable[[int], object] | None = None,
+    ) -> Array:
+        """View memory that someone else allocated, and that is ready for work on `stream`.
+
+        To borrow it, pass what owns it as `keep`. To own it, pass `release`, which is called with `ptr`
+        after the last use. `strides` are in bytes.
+        """
+        layout = Layout(as_shape(shape), as_dtype(dtype), strides)
+        ptr = operator.index(ptr)
+        require_aligned(ptr, layout)
+        context = primary_context(ordinal_of(ptr) if layout.size else 0)
+        owner = context.default_owner() if stream is None else as_owner(stream)
+        if layout.size and owner.queue.context.ordinal != context.ordinal:
+            raise ValueError(f"the memory is on device {context.ordinal}, but the stream is not")
+        memory = Memory(owner, Release(context, release and once(release), ptr, keep=keep, blocks=True))
+        memory.home = owner.queue
+        return array_of(Span(memory, ptr, layout))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self._layout.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The step along each axis, in bytes."""
+        return self._layout.strides
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self._layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._layout.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._layout.size
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements take."""
+        return self._layout.nbytes
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the elements lie in row-major order with no gaps, as a kernel's pointer needs."""
+        return self._layout.is_contiguous
+
+    @property
+    def is_readonly(self) -> bool:
+        """Whether writing is refused."""
+        return self._layout.is_readonly
+
+    @property
+    def kind(self) -> MemoryKind:
+        """`"device"`, `"pinned"` or `"managed"`."""
+        return self._span().memory.kind
+
+    @property
+    def ptr(self) -> int:
+        """The first element's address. What is done with it lies outside the safety promise."""
+        return self._span().ptr
+
+    @property
+    def handle(self) -> int:
+        """The same as `ptr`."""
+        return self.ptr
+
+    @property
+    def stream(self) -> Stream:
+        """Where work on this array runs when no stream is given."""
+        from ._stream import stream_of
+
+        return stream_of(self._span().memory.own_stream())
+
+    @property
+    def device(self) -> Device:
+        """The device that holds it."""
+        from ._device import Device
+
+        return Device(self._span().memory.owner.queue.context.ordinal)
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed."""
+        return self.transpose()
+
+    def transpose(self, *axes: int) -> Array:
+        """A view with the axes in the given order, by default reversed."""
+        return self._view(self._layout.transpose(_unpack(axes) or range(self.ndim)[::-1]))
+
+    def reshape(self, *shape: ShapeLike) -> Array:
+        """A view with another shape, in which one length may be -1. It never copies."""
+        return self._view(self._layout.reshape(_unpack(shape)))
+
+    def view(self, dtype: DTypeLike) -> Array:
+        """A view of the same bytes as another dtype."""
+        layout = self._layout.view(as_dtype(dtype))
+        require_aligned(self._ptr, layout)
+        return self._view(layout)
+
+    def broadcast_to(self, shape: ShapeLike) -> Array:
+        """A read-only view that repeats the elements, by NumPy's rules."""
+        return self._view(self._layout.broadcast(as_shape(shape)))
+
+    def overlaps(self, other: object) -> bool:
+        """Whether the address ranges of this and another GPU array meet, so that they may share elements."""
+        return self._span().overlaps(asarray(other)._span())
+
+    def copy(self, *, stream: StreamLike | None = None) -> Array:
+        """A contiguous copy in new memory, on the stream's device."""
+        span = self._span()
+        return array_of(dense_copy(span, choose_owner(stream, (span.memory,))))
+
+    def copy_from(self, source: object, *, stream: StreamLike | None = None, wait: bool = True) -> None:
+        """Overwrite the elements with those of a host or GPU array of the same shape and dtype.
+
+        It returns once host memory may be reused. `wait=False`, for pinned memory, returns at once.
+        """
+        if wait and try_upload(self, source, stream):
+            return
+        target = self._writable_span()
+        span = as_span(source)
+        if span is not None:
+            _copy_spans(target, span, stream, wait and "pinned" in (target.memory.kind, span.memory.kind))
+            return
+        host = _with_host.as_host_array(source, target.layout.dtype)
+        if (span := _with_host.viewed_span(host)) is not None:
+            _copy_spans(target, span, stream, wait)
+            return
+        _require_alike(target.layout, host, wait)
+        _with_host.write_host(target, host, _local_owner(stream, target))
+
+    def to_numpy(
+        self, *, out: NDArray[Any] | None = None, stream: StreamLike | None = None, wait: bool = True
+    ) -> NDArray[Any]:
+        """The elements on the host, after the work that writes them. `wait=False` needs a pinned `out`."""
+        if out is None:
+            self._live()
+            out = np.empty(self._layout.shape, self._layout.dtype)
+        if wait and try_download(out, self, stream):
+            return out
+        source = self._span()
+        if not isinstance(out, np.ndarray):
+            raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+        elif not out.flags.writeable:
+            raise ValueError("out is read-only")
+        elif (target := _with_host.viewed_span(out)) is not None:
+            _copy_spans(target, source, stream, wait)
+            return out
+        _require_alike(out, source.layout, wait)
+        _with_host.read_host(out, source, _local_owner(stream, source))
+        return out
+
+    def as_numpy(self) -> NDArray[Any]:
+        """A NumPy view of pinned or managed memory, after the work that uses it.
+
+        The view's later reads and writes are not ordered against later GPU work: call this again first.
+        """
+        span = self._span()
+        if span.memory.kind == "device":
+            raise TypeError("NumPy cannot view device memory; to_numpy() copies it")
+        _export.settle(span, "viewing an array on the host")
+        return _export.host_view(*span)
+
+    def fill(self, value: object, *, stream: StreamLike | None = None) -> None:
+        """Set every element to `value`."""
+        target = self._writable_span()
+        _with_host.fill(target, value, _local_owner(stream, target))
+
+    def unsafe_detach(self) -> int:
+        """Close the array and return `ptr`. The memory is never freed here; views must no longer be used.
+
+        Work on it is ordered on the array's stream first. Memory from a stream is freed by `cuMemFreeAsync`.
+        """
+        span = self._span()
+        if span.ptr != span.memory.handle:
+            raise ValueError("only an array that starts its own allocation can be given up")
+        span.memory.give_up()
+        self.close()
+        return span.ptr
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no dimensions has no length")
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Array:
+        offset, layout = self._layout.index(key)
+        return self._view(layout, offset)
+
+    def __setitem__(self, key: Any, value: object) -> None:
+        if isinstance(value, int | float | complex | np.generic):
+            self[key].fill(value)
+        else:
+            self[key].copy_from(value)
+
+    def __array__(self, *args: object, **options: object) -> NoReturn:
+        raise TypeError("an Array is never copied to the host implicitly; call to_numpy()")
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return _export.to_interface(self._span())
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _export.dlpack_device(self._span())
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError(f"an Array is exported only where it lies, not to device {dl_device}")
+        span = (self.copy() if copy else self)._span()
+        return _export.to_dlpack(span, stream, versioned=max_version is not None and max_version[0] >= 1)
+
+    def __repr__(self) -> str:
+        where = "closed" if self.closed else f"{self.kind} memory of device {self.device.ordinal}"
+        return f"<Array {self.dtype}{list(self.shape)}, {where}>"
+
+    def _span(self) -> Span:
+        return Span(self._live(), self._ptr, self._layout)
+
+    def _writable_span(self) -> Span:
+        if self._layout.is_readonly:
+            raise ValueError("this array is read-only")
+        return self._span()
+
+    def _view(self, layout: Layout, offset: int = 0) -> Array:
+        return array_of(Span(self._live(), self._ptr + offset, layout))
+
+
+def array_of(span: Span) -> Array:
+    array = Array()
+    array._resource, array._ptr, array._layout = span
+    return array
+
+
+def as_span(source: object) -> Span | None:
+    """The memory of any GPU array, or `None` for anything else."""
+    return source._span() if isinstance(source, Array) else foreign_span(source)
+
+
+def asarray(source: object) -> Array:
+    """View a PyTorch, CuPy or JAX array, or any with DLPack or `__cuda_array_interface__`. Never copies."""
+    if isinstance(source, Array):
+        source._live()
+        return source
+    span = foreign_span(source)
+    if span is None:
+        raise TypeError(
+            f"this {type(source).__name__} is not a GPU array; stream.to_device() copies host data to one"
+        )
+    return array_of(span)
+
+
+def _unpack(arguments: tuple[Any, ...]) -> Any:
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
+
+
+def _local_owner(stream: object, span: Span) -> StreamOwner:
+    if stream is None:
+        return span.memory.own_stream()
+    owner = as_owner(stream)
+    require_reachable(span.memory, owner)
+    return owner
+
+
+def _require_alike(target: Layout | NDArray[Any], source: Layout | NDArray[Any], wait: bool = True) -> None:
+    if target.shape != source.shape:
+        raise ValueError(f"cannot copy an array of shape {source.shape} into one of shape {target.shape}")
+    if target.dtype != source.dtype:
+        raise TypeError(f"cannot copy {source.dtype} into {target.dtype}; a copy never converts")
+    if not wait:
+        raise ValueError("wait=False needs pinned memory, such as dynacuda.safe.memory.pinned() gives")
+
+
+def _copy_spans(target: Span, source: Span, stream: object, wait: bool) -> None:
+    _require_alike(target.layout, source.layout)
+    # Host memory has no stream worth preferring.
+    memories = sorted((target.memory, source.memory), key=lambda memory: memory.kind == "pinned")
+    copy(target, source, choose_owner(stream, memories), wait=wait)

@@ -1,0 +1,59 @@
+"""Points in a stream's work."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..._errors import Error
+from ...sys import OUT, driver
+from .._core._handle import Handle
+from .._core._process import process
+from .._core._release import drain
+from .._core._resource import Marker
+
+if TYPE_CHECKING:
+    from .._core._capture import Capture
+
+
+class Event(Handle):
+    """A point in a stream's work, made by `Stream.record`."""
+
+    __slots__ = ("_has_timing", "_capture")
+    _has_timing: bool
+    _capture: Capture | None
+
+    def __init__(self) -> None:
+        raise TypeError("an Event is made by stream.record()")
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the work before it has finished."""
+        is_done = self._marker().is_done()
+        process.require_results()
+        return is_done
+
+    def synchronize(self) -> None:
+        """Wait until the work before it has finished."""
+        marker = self._marker()
+        with marker.context:
+            driver.checked.cuEventSynchronize(marker.handle)
+        drain("if idle")
+        process.require_results()
+
+    def elapsed_ms(self, start: Event) -> float:
+        """The milliseconds from `start` to this event. It waits for both."""
+        if not (isinstance(start, Event) and self._has_timing and start._has_timing):
+            raise ValueError("both events must come from record(timing=True)")
+        first, last = start._marker(), self._marker()
+        if first.context.ordinal != last.context.ordinal:
+            raise ValueError("the two events are on different devices")
+        start.synchronize()
+        self.synchronize()
+        with last.context:
+            return float(driver.checked.cuEventElapsedTime(OUT, first.handle, last.handle))
+
+    def _marker(self) -> Marker:
+        marker: Marker = self._live()
+        if self._capture is not None:
+            raise Error("this event was recorded in a capture; only streams in that capture can wait for it")
+        return marker

@@ -1,0 +1,127 @@
+"""Kernels that know their C signature."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NoReturn, TypedDict, Unpack
+
+from ...sys import driver
+from .._compiler._signature import Signature
+from .._core._context_state import ContextState, context_of
+from .._launch import _geometry
+from .._launch._fast_path import Launcher
+from .._launch._geometry import Dimensions
+from .._launch._launch import BoundLaunch, Entrypoint, Launch
+from .._launch._module import Function
+
+if TYPE_CHECKING:
+    from ._device import Device
+    from ._stream import StreamLike
+
+
+class LaunchOptions(TypedDict, total=False):
+    """The keywords of a launch, for annotating code that passes them on. `Kernel` describes them."""
+
+    grid: Dimensions
+    block: Dimensions
+    total_threads: Dimensions
+    shared_memory: int
+    stream: StreamLike | None
+    cluster: Dimensions | None
+    cooperative: bool
+    unsafe_overlap: bool
+    reads: Iterable[object]
+    writes: Iterable[object]
+
+
+# `partial` forwards a call in C. A `__call__` method would add 0.3 us to every launch.
+class Kernel(functools.partial[None]):
+    """A `__global__` function, from `program[name]`. Calling it checks the arguments and launches.
+
+    The arguments go by position. The options are keywords:
+
+    - `grid` and `block`, each an integer or a tuple of up to 3; or `total_threads`, for which the grid is
+      rounded up and the block, unless given, is chosen by occupancy. Zero launches nothing.
+    - `shared_memory`: bytes of dynamic shared memory.
+    - `stream`: by default a PyTorch or CuPy argument's current stream, else the first array's own.
+    - `cluster`: blocks in a cluster. `cooperative`: lets the whole grid synchronize.
+    - `unsafe_overlap`: a programmatic dependent launch. The kernel may start before the one ahead of it
+      ends, and must call `cudaGridDependencySynchronize()` before it touches memory that they share.
+    - `reads`, `writes`: arrays that the kernel reaches other than through its arguments.
+    """
+
+    _entry: Entrypoint
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *arguments: object, **options: Unpack[LaunchOptions]) -> None: ...
+
+    @property
+    def signature(self) -> Signature:
+        """Its name and parameters."""
+        return self._entry.signature
+
+    def bind(self, /, *arguments: object, **options: Unpack[LaunchOptions]) -> BoundLaunch:
+        """Check and pack a launch once. Each call of the result launches it."""
+        return BoundLaunch._wrap(Launch(self._entry, arguments, dict(options)))
+
+    def attributes(self, *, device: Device | None = None) -> dict[str, int]:
+        """The function attributes, such as `num_regs` and `max_threads_per_block`."""
+        context, function = self._on(device)
+        value = driver.new("int")
+        with context:
+            return {
+                name: value[0]
+                for name, code in _attribute_codes().items()
+                if not driver.cuFuncGetAttribute(value, code, function.handle)
+            }
+
+    def set_attribute(self, name: str, value: int, *, device: Device | None = None) -> None:
+        """Set a function attribute, such as `preferred_shared_memory_carveout`."""
+        if name not in _attribute_codes():
+            raise ValueError(f"there is no attribute {name!r}; there are {', '.join(_attribute_codes())}")
+        context, function = self._on(device)
+        with context:
+            function.set_attribute(name.upper(), value)
+
+    def best_block_size(self, *, shared_memory: int = 0, device: Device | None = None) -> int:
+        """The block size with the highest occupancy."""
+        context, function = self._on(device)
+        with context:
+            _geometry.allow_shared_memory(context, function, _geometry.count(shared_memory, "shared_memory"))
+            return _geometry.best_block_size(function, shared_memory)
+
+    def max_active_blocks(
+        self, block: Dimensions, *, shared_memory: int = 0, device: Device | None = None
+    ) -> int:
+        """How many such blocks fit on one multiprocessor at a time."""
+        context, function = self._on(device)
+        with context:
+            _geometry.allow_shared_memory(context, function, _geometry.count(shared_memory, "shared_memory"))
+            return _geometry.active_blocks(
+                function, math.prod(_geometry.triple(block, "block")), shared_memory
+            )
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.signature}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Kernel belongs to this process and cannot be pickled; compile it there")
+
+    def _on(self, device: Device | None) -> tuple[ContextState, Function]:
+        context = context_of(device)
+        return context, self._entry.function(context)
+
+
+def kernel_of(entry: Entrypoint) -> Kernel:
+    kernel = Kernel(Launcher(entry).make())
+    kernel._entry = entry
+    return kernel
+
+
+def _attribute_codes() -> dict[str, int]:
+    codes = driver.declarations._enumerators("CUfunction_attribute")
+    prefix = "CU_FUNC_ATTRIBUTE_"
+    return {name.removeprefix(prefix).lower(): code for name, code in codes.items() if name != prefix + "MAX"}

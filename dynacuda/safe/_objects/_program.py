@@ -1,0 +1,234 @@
+"""Compiled programs, and the three ways to get one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from numpy.typing import DTypeLike
+
+from ..._errors import CudaError, LibraryNotFoundError, UnsupportedError
+from ...sys import OUT, driver
+from .. import _compiler
+from .._allocation._dtypes import as_dtype
+from .._allocation._layout import Layout, ShapeLike
+from .._allocation._span import Span
+from .._compiler._signature import CType, Parameter, Signature
+from .._core._context_state import context_of, primary_context
+from .._core._handle import Handle
+from .._core._work import Work
+from .._interop._foreign_arrays import require_aligned
+from .._launch._launch import Entrypoint
+from .._launch._module import Function, Module, arch_of
+from ._array import Array, array_of
+from ._kernel import Kernel, kernel_of
+
+if TYPE_CHECKING:
+    from ...sys._calls._library import Library
+    from ._device import Device
+
+Path = str | os.PathLike[str]
+
+
+class Program(Handle):
+    """Compiled code. `program[name]` is a kernel. The code is loaded onto a device on first use there."""
+
+    __slots__ = ("_kernels",)
+    _kernels: dict[str, Kernel]
+
+    def __init__(self) -> None:
+        raise TypeError("a Program is made by dynacuda.compile(), link() or load_program()")
+
+    @property
+    def handle(self) -> int:
+        """The `CUmodule` in device 0's primary context."""
+        context = primary_context(0)
+        loaded = self._module().load(context)
+        with context:
+            return loaded.module()
+
+    @property
+    def arch(self) -> str | None:
+        """What it was compiled for, such as `sm_90`. `None` for a fatbin."""
+        return self._module().binary.arch
+
+    @property
+    def cubin(self) -> bytes:
+        """The machine code."""
+        binary = self._module().binary
+        if binary.cubin is None:
+            raise ValueError(f"this program has no cubin (it is for {binary.arch}, from {binary.producer})")
+        return binary.cubin
+
+    @property
+    def ptx(self) -> str:
+        """The PTX."""
+        binary = self._module().binary
+        if binary.ptx is None:
+            raise ValueError(f"this program has no PTX (it is for {binary.arch}, from {binary.producer})")
+        return binary.ptx
+
+    @property
+    def log(self) -> str:
+        """The compiler's warnings."""
+        return self._module().binary.log
+
+    @property
+    def kernel_names(self) -> list[str]:
+        """The names that `program[name]` takes."""
+        return list(self._module().binary.kernels)
+
+    def __getitem__(self, name: str) -> Kernel:
+        module = self._module()
+        kernel = self._kernels.get(name)
+        if kernel is None:
+            entry = module.binary.find(name)
+            signature = entry.signature or _ask_driver(module, entry.symbol)
+            kernel = self._kernels.setdefault(name, kernel_of(Entrypoint(module, entry.symbol, signature)))
+        return kernel
+
+    __iter__ = None  # Else Python would try program[0], program[1] ...
+
+    def get_global(
+        self, name: str, dtype: DTypeLike, shape: ShapeLike = -1, *, device: Device | None = None
+    ) -> Array:
+        """A view of a `__device__` or `__constant__` variable.
+
+        Any kernel of the program may use the variable, so from now on its launches are ordered against
+        the view's uses and against each other.
+        """
+        module, element = self._module(), as_dtype(dtype)
+        context = context_of(device)
+        loaded = module.load(context)
+        try:
+            with context:
+                symbol = module.binary.globals.get(name, name)
+                ptr, nbytes = driver.checked.cuModuleGetGlobal(OUT, OUT, loaded.module(), symbol)
+        except CudaError as error:
+            if error.name != "CUDA_ERROR_NOT_FOUND":
+                raise
+            known = ", ".join(map(repr, module.binary.globals)) or "none"
+            raise KeyError(f"there is no variable {name!r}; the variables are: {known}") from None
+        if nbytes % element.itemsize:
+            raise ValueError(f"{name} has {nbytes} bytes, which is no whole number of {element}")
+        layout = Layout((nbytes // element.itemsize,), element).reshape(shape)
+        require_aligned(ptr, layout)
+        if not loaded.is_exclusive:
+            loaded.is_exclusive = True
+            with Work(loaded.owner.queue, (), (loaded,), outside=True):
+                pass
+        return array_of(Span(loaded, ptr, layout))
+
+    def close(self) -> None:
+        self._kernels = {}
+        super().close()
+
+    def _module(self) -> Module:
+        module: Module = self._live()
+        return module
+
+
+def compile(
+    source: str,
+    *,
+    arch: str | None = None,
+    device: Device | None = None,
+    name: str | None = None,
+    options: Sequence[str] = (),
+    include_dirs: Sequence[Path] = (),
+    headers: Mapping[str, str] | None = None,
+    instantiate: Sequence[str] = (),
+    relocatable: bool = False,
+    lto: bool = False,
+    nvrtc: Library | None = None,
+    cache: bool = True,
+) -> Program:
+    """Compile CUDA C++ with NVRTC, for `device` (by default the first) or, needing no GPU, for `arch`.
+
+    `name` is the file name in messages. `headers` maps names to text for `#include`. `instantiate` lists
+    template kernels, such as `"k<float>"`. `relocatable` and `lto` make input for `link`.
+    """
+    binary = _compiler.build(
+        source,
+        arch=_target(arch, device),
+        lower=arch is None,
+        name=name,
+        options=options,
+        include_dirs=include_dirs,
+        headers=headers,
+        instantiate=instantiate,
+        relocatable=relocatable,
+        lto=lto,
+        nvrtc=nvrtc,
+        cache=cache,
+    )
+    return _program_of(binary)
+
+
+def link(
+    inputs: Iterable[Program | bytes | Path],
+    *,
+    arch: str | None = None,
+    device: Device | None = None,
+    options: Sequence[str] = (),
+    nvjitlink: Library | None = None,
+    cache: bool = True,
+) -> Program:
+    """Link programs, PTX text, images and files with nvJitLink, by default for the first program's `arch`."""
+    if isinstance(inputs, Program | bytes | str):
+        raise TypeError("link() takes a list of inputs")
+    parts = [part._module().binary if isinstance(part, Program) else part for part in inputs]
+    if arch is None and device is None:
+        archs = (part.arch for part in parts if isinstance(part, _compiler.Binary))
+        arch = next((arch for arch in archs if arch and arch.startswith("sm_")), None)
+    arch = _target(arch, device)
+    return _program_of(_compiler.link(parts, arch=arch, options=options, nvjitlink=nvjitlink, cache=cache))
+
+
+def load_program(image: bytes | Path) -> Program:
+    """A program from PTX text, from the bytes of a cubin or a fatbin, or from a `pathlib.Path` to one.
+
+    These tell only their parameters' sizes, so numbers are passed as NumPy scalars.
+    """
+    return _program_of(_compiler.read(image))
+
+
+def _program_of(binary: _compiler.Binary) -> Program:
+    program = Program._wrap(Module(binary))
+    program._kernels = {}
+    return program
+
+
+def _target(arch: str | None, device: Device | None) -> str:
+    if arch is not None:
+        if device is not None:
+            raise TypeError("give either arch= or device=, not both")
+        return arch
+    try:
+        return arch_of(context_of(device))
+    except (LibraryNotFoundError, CudaError) as error:
+        error.args = (f"{error}\nTo compile without a GPU, name the target, as in arch='sm_90'.",)
+        raise
+
+
+def _ask_driver(module: Module, symbol: str) -> Signature:
+    """The signature of a kernel whose image is compressed."""
+    context = primary_context(0)
+    if not driver.has("cuFuncGetParamInfo"):
+        raise UnsupportedError("checking the arguments of a compressed fatbin needs a driver for CUDA 12.4")
+    loaded = module.load(context)
+    parameters: list[Parameter] = []
+    offset, size = driver.new("size_t"), driver.new("size_t")
+    with context:
+        try:
+            function = Function(loaded, symbol)
+        except CudaError as error:
+            if error.name != "CUDA_ERROR_NOT_FOUND":
+                raise
+            raise KeyError(f"there is no kernel with the symbol {symbol!r}") from None
+        while not (status := driver.cuFuncGetParamInfo(function.handle, len(parameters), offset, size)):
+            parameters.append(Parameter(None, CType(f"<{size[0]} bytes>", "unknown", size[0], 1)))
+    if status != driver.CUDA_ERROR_INVALID_VALUE:  # Which is how the driver says that there are no more.
+        raise driver._error(status, "cuFuncGetParamInfo")
+    return Signature(symbol, tuple(parameters))

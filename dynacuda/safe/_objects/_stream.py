@@ -1,0 +1,315 @@
+"""Streams: where memory is allocated and work is queued."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from numpy.typing import DTypeLike
+
+from ...sys import OUT, driver
+from .._allocation._allocator import PooledMemory, allocate
+from .._allocation._dtypes import as_dtype
+from .._allocation._layout import Layout, ShapeLike, as_shape
+from .._copy import _with_host
+from .._copy._on_device import dense_copy, try_memset
+from .._core._callback import add_callback
+from .._core._context_state import context_of
+from .._core._handle import Handle
+from .._core._process import process
+from .._core._queue import PER_THREAD, StreamOwner
+from .._core._resource import NOBODY, Marker, is_ready
+from .._core._work import GuardedWork, Work
+from .._interop import _foreign_streams
+from .._interop._stream_choice import as_owner, choose_owner, stream_device
+from .._launch._reads_writes import declared_resources
+from ._array import Array, array_of, as_span, asarray
+from ._conditional import conditional
+from ._event import Event
+from ._graph import Graph, capture
+
+if TYPE_CHECKING:
+    from ._context import Context
+    from ._device import Device
+
+T = TypeVar("T")
+_MAX_REMEMBERED_SHAPES = 4096
+
+
+class StreamLike(Protocol):
+    """A `Stream`, or another library's stream."""
+
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+class Stream(Handle):
+    """An ordered queue of GPU work, made by `Device.create_stream`. It is safe to share among threads."""
+
+    __slots__ = ("_is_borrowed",)
+    _is_borrowed: bool
+
+    def __init__(self) -> None:
+        raise TypeError("a Stream is made by device.create_stream()")
+
+    @staticmethod
+    def from_foreign(stream: StreamLike) -> Stream:
+        """Use another library's stream, which is kept alive."""
+        return _new_stream(as_owner(stream))
+
+    @staticmethod
+    def unsafe_from_handle(handle: int, context: Device | Context, *, owned: bool = False) -> Stream:
+        """Use a `CUstream` of that device or context, and with `owned`, destroy it in the end.
+
+        A borrowed stream must stay valid until `close()`, after which its arrays carry on without it.
+        """
+        handle, state = operator.index(handle), context_of(context)
+        if handle <= PER_THREAD:
+            if owned:
+                raise ValueError("a default stream cannot be owned")
+            return _new_stream(_foreign_streams.remember(state, handle))
+        if stream_device(handle) != state.ordinal:
+            raise ValueError(f"this stream is not on device {state.ordinal}")
+        with state.lock:
+            owner = _foreign_streams.adopt(state, handle)
+            if owned and not owner.queue.is_foreign:
+                raise ValueError("this stream already has an owner")
+            stream = _new_stream(owner)
+            if owned:
+                owner.queue.is_foreign = False
+            elif owner.queue.is_foreign:
+                stream._is_borrowed = True
+                owner.borrowers += 1
+        return stream
+
+    def unsafe_detach(self) -> int:
+        """Close this object and return the `CUstream` for the caller to destroy. Its arrays carry on."""
+        owner: StreamOwner = self._live()
+        if owner.queue.is_foreign or owner.queue.mirror:
+            raise ValueError("only a stream that dynacuda owns can be given up")
+        handle = owner.move_out()
+        self.close()
+        return handle
+
+    @property
+    def handle(self) -> int:
+        """The `CUstream`. Work queued on it directly lies outside the safety promise."""
+        owner: StreamOwner = self._live()
+        queue, member = owner.queue, owner.queue.member
+        if not queue.is_exposed:
+            queue.is_exposed, queue.epoch = True, object()
+        return (member and member.handle) or (PER_THREAD if queue.mirror else owner.handle)
+
+    @property
+    def device(self) -> Device:
+        """The device that runs the work."""
+        from ._device import Device
+
+        return Device(self._live().queue.context.ordinal)
+
+    @property
+    def priority(self) -> int:
+        """Lower numbers run first."""
+        owner = self._live()
+        with owner.queue.locked() as handle:
+            return int(driver.checked.cuStreamGetPriority(handle, OUT))
+
+    @property
+    def is_capturing(self) -> bool:
+        """Whether work goes into a graph rather than running."""
+        return self._live().queue.member is not None
+
+    @property
+    def is_done(self) -> bool:
+        """Whether all queued work has finished."""
+        owner = self._live()
+        with Work(owner.queue, (), (), on_host="asking whether work is done") as stream:
+            is_done = is_ready(driver.cuStreamQuery(stream), "cuStreamQuery")
+        process.require_results()
+        return is_done
+
+    def empty(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
+        """A new array, with whatever its memory held before."""
+        # The fast path is `allocate` and `array_of` written out: the calls would triple its cost.
+        try:
+            owner = self._resource
+            layout, blocks = owner.shapes[dtype][shape]
+            address = blocks.pop()
+        except (AttributeError, LookupError, TypeError):
+            pass
+        else:
+            memory = PooledMemory()
+            memory.owner = owner
+            memory.home = owner.queue
+            memory.readers = NOBODY
+            memory.free_list = blocks
+            array = Array()
+            array._resource = memory
+            array._ptr = memory.handle = address
+            array._layout = layout
+            return array
+        return self._empty(shape, dtype)
+
+    def _empty(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
+        owner: StreamOwner = self._live()
+        span = allocate(owner, Layout(as_shape(shape), as_dtype(dtype)))
+        blocks = span.memory.free_list
+        if blocks is not None and isinstance(shape, Hashable) and isinstance(dtype, Hashable):
+            try:
+                shapes = owner.shapes.setdefault(dtype, {})
+                if len(shapes) >= _MAX_REMEMBERED_SHAPES:
+                    shapes.clear()
+                shapes[shape] = (span.layout, blocks)
+            except TypeError:
+                pass  # A tuple that holds something unhashable.
+        return array_of(span)
+
+    def zeros(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
+        """A new array of zero bytes."""
+        array = self.empty(shape, dtype)
+        try_memset(array._span(), b"\0", self._live())
+        return array
+
+    def to_device(self, source: object, dtype: DTypeLike | None = None) -> Array:
+        """A new array with a copy of a host or GPU array. `dtype` converts host data first."""
+        wanted = None if dtype is None else as_dtype(dtype)
+        span = as_span(source)
+        if span is not None:
+            if wanted is not None and wanted != span.layout.dtype:
+                raise TypeError(f"cannot copy {span.layout.dtype} into {wanted}; a GPU copy never converts")
+            return array_of(dense_copy(span, self._live(), wait=span.memory.kind == "pinned"))
+        host = _with_host.as_host_array(source, wanted)
+        if wanted is not None or not host.dtype.isnative:
+            host = host.astype(host.dtype.newbyteorder("=") if wanted is None else wanted, copy=False)
+        array = self.empty(host.shape, host.dtype)
+        array.copy_from(host, stream=self)
+        return array
+
+    def record(self, *, timing: bool = False) -> Event:
+        """An event that follows the work queued so far."""
+        owner = self._live()
+        queue = owner.queue
+        work = Work(queue, (), (), on_host="recording a timing event" if timing else None)
+        with work as stream:
+            if work.member is not None:
+                work.member.capture.require_outside_bodies("recording an event")
+            event = Event._wrap(Marker(queue.context, stream, timing=timing))
+            event._has_timing = timing
+            event._capture = work.member.capture if work.member else None
+        return event
+
+    def wait(self, other: Event | StreamLike) -> None:
+        """Make later work wait for an event, or for what another stream has queued. The host does not wait.
+
+        Waiting for a stream or an event of a capture joins this stream to that capture.
+        """
+        owner: StreamOwner = self._live()
+        event = other if isinstance(other, Event) else stream_of(as_owner(other)).record()
+        marker = event._live()
+        if event._capture is not None:
+            event._capture.join(owner, marker)
+            return
+        with Work(owner.queue, (), (), outside=True) as stream:
+            driver.checked.cuStreamWaitEvent(stream, marker.handle, 0)
+
+    def fork(self) -> Stream:
+        """A new stream that starts after the work queued so far. `wait` joins it again."""
+        branch = stream_of(self._live().queue.context.new_owner(self.priority))
+        branch.wait(self)
+        return branch
+
+    def synchronize(self) -> None:
+        """Wait until the queued work has finished. A kernel's fault is raised here."""
+        owner = self._live()  # Keeps the stream, should another thread close it meanwhile.
+        owner.queue.synchronize()
+
+    def add_callback(
+        self, function: Callable[[], object], *, reads: Iterable[object] = (), writes: Iterable[object] = ()
+    ) -> None:
+        """Call `function()` on one of the driver's threads, in stream order. It must not use CUDA.
+
+        `reads` and `writes` list the pinned arrays whose NumPy views it uses. An exception is printed.
+        """
+        if not callable(function):
+            raise TypeError(f"a callback must be callable, unlike this {type(function).__name__}")
+        owner: StreamOwner = self._live()
+        add_callback(owner.queue, function, *declared_resources(reads, writes, owner))
+
+    def capture(self) -> AbstractContextManager[Graph]:
+        """`with stream.capture() as graph:` records the block's work, instead of running it."""
+        return capture(self._live())
+
+    def capture_if(self, condition: object) -> AbstractContextManager[None]:
+        """In a capture, a block that runs only if the one integer or bool in `condition` is not zero."""
+        return conditional(self._live(), asarray(condition)._span(), is_loop=False)
+
+    def capture_while(self, condition: object) -> AbstractContextManager[None]:
+        """In a capture, a block that repeats while the one integer or bool in `condition` is not zero."""
+        return conditional(self._live(), asarray(condition)._span(), is_loop=True)
+
+    def enqueue(
+        self, *, reads: Iterable[object] = (), writes: Iterable[object] = ()
+    ) -> AbstractContextManager[int]:
+        """`with stream.enqueue(reads=..., writes=...) as handle:` is the place for C calls that queue work.
+
+        List every array and `Handle` that the work uses; `None` is skipped. Inside, the context is
+        current, the `CUstream` `handle` waits for conflicting uses, and other threads are kept out.
+        The block must not start other dynacuda work.
+        """
+        owner: StreamOwner = self._live()
+        return GuardedWork(owner.queue, *declared_resources(reads, writes, owner))
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The stream's value for `key`, such as a library's handle. `make()` runs in its context."""
+        owner: StreamOwner = self._live()
+        try:
+            value: T = owner.cache[key]
+        except KeyError:
+            with owner.queue.context:
+                value = owner.cache.setdefault(key, make())
+        return value
+
+    def close(self) -> None:
+        owner: StreamOwner | None = self._resource
+        if owner is not None:
+            if self._is_borrowed:
+                with owner.queue.context.lock:
+                    if owner.borrowers == 1:
+                        owner.move_out()
+                    owner.borrowers -= 1
+                    self._is_borrowed = False
+            owner.cache.clear()
+            owner.queue.flush_free_lists()
+        del owner
+        super().close()
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.closed else f"<Stream {self.handle:#x} of {self.device}>"
+
+
+def _new_stream(owner: StreamOwner) -> Stream:
+    stream = Stream._wrap(owner)
+    stream._is_borrowed = False
+    if (known := owner.stream()) is None or known.closed:
+        owner.stream = weakref.ref(stream)
+    return stream
+
+
+def stream_of(owner: StreamOwner) -> Stream:
+    """The open `Stream` of `owner`, made anew if there is none."""
+    stream: Stream | None = owner.stream()
+    return _new_stream(owner) if stream is None or stream._resource is None else stream
+
+
+def stream_for(*arrays: object, stream: StreamLike | None = None) -> Stream:
+    """The stream on which a launch with these arrays and this `stream=` would run. `None` is skipped."""
+    if type(stream) is Stream:
+        stream._live()
+        return stream
+    memories: list[Any] = [asarray(array)._live() for array in arrays if array is not None]
+    return stream_of(choose_owner(stream, memories))

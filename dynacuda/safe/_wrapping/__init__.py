@@ -1,0 +1,1 @@
+"""What every library wrapper shares: sessions, operand checks and bounded caches."""

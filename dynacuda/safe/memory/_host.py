@@ -1,0 +1,180 @@
+"""Memory that NumPy can view: pinned, registered and managed."""
+
+from __future__ import annotations
+
+import gc
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..._errors import CudaError, OutOfMemoryError
+from ...sys import OUT, driver
+from .._allocation._allocator import trim
+from .._allocation._dtypes import as_dtype
+from .._allocation._layout import Layout, ShapeLike, as_shape
+from .._allocation._span import Memory, Span
+from .._copy._with_host import as_host_array, viewed_span
+from .._core._context_state import ContextState
+from .._core._release import Release
+from .._core._work import Work
+from .._interop._foreign_arrays import require_aligned
+from .._interop._stream_choice import choose_owner
+from .._objects._array import Array, array_of, asarray
+from .._objects._device import Device
+from .._objects._stream import StreamLike
+from .._wrapping._direct_memory import acquire, context_of
+
+Advice = Literal["read_mostly", "preferred_location", "accessed_by"]
+
+
+class PinnedMemory(Memory):
+    __slots__ = ()
+    kind = "pinned"
+
+
+class ManagedMemory(Memory):
+    __slots__ = ()
+    kind = "managed"
+
+
+def pinned(
+    shape: ShapeLike, dtype: DTypeLike, *, device: Device | None = None, write_combined: bool = False
+) -> Array:
+    """A new, uninitialised array in page-locked host memory, which every device's kernels can use too.
+
+    `write_combined` memory may reach the GPU faster, but the host reads it very slowly.
+    """
+    layout = Layout(as_shape(shape), as_dtype(dtype))
+    context = context_of(device)
+    context.require("pinned memory", attribute="UNIFIED_ADDRESSING")
+    owner, size = context.default_owner(), max(layout.nbytes, 1)
+    flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
+    if write_combined:
+        # Without this attribute, kernels would know such memory by another address.
+        context.require("write-combined memory", attribute="CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM")
+        flags |= driver.CU_MEMHOSTALLOC_WRITECOMBINED
+    try:
+        address = acquire(context, size, lambda: driver.checked.cuMemHostAlloc(OUT, size, flags))
+    except OutOfMemoryError as error:
+        raise _cannot_lock(size, error) from None
+    memory = PinnedMemory(owner, Release(context, driver.checked.cuMemFreeHost, address, blocks=True))
+    return array_of(Span(memory, address, layout))
+
+
+def register(array: NDArray[Any], *, device: Device | None = None) -> Array:
+    """Pin a NumPy array's memory where it lies, until the result and its views are gone.
+
+    From then on, reach the memory through the result or its `as_numpy()`, which are ordered.
+    """
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"only a NumPy array can be registered, not {type(array).__name__}")
+    host = as_host_array(array, None)
+    context = context_of(device)
+    if (span := viewed_span(host)) is not None:
+        return array_of(span)
+    layout = Layout(host.shape, as_dtype(host.dtype), host.strides, not host.flags.writeable)
+    ptr = host.__array_interface__["data"][0]
+    require_aligned(ptr, layout)
+    if not layout.size:
+        return pinned(layout.shape, layout.dtype, device=device)
+    for attribute in ("HOST_REGISTER_SUPPORTED", "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"):
+        context.require("registering host memory", attribute=attribute)
+    owner, (low, high) = context.default_owner(), layout.extent()
+    flags = driver.CU_MEMHOSTREGISTER_PORTABLE | driver.CU_MEMHOSTREGISTER_DEVICEMAP
+    if layout.is_readonly and context.attribute("READ_ONLY_HOST_REGISTER_SUPPORTED"):
+        flags |= driver.CU_MEMHOSTREGISTER_READ_ONLY
+    if not _try_register(context, ptr + low, high - low, flags):
+        # An earlier registration may be closed, and only waiting for its work.
+        gc.collect()
+        trim(context)
+        if not _try_register(context, ptr + low, high - low, flags):
+            raise ValueError("this memory is already pinned, in whole or in part; use the array that pins it")
+    release = Release(context, driver.checked.cuMemHostUnregister, ptr + low, keep=host, blocks=True)
+    return array_of(Span(PinnedMemory(owner, release), ptr, layout))
+
+
+def _try_register(context: ContextState, address: int, size: int, flags: int) -> bool:
+    try:
+        acquire(context, size, lambda: driver.checked.cuMemHostRegister(address, size, flags))
+    except OutOfMemoryError as error:
+        raise _cannot_lock(size, error) from None
+    except CudaError as error:
+        if error.code != driver.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED:
+            raise
+        return False
+    return True
+
+
+def _cannot_lock(size: int, error: OutOfMemoryError) -> OutOfMemoryError:
+    message = f"the host has too little free memory to pin {size:,} bytes"
+    return OutOfMemoryError(message, error.code, error.name, error.function)
+
+
+def managed(shape: ShapeLike, dtype: DTypeLike, *, device: Device | None = None) -> Array:
+    """A new, uninitialised array whose pages move to the host or the device that uses them."""
+    layout = Layout(as_shape(shape), as_dtype(dtype))
+    context = context_of(device)
+    context.require("managed memory", attribute="MANAGED_MEMORY")
+    owner, size = context.default_owner(), max(layout.nbytes, 1)
+    flags = driver.CU_MEM_ATTACH_GLOBAL
+    address = acquire(context, size, lambda: driver.checked.cuMemAllocManaged(OUT, size, flags))
+    memory = ManagedMemory(owner, Release(context, driver.checked.cuMemFree, address, blocks=True))
+    return array_of(Span(memory, address, layout))
+
+
+def prefetch(array: Array, to: Device | Literal["host"], *, stream: StreamLike | None = None) -> None:
+    """Queue the move of a managed array's pages to a device or to `"host"`."""
+    memory, address, size = _managed_range(array, "prefetching")
+    queue = choose_owner(stream, (memory,)).queue
+    queue.context.require("prefetching", attribute="CONCURRENT_MANAGED_ACCESS")
+    location = _location(to)
+    with Work(queue, (memory,), (), on_host="prefetching") as handle:
+        if size and isinstance(location, int):
+            driver.checked.cuMemPrefetchAsync(address, size, location, handle)
+        elif size:
+            driver.checked.cuMemPrefetchAsync_v2(address, size, location[0], 0, handle)
+
+
+def advise(
+    array: Array, advice: Advice, place: Device | Literal["host"] | None = None, *, unset: bool = False
+) -> None:
+    """Tell the driver how a managed array is used, or with `unset`, take that back.
+
+    `"preferred_location"` and `"accessed_by"` are about `place`, by default the array's device.
+    """
+    memory, address, size = _managed_range(array, "advice")
+    if advice not in get_args(Advice):
+        raise ValueError(f"advice is one of {', '.join(map(repr, get_args(Advice)))}, not {advice!r}")
+    code = driver.declarations.constants[f"CU_MEM_ADVISE_{'UNSET' if unset else 'SET'}_{advice.upper()}"]
+    context = memory.owner.queue.context
+    location = _location(Device(context.ordinal) if place is None else place)
+    with context:
+        if size and isinstance(location, int):
+            driver.checked.cuMemAdvise(address, size, code, location)
+        elif size:
+            driver.checked.cuMemAdvise_v2(address, size, code, location[0])
+
+
+def _managed_range(array: Array, operation: str) -> tuple[Memory, int, int]:
+    memory, ptr, layout = asarray(array)._span()
+    if memory.kind != "managed":
+        raise TypeError(f"{operation} needs an array from memory.managed(), not one in {memory.kind} memory")
+    low, high = layout.extent()
+    return memory, ptr + low, high - low
+
+
+def _location(place: object) -> Any:
+    """A device number before CUDA 12.2, and a pointer to a `CUmemLocation` from then on."""
+    if isinstance(place, Device):
+        place._context.require("placing managed memory", attribute="CONCURRENT_MANAGED_ACCESS")
+    elif place != "host":
+        raise ValueError(f"a place is a Device or 'host', not {place!r}")
+    if not driver.has("cuMemAdvise_v2"):
+        return place.ordinal if isinstance(place, Device) else -1  # CU_DEVICE_CPU
+    location = driver.new("CUmemLocation")
+    if isinstance(place, Device):
+        location.type, location.id = driver.CU_MEM_LOCATION_TYPE_DEVICE, place.ordinal
+    else:
+        location.type = driver.CU_MEM_LOCATION_TYPE_HOST
+    return location

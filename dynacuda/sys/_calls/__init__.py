@@ -1,0 +1,1 @@
+"""A loaded library, and its raw and checked calls."""

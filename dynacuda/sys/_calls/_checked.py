@@ -1,0 +1,133 @@
+"""Checked calls: Python values go in, `OUT` slots come back, and a failing status raises."""
+
+from __future__ import annotations
+
+from keyword import iskeyword
+
+from .._declared._host_memory import allocator, array_of
+from .._declared._types import ffi
+from ._arguments import OUT, Out, Pointer, describe, reader
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .._declared._declarations import Function
+    from ._library import Library
+
+
+class Checked:
+    """The checked form of each of a library's functions, as an attribute."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+
+    def __getattr__(self, name: str) -> Any:
+        if is_probe(name):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        function = _specialise(self._library, self._library._function(name), name)
+        setattr(self, name, function)
+        return function
+
+    def __dir__(self) -> list[str]:
+        return list(self._library.declarations.functions)
+
+
+def is_probe(name: str) -> bool:
+    """Whether this is a name that Python's tools try on any object, which must not load a library."""
+    return name.startswith("_") and (name.endswith("_") or not name.startswith(("__nv", "__cu")))
+
+
+# The source of a checked function. A loop over the parameters at each call would cost several times the
+# call itself, so the common cases are written out for each parameter and only the others call a converter.
+_POINTER = """
+    if _type({name}) is _int and 0 <= {name} <= 0xFFFFFFFFFFFFFFFF:
+        {name} = _cast(_ctype{i}, {name}){out}
+    elif _type({name}) is not _CData:
+        {name} = _convert{i}({name}, _slots := _slots or [])"""
+_BARE_OUT = """
+    elif {name} is _OUT:
+        {name} = _new{i}(_ctype{i})
+        _slots = [*_slots, ({name}, _read{i})]"""
+_HANDLE = """
+    if {name} is None:
+        {name} = 0"""
+_FUNCTION = """
+def checked({parameters}):
+    _slots = (){conversions}
+    try:
+        _result = _raw({arguments})
+    except (TypeError, OverflowError) as _cause:
+        raise _explain(_cause, ({arguments})) from None{check}
+    if not _slots:
+        return {value}
+    if {single}:
+        _slot, _read = _slots[0]
+        return _read(_slot) if _read else _slot[0]
+    _values = ({first})
+    for _slot, _read in _slots:
+        _values += (_read(_slot) if _read else _slot[0],)
+    return _values
+"""
+_CHECK = """
+    if {failed}:
+        raise _error(_result, _name)"""
+
+
+def _specialise(library: Library, function: Function, name: str) -> Callable[..., Any]:
+    ctype = function._ctype
+    scope = {"_raw": getattr(library, name), "_error": library._error, "_name": name, "_OUT": OUT}
+    scope |= {"_type": type, "_int": int, "_cast": ffi.cast, "_CData": type(ffi.NULL)}
+    scope["_explain"] = lambda cause, arguments: _explain(function, cause, arguments)
+    names, conversions = [], ""
+    for i, (parameter, argument) in enumerate(zip(function.parameters, ctype.args, strict=True)):
+        given = parameter.name
+        usable = given.isidentifier() and not iskeyword(given) and given[0] != "_" and given not in names
+        names.append(given if usable else f"_argument{i}")
+        if argument.kind in ("pointer", "function"):
+            pointer = Pointer(function, i)
+            scope |= {f"_ctype{i}": argument, f"_convert{i}": pointer.convert}
+            out = ""
+            if pointer.holds_one:
+                scope |= {f"_read{i}": reader(argument.item), f"_new{i}": allocator(argument.item)}
+                out = _BARE_OUT.format(name=names[i], i=i)
+            conversions += _POINTER.format(name=names[i], i=i, out=out)
+        elif argument.cname == "uintptr_t":
+            conversions += _HANDLE.format(name=names[i])
+    listed = "".join(f"{name}, " for name in names)
+    rest = "*_rest," if ctype.cname.endswith("...)") else ""
+    has_status = function.result == library._row.status
+    has_value = not has_status and ctype.result.kind != "void"
+    scope["_value"] = reader(ctype.result)
+    value = "None" if not has_value else "_value([_result])" if scope["_value"] else "_result"
+    failed = "_result.err" if ctype.result.kind == "struct" else "_result"
+    source = _FUNCTION.format(
+        parameters=f"{listed}/, {rest}" if names else rest,
+        arguments=listed + rest,
+        conversions=conversions,
+        check=_CHECK.format(failed=failed) if has_status else "",
+        value=value,
+        single="False" if has_value else "_slots[-1] is _slots[0]",
+        first=f"{value}, " if has_value else "",
+    )
+    exec(compile(source, f"<checked {name}>", "exec"), scope)
+    checked: Callable[..., Any] = scope.pop("checked")
+    checked.__name__ = checked.__qualname__ = name
+    parameters = ", ".join(f"{parameter.type} {parameter.name}".strip() for parameter in function.parameters)
+    checked.__doc__ = f"{function.result} {name}({parameters})"
+    return checked
+
+
+def _explain(function: Function, cause: Exception, arguments: tuple[object, ...]) -> Exception:
+    """cffi does not say which argument it refused, so try each one alone."""
+    for i, (ctype, value) in enumerate(zip(function._ctype.args, arguments, strict=False)):
+        try:
+            if isinstance(value, list) and ctype.kind == "pointer":
+                ffi.new(array_of(ctype.item), value)
+            elif not (isinstance(value, (str, bytes)) and ctype.kind == "pointer"):
+                ffi.new(array_of(ctype), [value])
+        except (TypeError, OverflowError) as error:
+            why = "it is not a pointer, so it cannot be OUT" if isinstance(value, Out) else error
+            return type(error)(f"{describe(function, i)}: {why}")
+    return type(cause)(f"{function.name}: {cause}")

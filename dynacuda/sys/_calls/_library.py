@@ -1,0 +1,175 @@
+"""A loaded library, whose attributes are its C functions and constants."""
+
+from __future__ import annotations
+
+from ..._errors import CudaError, SymbolNotFoundError
+from .._declared._declarations import Declarations, Function, declarations
+from .._declared._host_memory import allocator, pointer_to
+from .._declared._types import ffi
+from .._discovery import _os
+from .._libraries import Row, nearest
+from .._version import Version
+from . import _status
+from ._checked import Checked, is_probe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .._discovery._library_file import Copy
+    from .._settings._config import Request
+
+_SET_BY_LOADING = frozenset(("path", "version", "declarations", "_copy"))
+
+
+class Library:
+    """One copy of a CUDA library. Its C functions and constants are attributes, under their C names.
+
+    Get one from `load`, or use a default such as `dynacuda.sys.driver`, which is loaded on first use.
+    """
+
+    path: str
+    """The file that was loaded."""
+    version: Version
+    """The release that it belongs to."""
+    declarations: Declarations
+    """The declarations in use. Their release is earlier than `version` for a pinned or unknown one."""
+    checked: Any
+    """The same functions, converting their arguments, raising `CudaError` and returning `OUT` slots."""
+    NULL: Any = ffi.NULL
+    """The null pointer, for raw calls."""
+    _copy: Copy
+    _ffi = ffi
+
+    def __init__(self, row: Row, bind: Callable[[Library], None] | None = None) -> None:
+        # CPython's quick attribute lookup misses in the key-sharing dict that `vars()` would make.
+        self.__dict__ = {}
+        self._row = row
+        self._bind_on_use = bind
+        self._allocators: dict[str, tuple[Callable[..., Any], Any]] = {}
+        self._status_names: dict[int, str] = {}
+        self.checked = Checked(self)
+
+    def _bind(self, copy: Copy, request: Request) -> None:
+        assert copy.release is not None
+        api = declarations(self._row.name, copy.api_release(request))
+        self._copy, self.version, self.declarations = copy, copy.release, api
+        self.path = copy.path  # Last: it marks the library as loaded.
+
+    def __getattr__(self, name: str) -> Any:
+        # Runs once for each name. What it stores is found directly from then on, and is cffi's own object.
+        if name in _SET_BY_LOADING and self._bind_on_use:
+            self._bind_on_use(self)
+            return vars(self)[name]
+        if is_probe(name):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        api = self.declarations
+        if name in api.functions:
+            value = api.functions[name]._bind(self.address(name))
+        elif name in api.constants:
+            value = api.constants[name]
+        else:
+            raise self._undeclared(name)
+        setattr(self, name, value)
+        return value
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.declarations.functions, *self.declarations.constants]
+
+    def __repr__(self) -> str:
+        if "path" not in vars(self):
+            return f"<{self._row.name} library, not loaded yet>"
+        return f"<{self._row.name} {self.version} library at {self.path}>"
+
+    def has(self, name: str) -> bool:
+        """Whether a function is declared in this release and exported by this file."""
+        functions = self.declarations.functions
+        return name in functions and _os.address(self._copy.dll, functions[name].symbol) != 0
+
+    def address(self, name: str) -> int:
+        """The address of a function, for calling it from C, Cython or Numba."""
+        function = self._function(name)
+        found = _os.address(self._copy.dll, function.symbol)
+        if not found:
+            raise SymbolNotFoundError(
+                f"{self.path} does not export {function.symbol}, although the headers of "
+                f"{self._row.name} {self.declarations.version} declare it. A later patch release may."
+            )
+        return found
+
+    @property
+    def ctypes(self) -> Any:
+        """The same functions as ctypes objects with `argtypes` and `restype`. Pointers are `c_void_p`."""
+        from ._ctypes_view import Prototypes
+
+        return vars(self).setdefault("_prototypes", Prototypes(self))
+
+    def new(self, type: str, init: object = None) -> Any:
+        """Allocate zeroed, aligned host memory: "T" gives a pointer to one T, and "T[n]" an array.
+
+        The memory is freed with the returned object, so keep that for as long as C may use it.
+        """
+        if type not in self._allocators:
+            ctype = self.declarations._ctype(type)
+            if not type.rstrip().endswith("]"):
+                ctype = pointer_to(ctype)
+            self._allocators[type] = allocator(ctype.item), ctype
+        allocate, ctype = self._allocators[type]
+        return allocate(ctype, init)
+
+    def cast(self, type: str, value: object) -> Any:
+        """A C cast, such as `cast("void *", address)`. `int(cast("uintptr_t", pointer))` is the reverse."""
+        return ffi.cast(self.declarations._ctype(type), value)
+
+    def string(self, pointer: object) -> str:
+        """The text in a `char` array, at a `char *` or at an address, up to its terminating zero."""
+        if isinstance(pointer, int):
+            pointer = ffi.cast("char *", pointer)
+        if not pointer:
+            raise ValueError("string() got a null pointer.")
+        return str(ffi.string(pointer).decode(errors="replace"))
+
+    def callback(self, type: str, function: Callable[..., object], *, error: object = None) -> Any:
+        """Make a Python function callable from C as the function pointer `type`, such as "CUhostFn".
+
+        Keep the result for as long as C may call it. If `function` raises, the exception goes to
+        `sys.unraisablehook` and C gets `error`, or zero.
+        """
+        return ffi.callback(self.declarations._ctype(type), function, error)
+
+    def _function(self, name: str) -> Function:
+        if name not in self.declarations.functions:
+            raise self._undeclared(name)
+        return self.declarations.functions[name]
+
+    def _undeclared(self, name: str) -> SymbolNotFoundError:
+        api, library = self.declarations, self._row.name
+        releases = api._releases_with(name)
+        if name in api.constants:
+            return SymbolNotFoundError(f"{name} is a constant of {library}, not a function.")
+        if not releases:
+            names = {other.lower(): other for other in (*api.functions, *api.constants)}
+            close = [key for key in names if abs(len(key) - len(name)) < 4] or list(names)
+            return SymbolNotFoundError(
+                f"No release of {library} has {name!r:.120}. Did you mean {names[nearest(name, close)]!r}?"
+            )
+        loaded = f"{self.path} is {self.version}"
+        if api.version != self.version:
+            loaded += f", used as {api.version}"
+        when = (
+            f"it was added in {releases[0]}"
+            if releases[0] > api.version
+            else f"it was last in {releases[-1]}"
+        )
+        return SymbolNotFoundError(f"{library} {api.version} has no {name}: {when} ({loaded}).")
+
+    def _error(self, status: Any, function: str) -> CudaError:
+        """The exception for a status that `function` returned."""
+        return _status.error(self, status, function)
+
+    def _include_dirs(self) -> list[str]:
+        """The CUDA header folders that belong with this library."""
+        from .._discovery._headers import include_dirs
+
+        return include_dirs(self.path, self.version)

@@ -1,0 +1,75 @@
+"""Turning a library's status into an exception."""
+
+from __future__ import annotations
+
+from ..._errors import CudaError, OutOfMemoryError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ._library import Library
+
+_FORK = (
+    "CUDA does not work in a child that was forked after CUDA started: "
+    "use multiprocessing's 'spawn' start method."
+)
+_STUB = "This libcuda is the toolkit's stub, which is only for linking: take it off the library path."
+_NO_DEVICE = "The driver sees no GPU: check nvidia-smi, CUDA_VISIBLE_DEVICES and the container's GPU options."
+_MISMATCH = "The driver's library and its kernel module differ, as they do after an update: reboot."
+_HINTS = {
+    "CUDA_ERROR_NOT_INITIALIZED": f"Either cuInit has not succeeded, or this process is a fork. {_FORK}",
+    "cudaErrorInitializationError": _FORK,
+    "CUDA_ERROR_STUB_LIBRARY": _STUB,
+    "cudaErrorStubLibrary": _STUB,
+    "CUDA_ERROR_NO_DEVICE": _NO_DEVICE,
+    "cudaErrorNoDevice": _NO_DEVICE,
+    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": _MISMATCH,
+    "cudaErrorSystemDriverMismatch": _MISMATCH,
+    "NVML_ERROR_LIB_RM_VERSION_MISMATCH": _MISMATCH,
+    "cudaErrorInsufficientDriver": "The driver is missing or too old: see `dynacuda doctor`.",
+    "NVRTC_ERROR_BUILTIN_OPERATION_FAILURE": "Its builtins library should lie beside NVRTC: reinstall it.",
+}
+_OUT_OF_MEMORY = (
+    "OUT_OF_MEMORY",
+    "ALLOC_FAILED",
+    "ALLOCATION_FAILED",
+    "cudaErrorMemoryAllocation",
+    "NVML_ERROR_MEMORY",
+)
+
+
+def error(library: Library, status: Any, function: str) -> CudaError:
+    row = library._row
+    text, enumeration = "", row.status
+    if row.name == "cufile":
+        enumeration = "CUfileOpError"
+        if not isinstance(status, int):  # A struct, with the driver's status beside its own.
+            text = f"driver status {status.cu_err}" if status.cu_err else ""
+            status = status.err
+    if enumeration and not library._status_names:  # Reversed, so that the first name of a value wins.
+        enumerators = library.declarations._enumerators(enumeration)
+        library._status_names = {value: name for name, value in reversed(enumerators.items())}
+    name = library._status_names.get(status, f"status {status}")
+    text = text or _describe(library, status)
+    message = f"{function} failed with {name}"
+    if not name.startswith("status"):
+        message += f" ({status})"
+    if text and text != name:
+        message += f": {text.rstrip('. ')}"
+    kind = OutOfMemoryError if name.endswith(_OUT_OF_MEMORY) else CudaError
+    return kind(f"{message}. {_HINTS.get(name, '')}".rstrip(), status, name, function)
+
+
+def _describe(library: Library, status: int) -> str:
+    """The library's own words for a status. Several have none."""
+    describe = library._row.text
+    if not library.has(describe):
+        return ""
+    if len(library.declarations.functions[describe].parameters) == 1:
+        text = getattr(library, describe)(status)
+    else:
+        slot = library.new("char *")
+        getattr(library, describe)(status, slot)
+        text = slot[0]
+    return library.string(text) if text else ""

@@ -1,0 +1,1 @@
+"""Finding the files of a library, and choosing among them."""

@@ -1,0 +1,1 @@
+"""Pins and paths, from `configure`, the environment and the config file."""

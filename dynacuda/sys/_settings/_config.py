@@ -1,0 +1,175 @@
+"""The settings in force: `configure` beats the environment, which beats the config file."""
+
+from __future__ import annotations
+
+import os
+
+from ..._errors import ConfigError
+from ..._public_names import public
+from .._libraries import ROWS, Row, nearest, row_of
+from . import _config_file
+from ._pin import Pin
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Literal, TypeAlias
+
+    StrPath: TypeAlias = str | os.PathLike[str]
+    VersionLike: TypeAlias = str | int | float | tuple[int, int]
+    Fallback: TypeAlias = Literal["none", "latest"]
+    # A setting's name ("cuda_version", "paths.nvrtc") -> its value and where that came from.
+    Settings: TypeAlias = dict[str, tuple[str, str]]
+
+_VARIABLES = {
+    "DYNACUDA_CUDA_VERSION": "cuda_version",
+    "DYNACUDA_FALLBACK": "fallback",
+    "DYNACUDA_CUDA_ROOT": "root",
+    "DYNACUDA_CACHE_DIR": "cache_dir",
+    **{f"DYNACUDA_{name.upper()}_VERSION": f"versions.{name}" for name in ROWS},
+    **{f"DYNACUDA_{name.upper()}_PATH": f"paths.{name}" for name in ROWS},
+}
+_FILE_KEYS = ["cuda-version", "fallback", "root", "cache-dir", "versions", "paths"]
+_PATH_SETTINGS = ("root", "cache_dir", "paths")
+
+configured: Settings = {}
+
+
+@public()
+class Config:
+    """A snapshot of the settings in force. To change them, call `configure`."""
+
+    cuda_version: str | None
+    """The pin for every library that is versioned by CUDA release."""
+    versions: dict[str, str]
+    """Pins of single libraries, by library name."""
+    fallback: str
+    """What an unmet pin does: "none" raises, "latest" warns and takes the newest usable library."""
+    root: str | None
+    """The one installation that libraries are taken from."""
+    paths: dict[str, str]
+    """Exact files, by library name."""
+    cache_dir: str | None
+    """The folder of the kernel cache, if it is not the default one."""
+    file: str | None
+    """The config file that was read."""
+    sources: dict[str, str]
+    """Where each setting that is not a default came from, under keys such as "root" and "paths.nvrtc"."""
+
+    def __init__(self, settings: Settings, file: str | None) -> None:
+        values = {key: value for key, (value, _) in settings.items()}
+        self.cuda_version = values.get("cuda_version")
+        self.versions = {name: values[key] for name in ROWS if (key := f"versions.{name}") in values}
+        self.fallback = values.get("fallback", "none")
+        self.root = values.get("root")
+        self.paths = {name: values[key] for name in ROWS if (key := f"paths.{name}") in values}
+        self.cache_dir = values.get("cache_dir")
+        self.file = file
+        self.sources = {key: source for key, (_, source) in settings.items()}
+        self._settings = settings
+
+    def __repr__(self) -> str:
+        shown = [f"{key}={value!r} from {source}" for key, (value, source) in self._settings.items()]
+        return f"<Config: {'; '.join(shown) or 'all defaults'}>"
+
+
+class Request:
+    """What the settings, and the arguments of `load` over them, ask of one library."""
+
+    def __init__(self, row: Row, settings: Settings) -> None:
+        self.row = row
+        own, general = settings.get(f"versions.{row.name}"), settings.get("cuda_version")
+        # The general pin tells a separate library only which CUDA major to be built for.
+        chosen = own or (None if row.kind == "separate" else general)
+        self.pin = Pin(chosen[0], row.name, chosen[1]) if chosen else None
+        self.cuda_pin = Pin(general[0], "driver", general[1]) if general and row.kind == "separate" else None
+        self.fallback = settings.get("fallback", ("none",))[0] == "latest"
+        self.path = settings.get(f"paths.{row.name}")
+        self.root = None if row.kind == "driver" or self.path else settings.get("root")
+        # A library that was singled out neither follows the other defaults' CUDA major nor sets it.
+        self.singled_out = bool(self.path or (own and row.kind != "separate"))
+
+
+def config() -> Config:
+    """The settings in force, and where each came from. Loads no library."""
+    file, settings = _from_file()
+    return Config(settings | _from_environment() | configured, file)
+
+
+def clean(given: dict[str, object], source: str, folder: str = "") -> Settings:
+    """Check settings and put them in one form. Relative paths start at `folder`."""
+    settings: Settings = {}
+    for key, value in given.items():
+        if key not in ("versions", "paths"):
+            where = f"{key.replace('_', '-') if folder else key} in {source}"
+            settings[key] = _clean_value(key, value, where, folder), where
+            continue
+        if not hasattr(value, "items"):
+            raise ConfigError(f"{key} in {source} must map library names to values, not be {value!r:.80}.")
+        for name, item in value.items():
+            where = f"{key}.{name!s:.80} in {source}"
+            if str(name).replace("_", "-") in _FILE_KEYS:
+                raise ConfigError(f"{where}: that is a setting of its own, and belongs above [{key}].")
+            full = f"{key}.{row_of(str(name).lower(), f'{where}: ').name}"
+            settings[full] = _clean_value(full, item, where, folder), where
+    return settings
+
+
+def _clean_value(key: str, value: object, where: str, folder: str = "") -> str:
+    if key.startswith(_PATH_SETTINGS):
+        path = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not isinstance(path, str) or not path or "\0" in path:
+            raise ConfigError(f"{where}: {value!r:.80} is not a path.")
+        return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+    if key == "fallback":
+        choice = str(value).strip().lower()
+        if choice not in ("none", "latest"):
+            raise ConfigError(f'{where}: {value!r:.80} is neither "none" nor "latest".')
+        return choice
+    return Pin(value, key.partition(".")[2] or "driver", where).text
+
+
+def _from_environment() -> Settings:
+    values = {variable: os.environ.get(variable, "").strip() for variable in _VARIABLES}
+    return {
+        key: (_clean_value(key, values[variable], variable), variable)
+        for variable, key in _VARIABLES.items()
+        if values[variable]
+    }
+
+
+def unknown_variables() -> dict[str, str]:
+    """Environment variables that look like mistyped settings, each with the nearest real one."""
+    known = [*_VARIABLES, "DYNACUDA_CONFIG"]
+    return {
+        name: nearest(name, [variable.lower() for variable in known]).upper()
+        for name in os.environ
+        if name.startswith("DYNACUDA_") and name not in known
+    }
+
+
+def _from_file() -> tuple[str | None, Settings]:
+    named = os.environ.get("DYNACUDA_CONFIG", "").strip()
+    if named:
+        path = os.path.abspath(os.path.expanduser(named))
+        table = _config_file.read(path) or {}
+    elif found := _config_file.find():
+        path, table = found
+    else:
+        return None, {}
+    given: dict[str, object] = {}
+    for key, value in table.items():
+        if key.replace("_", "-") not in _FILE_KEYS:
+            if key == "dynacuda":
+                raise ConfigError(f"{path}: there is no table named 'dynacuda'. Drop that header.")
+            meant = f"versions.{key}" if key in ROWS else nearest(key, _FILE_KEYS)
+            raise ConfigError(f"{path}: there is no setting named {key!r:.80}. Did you mean {meant!r}?")
+        name = key.replace("-", "_")
+        if name in given:
+            raise ConfigError(f"{path}: {key!r} is set twice, once with '-' and once with '_'.")
+        if name in _PATH_SETTINGS and not named:
+            raise ConfigError(
+                f"{path} sets {key!r}, but a config file that was merely found may not set a path, or "
+                "entering a folder could load code from it. If you trust it, name it in DYNACUDA_CONFIG."
+            )
+        given[name] = value
+    return path, clean(given, path, os.path.dirname(path))

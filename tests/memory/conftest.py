@@ -1,1 +1,0 @@
-from tests.safe.conftest import census, is_real  # noqa: F401
