@@ -4,6 +4,7 @@ Importing it loads nothing: the safe layer, NumPy and CUDA itself each come on f
 """
 
 from ._errors import (
+    CaptureError,
     ClosedError,
     CompileError,
     ConfigError,
@@ -11,6 +12,7 @@ from ._errors import (
     Error,
     LibraryNotFoundError,
     OutOfMemoryError,
+    StateError,
     SymbolNotFoundError,
     UnsupportedError,
 )
@@ -21,6 +23,7 @@ __all__ = [
     "Array",
     "BoundLaunch",
     "CType",
+    "CaptureError",
     "ClosedError",
     "CompileError",
     "Config",
@@ -41,6 +44,7 @@ __all__ = [
     "Program",
     "ShapeLike",
     "Signature",
+    "StateError",
     "Stream",
     "StreamLike",
     "SymbolNotFoundError",

@@ -33,6 +33,16 @@ class ClosedError(Error):
     """A handle was used after `close()`."""
 
 
+@public()
+class StateError(Error):
+    """The call is not allowed here or now: in a host callback, after a fork, or inside another call."""
+
+
+@public()
+class CaptureError(StateError):
+    """A capture in progress forbids the call, or the call needs a capture and there is none."""
+
+
 @public(".safe.nccl")
 class CommunicationError(Error):
     """Another rank has died or did not answer in time, or NCCL failed. The communicator is lost."""

@@ -4,6 +4,7 @@ from .._public_names import keep_pickles_loading as _keep_pickles_loading
 from ._allocation._layout import ShapeLike
 from ._compiler._signature import CType, Parameter, Signature
 from ._core._handle import Handle
+from ._interop._stream_choice import StreamLike
 from ._launch._launch import BoundLaunch
 from ._objects._array import Array, asarray
 from ._objects._context import Context
@@ -12,7 +13,7 @@ from ._objects._event import Event
 from ._objects._graph import Graph
 from ._objects._kernel import Kernel, LaunchOptions
 from ._objects._program import Program, compile, link, load_program
-from ._objects._stream import Stream, StreamLike, stream_for
+from ._objects._stream import Stream, stream_for
 
 _keep_pickles_loading(".safe._device", ".safe", "Device", "MemoryInfo")
 _keep_pickles_loading(".safe._memory_pool", ".safe.memory", "Statistics")

@@ -7,22 +7,20 @@ way then does the copy, at several times the overhead, or says what is wrong.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy import ndarray
 
 from ..._errors import CudaError
 from ...sys import OUT, driver
 from .._allocation._allocator import PooledMemory
+from .._allocation._array_base import ArrayBase
 from .._core._process import process
 from .._core._queue import PER_THREAD, Queue
 from .._core._release import drain
 from .._core._resource import own
 from ._contiguous import SMALL
 from ._with_host import viewed_span
-
-if TYPE_CHECKING:
-    from .._objects._array import Array
 
 _ffi = driver._ffi
 _from_buffer, _memmove, _BYTES = _ffi.from_buffer, _ffi.memmove, _ffi.typeof("char[]")
@@ -67,7 +65,7 @@ def _is_simple(layout: Any, memory: Any, host: Any, stream: Any) -> bool:
     )
 
 
-def try_upload(array: Array, host: Any, stream: Any) -> bool:
+def try_upload(array: ArrayBase, host: Any, stream: Any) -> bool:
     # The local keeps the memory alive, should another thread close the array.
     memory, layout = array._resource, array._layout
     if layout.is_readonly or not _is_simple(layout, memory, host, stream):
@@ -81,7 +79,7 @@ def try_upload(array: Array, host: Any, stream: Any) -> bool:
         return not driver.cuMemcpyHtoDAsync(array._ptr, data, layout.nbytes, queue.handle)
 
 
-def try_download(host: Any, array: Array, stream: Any) -> bool:
+def try_download(host: Any, array: ArrayBase, stream: Any) -> bool:
     memory, layout = array._resource, array._layout
     if not _is_simple(layout, memory, host, stream):
         return False

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..._errors import Error, UnsupportedError
+from ..._errors import CaptureError, Error, UnsupportedError
 from ...sys import OUT, driver
 from ._process import process
 from ._queue import LEGACY, Queue, StreamOwner, link
@@ -105,7 +105,7 @@ class Capture:
 
     def require_outside_bodies(self, operation: str) -> None:
         if self.bodies:
-            raise Error(f"{operation} is not possible inside capture_if or capture_while")
+            raise CaptureError(f"{operation} is not possible inside capture_if or capture_while")
 
     def join(self, owner: StreamOwner, marker: Marker) -> None:
         """Make a stream wait for an event of this capture, which it enters if it has not yet."""
@@ -117,7 +117,7 @@ class Capture:
             entered.require_not_held()
         with self.lock:
             if self.is_over:
-                raise Error("this event was recorded in a capture that has ended")
+                raise CaptureError("this event was recorded in a capture that has ended")
             self.require_outside_bodies("waiting for another stream")
             member = owner.queue.member
             if member is not None and member.capture is self:
@@ -162,7 +162,7 @@ class Capture:
         try:
             with queue.locked() as handle:
                 if queue.member is not None or queue.is_captured_elsewhere():
-                    raise Error("this stream is already being captured")
+                    raise CaptureError("this stream is already being captured")
                 link(context, handle, context, side)
                 begin(handle)
                 self.members.append(Member(self, owner, handle))

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ..._errors import Error
+from ..._errors import StateError
 
 if TYPE_CHECKING:
     from ._capture import Capture
@@ -38,12 +38,12 @@ class _Process:
     def require_cuda(self) -> None:
         """Raise if this thread may not call CUDA."""
         if self.is_forked:
-            raise Error(
+            raise StateError(
                 "CUDA cannot be used in a process that was forked after CUDA had started. "
                 "Start child processes with 'spawn', as in multiprocessing.get_context('spawn')."
             )
         if self.callback_threads and threading.get_ident() in self.callback_threads:
-            raise Error("a host callback must not use CUDA; pass the work to another thread")
+            raise StateError("a host callback must not use CUDA; pass the work to another thread")
 
 
 process = _Process()

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from ..._errors import Error
+from ..._errors import CaptureError, Error, StateError
 from ...sys import OUT, driver
 from ._free import free
 from ._process import process
@@ -88,7 +88,7 @@ class Queue:
 
     def require_not_held(self) -> None:
         if self.holder == threading.get_ident():
-            raise Error("this stream is in use by the `enqueue` block that this call is in")
+            raise StateError("this stream is in use by the `enqueue` block that this call is in")
 
     def acquire(self) -> None:
         if self.holder is not None:
@@ -126,7 +126,7 @@ class Queue:
     def require_no_foreign_capture(self, operation: str) -> None:
         """Another library's graph cannot keep our temporaries alive. Needs the lock and the context."""
         if self.is_foreign and self.is_captured_elsewhere():
-            raise Error(f"{operation} is not possible on a stream that another library is capturing")
+            raise CaptureError(f"{operation} is not possible on a stream that another library is capturing")
 
     def attempt(self, action: Callable[[int | None], object]) -> bool:
         """Call `action(handle)` with the lock and the context, unless that would wait or be captured."""
@@ -223,7 +223,7 @@ class Queue:
     def synchronize(self) -> None:
         with self.locked() as handle:
             if self.member is not None:
-                raise Error("a stream cannot be waited for while it is being captured")
+                raise CaptureError("a stream cannot be waited for while it is being captured")
         self.wait_on_host(handle)
 
     def wait_on_host(self, handle: int) -> None:
@@ -281,7 +281,7 @@ class StreamOwner(Resource):
         try:
             with queue.locked() as handle:
                 if queue.member is not None:
-                    raise Error("a stream cannot be given up while it is being captured")
+                    raise CaptureError("a stream cannot be given up while it is being captured")
                 link(context, handle, context, successor)
                 self.handle, queue.is_foreign, queue.key = successor, False, object()
                 queue.switch(successor, None)

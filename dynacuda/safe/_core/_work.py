@@ -7,7 +7,7 @@ from operator import attrgetter
 from threading import get_ident
 from typing import TYPE_CHECKING
 
-from ..._errors import ClosedError, Error
+from ..._errors import CaptureError, ClosedError
 from ._process import process
 from ._queue import Queue
 from ._resource import Resource, Usage
@@ -113,7 +113,7 @@ class Work:
         member = None if self.is_outside else queue.member
         if member is not None:
             if self.on_host:
-                raise Error(f"{self.on_host} is not possible on a stream that is being captured")
+                raise CaptureError(f"{self.on_host} is not possible on a stream that is being captured")
             if member.admit(self.reads, self.writes):
                 self.member, self.is_repeatable = member, False
             return self.member is not None
@@ -195,7 +195,7 @@ def order(uses: list[Use]) -> None:
     }
     for queue, other in waits:
         if queue.is_foreign and queue.is_captured_elsewhere():
-            raise Error(
+            raise CaptureError(
                 "another library is capturing this stream, so it cannot wait for an array's earlier uses. "
                 "Use the array once on this stream before the capture begins."
             )
@@ -207,7 +207,7 @@ def order(uses: list[Use]) -> None:
 def refuse_if_captured(resource: Resource) -> None:
     for capture in list(process.captures):
         if capture.thread == get_ident() and resource in capture.written:
-            raise Error(
+            raise CaptureError(
                 "this array is written by the capture in progress, so it has no value yet. To use it on "
                 "another stream inside the capture, first join that stream with `other.wait(stream)`."
             )

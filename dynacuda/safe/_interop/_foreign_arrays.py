@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._errors import CudaError
 from ...sys import driver
+from .._allocation._array_base import ArrayBase
 from .._allocation._dtypes import DType, alignment_of, as_dtype
 from .._allocation._layout import Layout, as_shape
 from .._allocation._span import Memory, Span
@@ -48,6 +49,21 @@ class ForeignMemory(Memory, Foreign):
 
     def hold_on(self, queue: Queue) -> None:
         queue.hold(id(self.source), self.source, self.nbytes)
+
+
+def as_span(source: object) -> Span | None:
+    """The memory of any GPU array, or `None` for anything else."""
+    return source._span() if isinstance(source, ArrayBase) else foreign_span(source)
+
+
+def required_span(source: object) -> Span:
+    """The memory of what must be a GPU array."""
+    span = as_span(source)
+    if span is None:
+        raise TypeError(
+            f"this {type(source).__name__} is not a GPU array; stream.to_device() copies host data to one"
+        )
+    return span
 
 
 def foreign_span(source: Any) -> Span | None:

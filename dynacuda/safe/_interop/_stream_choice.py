@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from ...sys import OUT, driver
 from .._allocation._span import Memory
@@ -12,6 +12,12 @@ from .._core._handle import Handle
 from .._core._queue import PER_THREAD, StreamOwner
 from .._core._work import Foreign
 from . import _foreign_streams
+
+
+class StreamLike(Protocol):
+    """A `Stream`, or another library's stream."""
+
+    def __cuda_stream__(self) -> tuple[int, int]: ...
 
 
 def choose_owner(stream: object, memories: Sequence[Memory] = ()) -> StreamOwner:

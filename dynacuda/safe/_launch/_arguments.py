@@ -20,7 +20,7 @@ from .._allocation._span import Memory, Span
 from .._compiler._signature import CType, Signature
 from .._core._handle import Handle
 from .._core._resource import Resource
-from .._objects._array import as_span
+from .._interop._foreign_arrays import as_span
 
 
 class Argument(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 
-from ..._errors import CompileError, CudaError, Error, UnsupportedError
+from ..._errors import CompileError, CudaError, Error, StateError, UnsupportedError
 from ...sys import OUT, driver
 from .._allocation._span import Memory
 from .._compiler import Binary
@@ -82,7 +82,7 @@ class Module:
     def _image(self, context: ContextState) -> bytes:
         binary = self.binary
         if not binary.is_loadable:
-            raise Error("this program was compiled for linking; pass it to dynacuda.link() first")
+            raise StateError("this program was compiled for linking; pass it to dynacuda.link() first")
         if binary.fatbin is not None:
             return binary.fatbin
         if binary.cubin is not None and (binary.ptx is None or _runs_on(binary.arch, context)):

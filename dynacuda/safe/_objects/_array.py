@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .._allocation._array_base import ArrayBase
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, MemoryKind, Span
@@ -16,27 +17,26 @@ from .._copy import _with_host
 from .._copy._fast_path import try_download, try_upload
 from .._copy._on_device import copy, dense_copy
 from .._core._context_state import primary_context
-from .._core._handle import Handle, once
+from .._core._handle import once
 from .._core._queue import StreamOwner
 from .._core._release import Release
 from .._interop import _export
-from .._interop._foreign_arrays import foreign_span, ordinal_of, require_aligned
+from .._interop._foreign_arrays import as_span, ordinal_of, require_aligned, required_span
 from .._interop._stream_choice import as_owner, choose_owner, require_reachable
 
 if TYPE_CHECKING:
+    from .._interop._stream_choice import StreamLike
     from ._device import Device
-    from ._stream import Stream, StreamLike
+    from ._stream import Stream
 
 
-class Array(Handle):
+class Array(ArrayBase):
     """A typed, shaped view of GPU memory. Streams make them; they do no arithmetic.
 
     Indexing with integers, slices, `None` and `...` gives a view, and assigning to one copies or fills.
     """
 
-    __slots__ = ("_ptr", "_layout")
-    _ptr: int
-    _layout: Layout
+    __slots__ = ()
 
     if TYPE_CHECKING:
 
@@ -284,14 +284,6 @@ class Array(Handle):
         where = "closed" if self.closed else f"{self.kind} memory of device {self.device.ordinal}"
         return f"<Array {self.dtype}{list(self.shape)}, {where}>"
 
-    def _span(self) -> Span:
-        return Span(self._live(), self._ptr, self._layout)
-
-    def _writable_span(self) -> Span:
-        if self._layout.is_readonly:
-            raise ValueError("this array is read-only")
-        return self._span()
-
     def _view(self, layout: Layout, offset: int = 0) -> Array:
         return array_of(Span(self._live(), self._ptr + offset, layout))
 
@@ -302,22 +294,12 @@ def array_of(span: Span) -> Array:
     return array
 
 
-def as_span(source: object) -> Span | None:
-    """The memory of any GPU array, or `None` for anything else."""
-    return source._span() if isinstance(source, Array) else foreign_span(source)
-
-
 def asarray(source: object) -> Array:
     """View a PyTorch, CuPy or JAX array, or any with DLPack or `__cuda_array_interface__`. Never copies."""
     if isinstance(source, Array):
         source._live()
         return source
-    span = foreign_span(source)
-    if span is None:
-        raise TypeError(
-            f"this {type(source).__name__} is not a GPU array; stream.to_device() copies host data to one"
-        )
-    return array_of(span)
+    return array_of(required_span(source))
 
 
 def _unpack(arguments: tuple[Any, ...]) -> Any:

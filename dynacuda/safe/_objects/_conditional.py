@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..._errors import Error
+from ..._errors import CaptureError
 from ...sys import OUT, driver
 from .._allocation._span import Span
 from .._copy._ptx import launch_builtin, set_condition
@@ -27,7 +27,7 @@ def conditional(owner: StreamOwner, condition: Span, *, is_loop: bool) -> Iterat
     require_reachable(condition.memory, owner, "the condition")
     member = queue.member
     if member is None:
-        raise Error("capture_if and capture_while work only inside `with stream.capture()`")
+        raise CaptureError("capture_if and capture_while work only inside `with stream.capture()`")
     context.require("a conditional node", function="cuGraphConditionalHandleCreate")
 
     def evaluate(stream: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING
 
-from ..._errors import Error
+from ..._errors import CaptureError
 from ...sys import OUT, driver
 from .._core._context_state import ContextState, primary_context, start
 from .._core._handle import Handle
@@ -72,7 +72,7 @@ class Context(Handle):
         """Wait for all work in the context, other libraries' too."""
         state = self._context
         if state.is_capturing():
-            raise Error("a device cannot be waited for while one of its streams is being captured")
+            raise CaptureError("a device cannot be waited for while one of its streams is being captured")
         for queue in state.all_queues():
             queue.try_let_go()
         with state:

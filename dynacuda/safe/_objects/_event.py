@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..._errors import Error
+from ..._errors import CaptureError
 from ...sys import OUT, driver
 from .._core._handle import Handle
 from .._core._process import process
@@ -55,5 +55,7 @@ class Event(Handle):
     def _marker(self) -> Marker:
         marker: Marker = self._live()
         if self._capture is not None:
-            raise Error("this event was recorded in a capture; only streams in that capture can wait for it")
+            raise CaptureError(
+                "this event was recorded in a capture; only streams in that capture can wait for it"
+            )
         return marker

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ..._errors import Error
+from ..._errors import CaptureError, Error
 from ...sys import OUT, driver
 from .._core._capture import Capture, Step
 from .._core._handle import Handle
@@ -20,7 +20,7 @@ from .._interop._stream_choice import as_owner
 from .._launch._launch import BoundLaunch, Launch
 
 if TYPE_CHECKING:
-    from ._stream import StreamLike
+    from .._interop._stream_choice import StreamLike
 
 
 class _Executable:
@@ -133,7 +133,7 @@ class Graph(Handle):
     def _live(self) -> _Executable:
         graph = super()._live()
         if not isinstance(graph, _Executable):
-            raise Error("this graph is still being captured")
+            raise CaptureError("this graph is still being captured")
         return graph
 
 

@@ -17,8 +17,8 @@ from .._launch._launch import BoundLaunch, Entrypoint, Launch
 from .._launch._module import Function
 
 if TYPE_CHECKING:
+    from .._interop._stream_choice import StreamLike
     from ._device import Device
-    from ._stream import StreamLike
 
 
 class LaunchOptions(TypedDict, total=False):

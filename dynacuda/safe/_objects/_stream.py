@@ -6,7 +6,7 @@ import operator
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from numpy.typing import DTypeLike
 
@@ -24,9 +24,10 @@ from .._core._queue import PER_THREAD, StreamOwner
 from .._core._resource import NOBODY, Marker, is_ready
 from .._core._work import GuardedWork, Work
 from .._interop import _foreign_streams
-from .._interop._stream_choice import as_owner, choose_owner, stream_device
+from .._interop._foreign_arrays import as_span
+from .._interop._stream_choice import StreamLike, as_owner, choose_owner, stream_device
 from .._launch._reads_writes import declared_resources
-from ._array import Array, array_of, as_span, asarray
+from ._array import Array, array_of, asarray
 from ._conditional import conditional
 from ._event import Event
 from ._graph import Graph, capture
@@ -37,12 +38,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _MAX_REMEMBERED_SHAPES = 4096
-
-
-class StreamLike(Protocol):
-    """A `Stream`, or another library's stream."""
-
-    def __cuda_stream__(self) -> tuple[int, int]: ...
 
 
 class Stream(Handle):

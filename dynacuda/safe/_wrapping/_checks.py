@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from .._allocation._dtypes import DType
-from .._interop._stream_choice import choose_owner, require_reachable
+from .._interop._stream_choice import StreamLike, choose_owner, require_reachable
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike, stream_of
+from .._objects._stream import Stream, stream_of
 
 
 def stream_reaching(stream: StreamLike | None, **arrays: Array | None) -> Stream:

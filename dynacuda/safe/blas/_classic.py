@@ -10,8 +10,9 @@ from ..._errors import UnsupportedError
 from ...sys import cublas
 from .._allocation._dtypes import DType
 from .._allocation._layout import collapse
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike
+from .._objects._stream import Stream
 from .._wrapping._checks import (
     apart_from,
     deliver,

@@ -12,9 +12,9 @@ from .._allocation._allocator import PooledMemory
 from .._allocation._layout import Layout
 from .._core._process import process
 from .._core._work import Work
-from .._interop._stream_choice import choose_owner, require_reachable
+from .._interop._stream_choice import StreamLike, choose_owner, require_reachable
 from .._objects._array import Array
-from .._objects._stream import Stream, StreamLike, stream_of
+from .._objects._stream import Stream, stream_of
 from ._geometry import FULL_ALIGNMENT
 from ._product import CACHED_PRODUCTS, make_request, product_for
 from ._session import workspace

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...sys import cublas
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike
+from .._objects._stream import Stream
 from .._wrapping._checks import optional_array, stream_reaching
 from ._matmul import matmul
 from ._product import Product, Request, product_for

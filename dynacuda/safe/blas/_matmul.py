@@ -7,11 +7,11 @@ from typing import Literal
 
 from numpy.typing import DTypeLike
 
-from ..._errors import Error
+from ..._errors import CaptureError
 from .._allocation._dtypes import DType
 from .._core._handle import Handle
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import StreamLike
 from .._wrapping._checks import require_output
 from ._fast_path import repeat_matmul
 from ._product import Product, Request, make_request, product_for
@@ -89,7 +89,7 @@ class MatmulPlan(Handle):
         product = Product(request)
         if autotune:
             if chosen.is_capturing:
-                raise Error("autotuning is not possible in a capture; make the plan before it begins")
+                raise CaptureError("autotuning is not possible in a capture; make the plan before it begins")
             product.tune(request, chosen)
         else:
             product.prepare(chosen)

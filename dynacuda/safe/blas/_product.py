@@ -10,8 +10,9 @@ from numpy.typing import DTypeLike
 
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike
+from .._objects._stream import Stream
 from .._wrapping._checks import apart_from, optional_array, require_dtype, require_output, stream_reaching
 from .._wrapping._lru import Recent
 from ._gemm import Gemm

@@ -11,8 +11,9 @@ from ..._errors import UnsupportedError
 from ...sys import cudnn
 from .._allocation._dtypes import DType
 from .._allocation._layout import Layout, as_shape
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike, stream_for
+from .._objects._stream import Stream, stream_for
 from .._wrapping import _dense
 from .._wrapping._checks import deliver, optional_array, stream_reaching
 from .._wrapping._dense import Shape

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike
+from .._objects._stream import Stream
 from .._wrapping import _dense
 from .._wrapping._checks import deliver, stream_reaching
 from .._wrapping._dense import Order

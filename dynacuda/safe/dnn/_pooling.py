@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from .._allocation._layout import as_shape
 from .._core._handle import Handle
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike
+from .._objects._stream import Stream
 from .._wrapping import _dense
 from .._wrapping._checks import deliver, stream_reaching
 from .._wrapping._dense import Shape

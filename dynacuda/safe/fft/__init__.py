@@ -9,8 +9,9 @@ from numpy.typing import DTypeLike
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import ShapeLike, as_shape
 from .._core._handle import Handle
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike, stream_for
+from .._objects._stream import Stream, stream_for
 from .._wrapping._checks import stream_reaching
 from .._wrapping._dense import as_out
 from ._engine import Engine, cached_engine, execute

@@ -7,9 +7,10 @@ import os
 import stat
 from contextlib import ExitStack
 
-from ..._errors import Error
+from ..._errors import CaptureError
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike
+from .._objects._stream import Stream
 from .._wrapping._checks import require_output, stream_reaching
 from ._transfer import move
 
@@ -77,7 +78,7 @@ def write(
 def _stream(stream: StreamLike | None, array: Array) -> Stream:
     chosen = stream_reaching(stream, array=array)
     if chosen.is_capturing:
-        raise Error("reading or writing a file is not possible on a stream that is being captured")
+        raise CaptureError("reading or writing a file is not possible on a stream that is being captured")
     return chosen
 
 

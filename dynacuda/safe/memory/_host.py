@@ -19,10 +19,9 @@ from .._core._context_state import ContextState
 from .._core._release import Release
 from .._core._work import Work
 from .._interop._foreign_arrays import require_aligned
-from .._interop._stream_choice import choose_owner
+from .._interop._stream_choice import StreamLike, choose_owner
 from .._objects._array import Array, array_of, asarray
 from .._objects._device import Device
-from .._objects._stream import StreamLike
 from .._wrapping._direct_memory import acquire, context_of
 
 Advice = Literal["read_mostly", "preferred_location", "accessed_by"]

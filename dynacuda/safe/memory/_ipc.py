@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from ..._errors import Error, UnsupportedError
+from ..._errors import StateError, UnsupportedError
 from ...sys import OUT, driver
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
@@ -46,7 +46,7 @@ def _receive(duplicate: Any, name: bytes, gpu: bytes, size: int) -> _Export:
     try:
         fd = duplicate.detach()
     except (OSError, EOFError) as error:
-        raise Error(
+        raise StateError(
             "cannot receive this shared array: its sender must still be running, "
             "and each pickle of it can be loaded only once"
         ) from error

@@ -16,11 +16,10 @@ from .._core._context_state import ContextState
 from .._core._handle import Handle
 from .._core._release import drain
 from .._core._resource import own
-from .._interop._stream_choice import as_owner
+from .._interop._stream_choice import StreamLike, as_owner
 from .._launch import _geometry
 from .._objects._array import Array, array_of
 from .._objects._device import Device
-from .._objects._stream import StreamLike
 from .._wrapping._direct_memory import context_of
 
 

@@ -12,10 +12,10 @@ from ...sys import nccl
 from .._core._handle import Handle
 from .._core._process import process
 from .._core._queue import StreamOwner
-from .._interop._stream_choice import choose_owner
+from .._interop._stream_choice import StreamLike, choose_owner
 from .._objects._array import Array, asarray
 from .._objects._device import Device
-from .._objects._stream import StreamLike, stream_of
+from .._objects._stream import stream_of
 from .._wrapping._checks import optional_array, require_output
 from . import _bootstrap as launchers
 from . import _calls as calls

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from ..._errors import Error
+from ..._errors import CaptureError, StateError
 from ...sys import OUT, driver
 from .._core import _context_state
 from .._core._process import process
@@ -39,7 +39,7 @@ class Recording:
     def activities(self) -> tuple[Activity, ...]:
         """Every kernel, copy, fill, range and mark, in the order in which they started."""
         if self._activities is None:
-            raise Error("a recording can be read only after its `with` block has ended")
+            raise StateError("a recording can be read only after its `with` block has ended")
         return self._activities
 
     def summary(self) -> str:
@@ -67,7 +67,7 @@ def record(*, trace: str | os.PathLike[str] | None = None, summary: bool = True)
     recording._activities = None
     with ExitStack() as stack:
         if not _recording.acquire(blocking=False):
-            raise Error("a recording is already in progress, and a process can have only one")
+            raise StateError("a recording is already in progress, and a process can have only one")
         stack.callback(_recording.release)
         _context_state.start()
         collector = Collector()
@@ -106,7 +106,9 @@ def _require_writable(path: str) -> None:
 
 def _require_no_capture() -> None:
     if process.captures:
-        raise Error("a recording cannot begin or end during a capture; record the graph's launch instead")
+        raise CaptureError(
+            "a recording cannot begin or end during a capture; record the graph's launch instead"
+        )
 
 
 def _wait_for_gpus() -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..._errors import CudaError, Error
+from ..._errors import CudaError, Error, StateError, UnsupportedError
 from ...sys import OUT, Declarations, cupti
 from .._core._process import process
 from ._activity import Activity
@@ -40,7 +40,7 @@ def record_type(api: Declarations, family: str) -> str:
         except (Error, LookupError, ValueError):
             continue
         return name
-    raise Error(f"CUPTI {api.version} declares no record for {family}")
+    raise UnsupportedError(f"CUPTI {api.version} declares no record for {family}")
 
 
 class Collector:
@@ -70,7 +70,7 @@ class Collector:
                 cupti.cuptiActivityDisable(kind)
             Collector.current = None
             if isinstance(error, CudaError) and "MULTIPLE_SUBSCRIBERS" in error.name:
-                raise Error(
+                raise StateError(
                     "another profiler, such as Nsight Systems, already has CUPTI; use only one"
                 ) from error
             raise

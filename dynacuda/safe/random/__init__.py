@@ -6,12 +6,13 @@ import math
 
 from numpy.typing import DTypeLike
 
-from ..._errors import Error, UnsupportedError
+from ..._errors import CaptureError, UnsupportedError
 from ...sys import OUT, curand
 from .._allocation._layout import ShapeLike
 from .._core._handle import Handle
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array
-from .._objects._stream import Stream, StreamLike, stream_for, stream_of
+from .._objects._stream import Stream, stream_for, stream_of
 from .._wrapping._checks import deliver, stream_reaching
 from .._wrapping._dense import as_out
 from .._wrapping._ptx import scale, spread
@@ -48,7 +49,9 @@ class Generator(Handle):
         self._settings = Settings(seed, kind, offset, dimensions)
         chosen = stream_for(stream=stream)
         if chosen.is_capturing:
-            raise Error("a Generator must be made before the capture, or each launch would seed it again")
+            raise CaptureError(
+                "a Generator must be made before the capture, or each launch would seed it again"
+            )
         self._owner = chosen._live()
         calls = curand.checked
         with chosen.enqueue():

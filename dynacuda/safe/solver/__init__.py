@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from ..._errors import UnsupportedError
 from ...sys import cusolver
 from .._core._handle import Handle
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike
+from .._objects._stream import Stream
 from .._wrapping import _dense
 from .._wrapping._checks import deliver, stream_reaching
 from . import _calls as calls

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from .._allocation._dtypes import DType
 from .._allocation._layout import as_shape
 from .._core._handle import Handle
-from .._objects._array import Array, array_of, as_span
+from .._interop._foreign_arrays import as_span
+from .._interop._stream_choice import StreamLike
+from .._objects._array import Array, array_of
 from .._objects._device import Device
-from .._objects._stream import Stream, StreamLike
+from .._objects._stream import Stream
 from .._wrapping._checks import stream_reaching
 from . import _indices as checks
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from ...sys import OUT, cusparse, driver
 from .._allocation._dtypes import DType
+from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream, StreamLike
+from .._objects._stream import Stream
 from .._wrapping import _dense
 from .._wrapping._checks import deliver, stream_reaching
 from .._wrapping._session import Descriptors, Session, session_of

@@ -15,10 +15,11 @@ from .._core._handle import Handle
 from .._core._queue import StreamOwner
 from .._core._release import Release
 from .._core._work import Work
-from .._interop._stream_choice import choose_owner, require_reachable
-from .._objects._array import Array, array_of, as_span, asarray
+from .._interop._foreign_arrays import as_span
+from .._interop._stream_choice import StreamLike, choose_owner, require_reachable
+from .._objects._array import Array, array_of, asarray
 from .._objects._device import Device
-from .._objects._stream import StreamLike, stream_of
+from .._objects._stream import stream_of
 from .._wrapping._direct_memory import acquire
 from ._format import texels_of
 

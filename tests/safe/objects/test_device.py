@@ -160,7 +160,7 @@ def test_green_contexts_run_on_disjoint_multiprocessors(device):
 
 WORKFLOW = """
     import gc, dynacuda as dc
-    from tests.safe.test_device import workflow
+    from tests.safe.objects.test_device import workflow
     from tests.driver.control import Fake
     fake = Fake(dc.sys.driver.path)
     workflow(dc.Device(0), False)
