@@ -9,18 +9,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypeVar
 
-    Class = TypeVar("Class", bound=type)
+    Member = TypeVar("Member", bound=Callable[..., object])
 
 PACKAGE = __name__.rpartition(".")[0]
 """Not "dynacuda" in a vendored copy."""
 
 
-def public(module: str = "") -> Callable[[Class], Class]:
-    """Make a class pickle and print as a member of the package, or of its `module` such as ".sys"."""
+def public(module: str = "") -> Callable[[Member], Member]:
+    """Make a class or function pickle as a member of the package, or of its `module` such as ".sys"."""
 
-    def rename(cls: Class) -> Class:
-        cls.__module__ = PACKAGE + module
-        return cls
+    def rename(member: Member) -> Member:
+        member.__module__ = PACKAGE + module
+        return member
 
     return rename
 

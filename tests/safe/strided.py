@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dynacuda as dc
+from dynacuda.sys import Library
 
 LAYOUTS = ("dense", "offset", "padded", "columns", "swapped", "stepped", "reversed")
 TOLERANCES = {
@@ -95,3 +96,11 @@ def pick(rng, options):
 def in_threads(work, count=4):
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(work, range(count)))
+
+
+def forbid_math_libraries(monkeypatch):
+    """Any use of cuBLAS or cuFFT fails the test."""
+    for name in ("cublas", "cublaslt", "cufft"):
+        library = getattr(dc.sys, name)
+        unusable = Library(library._row, lambda _: pytest.fail("a math library was used"))
+        monkeypatch.setattr(library, "checked", unusable.checked)

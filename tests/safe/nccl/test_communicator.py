@@ -15,6 +15,7 @@ from dynacuda.safe import nccl
 from dynacuda.safe._core._process import process
 from dynacuda.safe.nccl import CommunicationError, Communicator
 from dynacuda.safe.nccl import _calls as calls
+from dynacuda.safe.nccl import _communicator as communicators
 from dynacuda.safe.nccl import _operations as launch
 from dynacuda.safe.nccl import _reductions as reductions
 from dynacuda.safe.nccl import _watchdog as watchdog
@@ -44,7 +45,7 @@ def library(request, build, fake, monkeypatch):
     stand_in.connect("declare", ctypes.cast(fake.library.fake_access, ctypes.c_void_p).value)
     for name in ("status", "operations", "created", "aborted", "destroyed"):
         stand_in.set(name, 0)
-    for module in (nccl, calls, launch, reductions, watchdog):
+    for module in (communicators, calls, launch, reductions, watchdog):
         monkeypatch.setattr(module, "nccl", stand_in.library)
     monkeypatch.setattr(process, "failures", [])
     yield stand_in

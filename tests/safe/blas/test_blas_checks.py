@@ -1,12 +1,10 @@
-"""What `blas` and `fft` refuse before any call of their libraries, and their own kernels' syntax."""
+"""What `blas` refuses before any call of cuBLAS."""
 
 import pytest
 
 import dynacuda as dc
-from dynacuda.safe import blas, fft
-from dynacuda.safe._wrapping import _ptx
-from dynacuda.sys import Library
-from tests.safe.strided import require_library
+from dynacuda.safe import blas
+from tests.safe.strided import forbid_math_libraries
 
 REFUSALS = [
     (ValueError, "3 columns meet 4 rows", lambda z: blas.matmul(z(2, 3), z(4, 5))),
@@ -44,27 +42,12 @@ REFUSALS = [
     (TypeError, "the result is float32", lambda z: blas.asum(z(3, of="complex64"), out=z(of="complex64"))),
     (ValueError, "square a", lambda z: blas.trsm(z(3, 4), z(3))),
     (ValueError, "fits on the right", lambda z: blas.trsm(z(3, 3), z(3, 2), side="right")),
-    (TypeError, "input of rfft must be", lambda z: fft.rfft(z(4, of="complex64"))),
-    (TypeError, "not int32", lambda z: fft.fft(z(4, of="int32"))),
-    (ValueError, "does not have the axes", lambda z: fft.fft2(z(4))),
-    (ValueError, "one axis twice", lambda z: fft.fftn(z(4, 4), axes=(1, -1))),
-    (ValueError, "1 to 3 axes at once, not 4", lambda z: fft.fftn(z(2, 2, 2, 2))),
-    (ValueError, "s has 1 lengths", lambda z: fft.fft2(z(4, 4), s=[4])),
-    (ValueError, "at least one point", lambda z: fft.fft(z(0))),
-    (TypeError, "n or s must be an integer", lambda z: fft.fft(z(4), n=2.5)),
-    (ValueError, "norm must be", lambda z: fft.fft(z(4), norm="unit")),
-    (ValueError, r"the result has \(3,\)", lambda z: fft.rfft(z(4), out=z(4, of="complex64"))),
-    (ValueError, "kind must be", lambda z: fft.Plan(4, "float32", kind="dct")),
 ]
 
 
 @pytest.fixture
 def zeros(stream, monkeypatch):
-    """Makes arrays. Any use of a math library fails the test."""
-    for name in ("cublas", "cublaslt", "cufft"):
-        library = getattr(dc.sys, name)
-        unusable = Library(library._row, lambda _: pytest.fail("a math library was used"))
-        monkeypatch.setattr(library, "checked", unusable.checked)
+    forbid_math_libraries(monkeypatch)
     return lambda *shape, of="float32": stream.zeros(shape, of)
 
 
@@ -82,15 +65,13 @@ def test_an_array_on_another_device_is_refused(fake, zeros):
     for call in (blas.matmul, blas.axpy, blas.trsm, lambda x, y: blas.grouped_matmul([x], [y])):
         with pytest.raises(ValueError, match="is on device 1, but the stream is on device 0"):
             call(here, there)
-    with pytest.raises(ValueError, match="x is on device 1"):
-        fft.fft(there, stream=here.stream)
 
 
 @pytest.mark.any_driver
 def test_a_closed_array_is_refused(zeros):
     closed = zeros(3)
     closed.close()
-    for call in (lambda x: blas.matmul(x, x), blas.nrm2, fft.fft):
+    for call in (lambda x: blas.matmul(x, x), blas.nrm2):
         with pytest.raises(dc.ClosedError):
             call(closed)
 
@@ -101,12 +82,3 @@ def test_a_dtype_that_the_gpu_lacks_is_unsupported(zeros, monkeypatch, dtype):
     monkeypatch.setattr(dc.Device, "compute_capability", (7, 5))
     with pytest.raises(dc.UnsupportedError, match=f"{dtype} needs compute capability 8"):
         blas.matmul(zeros(16, 16, of=dtype), zeros(16, 16, of=dtype))
-
-
-def test_every_variant_of_the_builtin_math_kernels_assembles():
-    require_library("nvjitlink")
-    kernels = [_ptx.affine(bits, lanes) for bits in (32, 64) for lanes in (1, 2, 128 // bits)]
-    kernels += [_ptx.hermitian(bits) for bits in (32, 64)]
-    kernels += [_ptx.ranged(bits, words) for bits in (8, 16, 32, 64) for words in (1, 2)]
-    for name, ptx in kernels:
-        assert dc.link([ptx], arch="sm_80", cache=False).kernel_names == [name]

@@ -1,0 +1,254 @@
+"""The transforms that `numpy.fft` has, and the reusable plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numpy.typing import DTypeLike
+
+from ..._public_names import public
+from .._allocation._dtypes import as_dtype
+from .._allocation._layout import ShapeLike, as_shape
+from .._core._handle import Handle
+from .._interop._stream_choice import StreamLike
+from .._objects._array import Array, asarray
+from .._objects._stream import Stream, stream_for
+from .._wrapping._checks import stream_reaching
+from .._wrapping._dense import as_out
+from ._engine import Engine, cached_engine, execute
+from ._transform import Kind, Norm, Transform, transform_for
+
+
+@public(".safe.fft")
+def fft(
+    x: object,
+    *,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """The transform along one axis, cropped or padded with zeros to `n` points."""
+    return _transform("fft", x, None if n is None else [n], [axis], norm, out, stream)
+
+
+@public(".safe.fft")
+def ifft(
+    x: object,
+    *,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """The inverse of `fft`."""
+    return _transform("ifft", x, None if n is None else [n], [axis], norm, out, stream)
+
+
+@public(".safe.fft")
+def rfft(
+    x: object,
+    *,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """The transform of real input along one axis: its first `n // 2 + 1` frequencies."""
+    return _transform("rfft", x, None if n is None else [n], [axis], norm, out, stream)
+
+
+@public(".safe.fft")
+def irfft(
+    x: object,
+    *,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """The inverse of `rfft`. `n` is the result's length, which must be given if it is odd."""
+    return _transform("irfft", x, None if n is None else [n], [axis], norm, out, stream)
+
+
+@public(".safe.fft")
+def fft2(
+    x: object,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = (-2, -1),
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """`fftn` over the last two axes."""
+    return _transform("fft", x, s, axes, norm, out, stream)
+
+
+@public(".safe.fft")
+def ifft2(
+    x: object,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = (-2, -1),
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """The inverse of `fft2`."""
+    return _transform("ifft", x, s, axes, norm, out, stream)
+
+
+@public(".safe.fft")
+def rfft2(
+    x: object,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = (-2, -1),
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """`rfftn` over the last two axes."""
+    return _transform("rfft", x, s, axes, norm, out, stream)
+
+
+@public(".safe.fft")
+def irfft2(
+    x: object,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = (-2, -1),
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """The inverse of `rfft2`."""
+    return _transform("irfft", x, s, axes, norm, out, stream)
+
+
+@public(".safe.fft")
+def fftn(
+    x: object,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """The transform over up to three axes, by default all, cropped or padded to the lengths `s`."""
+    return _transform("fft", x, s, axes, norm, out, stream)
+
+
+@public(".safe.fft")
+def ifftn(
+    x: object,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """The inverse of `fftn`."""
+    return _transform("ifft", x, s, axes, norm, out, stream)
+
+
+@public(".safe.fft")
+def rfftn(
+    x: object,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """The transform of real input over up to three axes, of which the last is halved."""
+    return _transform("rfft", x, s, axes, norm, out, stream)
+
+
+@public(".safe.fft")
+def irfftn(
+    x: object,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: Norm = None,
+    out: object = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """The inverse of `rfftn`. `s` is the result's lengths, which must be given if the last is odd."""
+    return _transform("irfft", x, s, axes, norm, out, stream)
+
+
+@public(".safe.fft")
+class Plan(Handle):
+    """One transform, planned once for inputs of this shape and dtype, on any stream of one device.
+
+    `kind` is `"fft"`, `"ifft"`, `"rfft"` or `"irfft"`, and `s`, `axes` and `norm` are those of `fftn`.
+    """
+
+    __slots__ = ("_transform", "_engine", "_device")
+
+    def __init__(
+        self,
+        shape: ShapeLike,
+        dtype: DTypeLike,
+        *,
+        kind: Kind = "fft",
+        s: Sequence[int] | None = None,
+        axes: Sequence[int] | None = None,
+        norm: Norm = None,
+        stream: StreamLike | None = None,
+    ) -> None:
+        self._transform = transform_for(kind, as_shape(shape), as_dtype(dtype), s, axes, norm)
+        chosen = stream_for(stream=stream)
+        self._device = chosen.device
+        self._engine = Engine(self._transform, chosen) if self._transform.batch else None
+        self._resource = (self._engine or Handle(0, None, device=self._device))._live()
+
+    def __call__(self, x: object, *, out: object = None, stream: StreamLike | None = None) -> Array:
+        """Transform an array of the planned shape and dtype."""
+        engine, transform, source = self._engine, self._transform, asarray(x)
+        self._live()
+        if source.shape != transform.shape:
+            raise ValueError(f"this plan is for the shape {transform.shape}, not {source.shape}")
+        if source.dtype != transform.dtype:
+            raise TypeError(f"this plan is for {transform.dtype}, not {source.dtype}")
+        target, chosen = _destination(transform, source, out, stream)
+        if chosen.device != self._device:
+            raise ValueError(f"this plan is for {self._device}, but the stream is on {chosen.device}")
+        return execute(transform, engine, source, target, chosen)
+
+    def close(self) -> None:
+        super().close()
+        self._engine = None
+
+
+def _destination(
+    transform: Transform, x: Array, out: object, stream: StreamLike | None
+) -> tuple[Array | None, Stream]:
+    target = as_out(out, transform.output_shape, transform.output_dtype)
+    return target, stream_reaching(stream, x=x, out=target)
+
+
+def _transform(
+    kind: Kind,
+    x: object,
+    s: Sequence[int] | None,
+    axes: Sequence[int] | None,
+    norm: Norm,
+    out: object,
+    stream: StreamLike | None,
+) -> Array:
+    source = asarray(x)
+    transform = transform_for(kind, source.shape, source.dtype, s, axes, norm)
+    target, chosen = _destination(transform, source, out, stream)
+    engine = cached_engine(transform, chosen) if transform.batch else None
+    return execute(transform, engine, source, target, chosen)
