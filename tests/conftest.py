@@ -1,5 +1,6 @@
 """Chooses the process's one driver, and gives the markers and fixtures of docs/testing.md."""
 
+import gc
 import os
 import re
 import subprocess
@@ -48,18 +49,24 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         return folder.name
 
+    def kept_folder(name):
+        return config.cache.mkdir(name) if hasattr(config, "cache") else scratch_folder()
+
     # An xdist worker inherits the environment that its controller prepared.
     if not hasattr(config, "workerinput"):
         for name in [name for name in os.environ if name.startswith("DYNACUDA_")]:
             if not (wants_gpu(config) and name.endswith(("_VERSION", "_PATH", "_ROOT", "_FALLBACK"))):
                 del os.environ[name]
         os.environ["DYNACUDA_CACHE_DIR"] = scratch_folder()
+        # Or each of some hundred subprocesses would compile the package again. The checkout stays clean.
+        if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+            os.environ["PYTHONPYCACHEPREFIX"] = str(kept_folder("bytecode"))
 
     if wants_gpu(config):
         config.stash[NO_FAKE] = "needs the test driver, and this run uses the real one"
         return
     try:
-        library = build(config.cache.mkdir("test-driver") if hasattr(config, "cache") else scratch_folder())
+        library = build(kept_folder("test-driver"))
     except Unavailable as reason:
         config.stash[NO_FAKE] = str(reason)
     else:
@@ -117,6 +124,13 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"--require-gpu allows no skip. {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """Hides what is alive already, such as pytest and PyTorch, from a test file's garbage collections."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

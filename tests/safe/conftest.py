@@ -42,6 +42,4 @@ def census(fake, device):
             kernels.add(x, second.empty(64, "int32"), stream=second)
             x.close()
     count()
-    gc.freeze()  # Else each count would search all of pytest's objects again.
-    yield count
-    gc.unfreeze()
+    return count

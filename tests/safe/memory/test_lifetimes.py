@@ -59,15 +59,6 @@ def use(thing, stream, fake):
         fake.access(address, 4, write=True, stream=handle)
 
 
-@pytest.fixture(autouse=True)
-def _quick_collections(census):
-    """Each census collects three times, which is slow with all of pytest's objects to look at."""
-    gc.collect()
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
 def descriptors():
     return len(os.listdir("/proc/self/fd"))
 
