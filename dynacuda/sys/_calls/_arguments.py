@@ -39,8 +39,13 @@ class Out:
             raise ValueError(f"OUT({count}): the number of elements cannot be negative.")
         return Out(count.__index__())
 
-    def __reduce__(self) -> str | tuple[Out, tuple[int]]:
-        return "OUT" if self._count is None else (OUT, (self._count,))
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from copy import copy
+
+        if self._count is not None:
+            return OUT, (self._count,)
+        # Older pickles give an equal object, which a name cannot stand for. Copying OUT gives OUT itself.
+        return "OUT" if self is OUT else (copy, (OUT,))
 
     def __repr__(self) -> str:
         return "OUT" if self._count is None else f"OUT({self._count})"
@@ -158,6 +163,8 @@ class Pointer:
         item = self.item
         if self.is_const or item is None:
             raise self.refuse("the function does not write there, so it cannot be OUT")
+        if count is None and self.holds_one:  # An unpickled OUT. Checked calls deal with OUT itself inline.
+            return allocator(item)(self.ctype), reader(item)
         if count is None:
             raise self.refuse("OUT needs a size here. Write OUT(n)")
         if self.is_text:
