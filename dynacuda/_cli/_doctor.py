@@ -15,9 +15,9 @@ from .. import __version__
 from .._errors import ConfigError, Error, LibraryNotFoundError
 from ..sys import OUT, Library, _loading, versions
 from ..sys._discovery import _advice, _dependencies, _opened
-from ..sys._discovery._library_file import Copy
-from ..sys._discovery._search import Search
-from ..sys._libraries import ROWS, Row
+from ..sys._discovery._library_file import LibraryFile
+from ..sys._discovery._search import LibrarySearch
+from ..sys._libraries import KNOWN_LIBRARIES, LibraryFacts
 from ..sys._settings import _config
 
 Record = dict[str, Any]
@@ -53,10 +53,12 @@ class Examination:
     def report(self) -> Record:
         for name, meant in _config.unknown_variables().items():
             self.note("warning", "settings", f"{name} is not a setting.", f"Did you mean {meant}?")
-        libraries = {"driver": self.examine(ROWS["driver"])}
+        libraries = {"driver": self.examine(KNOWN_LIBRARIES["driver"])}
         with ThreadPoolExecutor(1) as pool:  # Starting the driver takes as long as opening all the rest.
             started = pool.submit(self.gpus)
-            libraries |= {name: self.examine(row) for name, row in ROWS.items() if name != "driver"}
+            libraries |= {
+                name: self.examine(facts) for name, facts in KNOWN_LIBRARIES.items() if name != "driver"
+            }
         if "nvrtc" in self.libraries:
             libraries["nvrtc"]["include_dirs"] = self.libraries["nvrtc"]._include_dirs()
             self.examine_compiler(self.libraries["nvrtc"], started.result())
@@ -95,49 +97,53 @@ class Examination:
             self.note("error", "driver", str(error), "Once nvidia-smi lists a GPU, run this again.")
         return gpus
 
-    def examine(self, row: Row) -> Record:
-        request = _config.Request(row, self.config._settings)
+    def examine(self, facts: LibraryFacts) -> Record:
+        request = _config.LibraryRequest(facts, self.config._settings)
         driver = self.libraries["driver"].version if "driver" in self.libraries else None
-        search = Search(request, driver, _loading.shared_major(lib._copy for lib in self.libraries.values()))
+        search = LibrarySearch(
+            request, driver, _loading.shared_major(lib._file for lib in self.libraries.values())
+        )
         try:
-            copy = search.run()
+            file = search.run()
         except LibraryNotFoundError:
-            copy = None
-        others = search.passed_over(copy)
+            file = None
+        others = search.passed_over(file)
         record: Record = {"path": None, "version": None, "declarations": None, "why": None}
         record["passed_over"] = [{"path": c.path, "version": _release(c), "reason": c.reason} for c in others]
         fix = _advice.fix(request, search.useful_major)
-        if copy is None:
+        if file is None:
             record["fix"] = fix
             if others or request.singled_out:
                 reason = f"{others[0]}: {others[0].reason}" if others else f"None meets the pin {request.pin}"
-                self.note("error", row.name, f"No copy can be used. {reason}.", fix)
-            elif row.name in ("driver", "nvrtc"):
-                lost = "run on a GPU" if row.name == "driver" else "be compiled"
-                self.note("warning", row.name, f"It was not found, so nothing can {lost}.", fix)
+                self.note("error", facts.name, f"No copy can be used. {reason}.", fix)
+            elif facts.name in ("driver", "nvrtc"):
+                lost = "run on a GPU" if facts.name == "driver" else "be compiled"
+                self.note("warning", facts.name, f"It was not found, so nothing can {lost}.", fix)
             return record
         _opened.private.update(search.opened)  # So that each later library reports the place it came from.
-        library = self.libraries[row.name] = Library(row)
-        library._bind(copy, request)
-        why = f"from {copy.place}" + (
+        library = self.libraries[facts.name] = Library(facts)
+        library._bind(file, request)
+        why = f"from {file.place}" + (
             f", for the pin {request.pin}" if request.pin and not search.warning else ""
         )
-        record |= {"path": copy.path, "version": _release(copy), "why": why}
+        record |= {"path": file.path, "version": _release(file), "why": why}
         record["declarations"] = str(library.declarations.version)
         if search.warning:
-            self.note("warning", row.name, search.warning, fix)
-        if driver and row.kind != "tool" and min(copy.majors, default=0) > driver.major:
-            message = f"It is for CUDA {min(copy.majors)}, and the driver runs only up to {driver}."
+            self.note("warning", facts.name, search.warning, fix)
+        if driver and facts.kind != "tool" and min(file.majors, default=0) > driver.major:
+            message = f"It is for CUDA {min(file.majors)}, and the driver runs only up to {driver}."
             self.note(
-                "error", row.name, message, f"Update the driver, or use libraries of CUDA {driver.major}."
+                "error", facts.name, message, f"Update the driver, or use libraries of CUDA {driver.major}."
             )
-        if library.version > versions(row.name)[-1]:
-            message = f"{library.version} is newer than dynacuda, which knows up to {versions(row.name)[-1]}."
-            self.note("warning", row.name, message, "Upgrade dynacuda to reach what was added since.")
+        if library.version > versions(facts.name)[-1]:
+            message = (
+                f"{library.version} is newer than dynacuda, which knows up to {versions(facts.name)[-1]}."
+            )
+            self.note("warning", facts.name, message, "Upgrade dynacuda to reach what was added since.")
         return record
 
     def examine_compiler(self, nvrtc: Library, gpus: list[Record]) -> None:
-        if not _dependencies.parts(nvrtc._copy):
+        if not _dependencies.parts(nvrtc._file):
             self.note("error", "nvrtc", f"No builtins library lies beside {nvrtc.path}.", "Reinstall NVRTC.")
         if not nvrtc._include_dirs():
             message = (
@@ -155,8 +161,8 @@ class Examination:
                 self.note("warning", "nvrtc", message, "Install a newer NVRTC.")
 
 
-def _release(copy: Copy) -> str | None:
-    return str(copy.release) if copy.release and copy.release.major else None
+def _release(file: LibraryFile) -> str | None:
+    return str(file.release) if file.release and file.release.major else None
 
 
 def _lines(report: Record) -> list[str]:

@@ -6,7 +6,7 @@ from .._errors import ConfigError
 from ._generated import starts
 
 
-class Row:
+class LibraryFacts:
     """The facts about one library. Not a dataclass, whose import would double the start-up time."""
 
     def __init__(
@@ -55,60 +55,60 @@ _CUDNN_PARTS = (
 )
 
 # fmt: off
-ROWS = {row.name: row for row in (
-    Row("driver", linux="cuda", windows="nvcuda", kind="driver",
+KNOWN_LIBRARIES = {facts.name: facts for facts in (
+    LibraryFacts("driver", linux="cuda", windows="nvcuda", kind="driver",
         marker="cuDriverGetVersion", asked="packed", status="CUresult", text="cuGetErrorString"),
-    Row("nvrtc", linux="nvrtc", windows="nvrtc64", parts="nvrtc-builtins",
+    LibraryFacts("nvrtc", linux="nvrtc", windows="nvrtc64", parts="nvrtc-builtins",
         package="nvidia-cuda-nvrtc", folder="nvidia/cuda_nvrtc",
         marker="nvrtcVersion", asked="pair", status="nvrtcResult", text="nvrtcGetErrorString"),
-    Row("runtime", linux="cudart", windows="cudart64",
+    LibraryFacts("runtime", linux="cudart", windows="cudart64",
         package="nvidia-cuda-runtime", folder="nvidia/cuda_runtime",
         marker="cudaRuntimeGetVersion", asked="runtime", status="cudaError_t", text="cudaGetErrorString"),
-    Row("nvjitlink", linux="nvJitLink", windows="nvJitLink",
+    LibraryFacts("nvjitlink", linux="nvJitLink", windows="nvJitLink",
         package="nvidia-nvjitlink", folder="nvidia/nvjitlink",
         marker="__nvJitLinkCreate_12_0", asked="nvjitlink", status="nvJitLinkResult"),
-    Row("cublas", linux="cublas", windows="cublas64", needs="cublaslt",
+    LibraryFacts("cublas", linux="cublas", windows="cublas64", needs="cublaslt",
         package="nvidia-cublas", folder="nvidia/cublas",
         marker="cublasGetProperty", asked="property", starts=starts.CUBLAS,
         status="cublasStatus_t", text="cublasGetStatusString"),
-    Row("cublaslt", linux="cublasLt", windows="cublasLt64",
+    LibraryFacts("cublaslt", linux="cublasLt", windows="cublasLt64",
         package="nvidia-cublas", folder="nvidia/cublas",
         marker="cublasLtGetProperty", asked="property", starts=starts.CUBLAS,
         status="cublasStatus_t", text="cublasLtGetStatusString"),
-    Row("curand", linux="curand", windows="curand64",
+    LibraryFacts("curand", linux="curand", windows="curand64",
         package="nvidia-curand", folder="nvidia/curand",
         marker="curandGetProperty", asked="property", starts=starts.CURAND, status="curandStatus_t"),
-    Row("cufft", linux="cufft", windows="cufft64",
+    LibraryFacts("cufft", linux="cufft", windows="cufft64",
         package="nvidia-cufft", folder="nvidia/cufft",
         marker="cufftGetProperty", asked="property", starts=starts.CUFFT, status="cufftResult"),
-    Row("cusparse", linux="cusparse", windows="cusparse64", needs="nvjitlink",
+    LibraryFacts("cusparse", linux="cusparse", windows="cusparse64", needs="nvjitlink",
         package="nvidia-cusparse", folder="nvidia/cusparse",
         marker="cusparseGetProperty", asked="property", starts=starts.CUSPARSE,
         status="cusparseStatus_t", text="cusparseGetErrorString"),
-    Row("cusolver", linux="cusolver", windows="cusolver64", needs="nvjitlink cusparse cublaslt cublas",
-        package="nvidia-cusolver", folder="nvidia/cusolver",
+    LibraryFacts("cusolver", linux="cusolver", windows="cusolver64",
+        needs="nvjitlink cusparse cublaslt cublas", package="nvidia-cusolver", folder="nvidia/cusolver",
         marker="cusolverGetProperty", asked="property", starts=starts.CUSOLVER, status="cusolverStatus_t"),
-    Row("cusolvermg", linux="cusolverMg", windows="cusolverMg64", needs="nvjitlink cublaslt cublas",
+    LibraryFacts("cusolvermg", linux="cusolverMg", windows="cusolverMg64", needs="nvjitlink cublaslt cublas",
         package="nvidia-cusolver", folder="nvidia/cusolver",
         marker="cusolverMgCreate", starts=starts.CUSOLVER, status="cusolverStatus_t"),
-    Row("cufile", linux="cufile",
+    LibraryFacts("cufile", linux="cufile",
         package="nvidia-cufile", folder="nvidia/cufile",
         marker="cuFileDriverOpen", asked="cufile", starts=starts.CUFILE, status="CUfileError_t"),
-    Row("cupti", linux="cupti", windows="cupti64",
+    LibraryFacts("cupti", linux="cupti", windows="cupti64",
         package="nvidia-cuda-cupti", folder="nvidia/cuda_cupti",
         marker="cuptiGetVersion", asked="cupti", status="CUptiResult", text="cuptiGetResultString"),
-    Row("nvtx", linux="nvtx3interop nvToolsExt", windows="nvtx3interop nvToolsExt64", kind="tool",
+    LibraryFacts("nvtx", linux="nvtx3interop nvToolsExt", windows="nvtx3interop nvToolsExt64", kind="tool",
         package="nvidia-nvtx", folder="nvidia/nvtx", marker="nvtxMarkA"),
-    Row("nvml", linux="nvidia-ml", windows="nvml", kind="driver",
+    LibraryFacts("nvml", linux="nvidia-ml", windows="nvml", kind="driver",
         marker="nvmlSystemGetCudaDriverVersion", asked="nvml",
         status="nvmlReturn_t", text="nvmlErrorString"),
-    Row("cudnn", linux="cudnn", windows="cudnn64", kind="separate", needs="cublaslt", parts=_CUDNN_PARTS,
-        package="nvidia-cudnn", folder="nvidia/cudnn",
+    LibraryFacts("cudnn", linux="cudnn", windows="cudnn64", kind="separate", needs="cublaslt",
+        parts=_CUDNN_PARTS, package="nvidia-cudnn", folder="nvidia/cudnn",
         marker="cudnnGetProperty", asked="property", status="cudnnStatus_t", text="cudnnGetErrorString"),
-    Row("nccl", linux="nccl", kind="separate",
+    LibraryFacts("nccl", linux="nccl", kind="separate",
         package="nvidia-nccl", folder="nvidia/nccl",
         marker="ncclGetVersion", asked="nccl", status="ncclResult_t", text="ncclGetErrorString"),
-    Row("cutensor", linux="cutensor", windows="cutensor", kind="separate", needs="cublaslt",
+    LibraryFacts("cutensor", linux="cutensor", windows="cutensor", kind="separate", needs="cublaslt",
         package="cutensor", folder="cutensor",
         marker="cutensorGetVersion", asked="cutensor",
         status="cutensorStatus_t", text="cutensorGetErrorString"),
@@ -123,10 +123,11 @@ def nearest(word: object, choices: list[str]) -> str:
     return difflib.get_close_matches(str(word)[:80].lower(), choices, n=1, cutoff=0)[0]
 
 
-def row_of(name: str, where: str = "") -> Row:
-    if name not in ROWS:
+def row_of(name: str, where: str = "") -> LibraryFacts:
+    if name not in KNOWN_LIBRARIES:
         raise ConfigError(
-            f"{where}there is no library named {name!r:.80}. Did you mean {nearest(name, list(ROWS))!r}? "
-            f"The libraries are: {', '.join(ROWS)}."
+            f"{where}there is no library named {name!r:.80}. "
+            f"Did you mean {nearest(name, list(KNOWN_LIBRARIES))!r}? "
+            f"The libraries are: {', '.join(KNOWN_LIBRARIES)}."
         )
-    return ROWS[name]
+    return KNOWN_LIBRARIES[name]

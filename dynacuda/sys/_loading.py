@@ -9,11 +9,11 @@ from .._errors import ConfigError, LibraryNotFoundError
 from ._calls._library import Library
 from ._discovery import _opened, _os
 from ._discovery._dependencies import open_parts
-from ._discovery._library_file import Copy
-from ._discovery._search import Search
-from ._libraries import ROWS, Row, row_of
+from ._discovery._library_file import LibraryFile
+from ._discovery._search import LibrarySearch
+from ._libraries import KNOWN_LIBRARIES, LibraryFacts, row_of
 from ._settings import _config
-from ._settings._config import Request
+from ._settings._config import LibraryRequest
 from ._version import Version
 
 TYPE_CHECKING = False
@@ -39,14 +39,19 @@ def configure(
     """
     given: dict[str, object] = {"cuda_version": cuda_version, "fallback": fallback, "root": root}
     given |= {"cache_dir": cache_dir, "versions": versions, "paths": paths}
-    changes = _config.clean({key: value for key, value in given.items() if value is not None}, "configure()")
+    changes = _config.validated(
+        {key: value for key, value in given.items() if value is not None}, "configure()"
+    )
     with _opened.lock:
         before = _config.config()._settings
-        for name, copy in _opened.defaults.items():
-            old, new = Request(ROWS[name], before), Request(ROWS[name], before | changes)
-            if conflict := copy.conflict(old, new):
+        for name, file in _opened.defaults.items():
+            old, new = (
+                LibraryRequest(KNOWN_LIBRARIES[name], before),
+                LibraryRequest(KNOWN_LIBRARIES[name], before | changes),
+            )
+            if conflict := file.conflict(old, new):
                 raise ConfigError(
-                    f"configure() comes too late: {name} is already in use from {copy}, and {conflict}. "
+                    f"configure() comes too late: {name} is already in use from {file}, and {conflict}. "
                     "Call it before the first use of that library."
                 )
         _config.configured.update(changes)
@@ -67,90 +72,92 @@ def load(
     `root` (one installation) and `handle` (a library that the host has opened). What is left out comes from
     the settings. Raises `LibraryNotFoundError`, listing what was found, if nothing fits.
     """
-    row = row_of(name)
+    facts = row_of(name)
     if sum(place is not None for place in (path, root, handle)) > 1:
         raise ConfigError("load() takes only one of path=, root= and handle=.")
-    if root is not None and row.kind == "driver":
+    if root is not None and facts.kind == "driver":
         raise ConfigError(f"{name} comes with the display driver and is under no root. Use path=.")
     given: dict[str, object] = {"root": root, "fallback": fallback}
     given |= {
         key: {name: value} for key, value in (("versions", version), ("paths", path)) if value is not None
     }
-    arguments = _config.clean({key: value for key, value in given.items() if value is not None}, "load()")
+    arguments = _config.validated({key: value for key, value in given.items() if value is not None}, "load()")
     settings = configured = _config.config()._settings
     if path is not None or root is not None or handle is not None:
         # The caller has said which copy it wants, and arguments beat settings.
         settings = {key: value for key, value in settings.items() if key == "fallback"}
-    request = Request(row, settings | arguments)
-    library = Library(row)
+    request = LibraryRequest(facts, settings | arguments)
+    library = Library(facts)
     if handle is not None:
         library._bind(_adopt(request, handle), request)
         return library
     with _opened.lock:
         major = 0 if version or root else shared_major(_opened.defaults.values())
-        search = Search(request, _driver_release(row, configured), major)
-        copy = search.run(prefer=Request(row, settings) if version else None)
+        search = LibrarySearch(request, _driver_release(facts, configured), major)
+        file = search.run(prefer=LibraryRequest(facts, settings) if version else None)
         _opened.private.update(search.opened)
-    library._bind(copy, request)
+    library._bind(file, request)
     _warn(search.warning)
     return library
 
 
-def _adopt(request: Request, handle: int | ctypes.CDLL) -> Copy:
-    name = request.row.name
+def _adopt(request: LibraryRequest, handle: int | ctypes.CDLL) -> LibraryFile:
+    name = request.facts.name
     value = handle._handle if isinstance(handle, ctypes.CDLL) else handle
     if not isinstance(value, int):
         raise TypeError(f"handle= takes a ctypes.CDLL, or an int from dlopen or LoadLibrary, not {handle!r}.")
     dll = _os.adopt(value)
     if dll is None:
         raise LibraryNotFoundError(f"Cannot load {name}: {value:#x} is not the handle of an open library.")
-    copy = Copy(request.row, _os.path_of(dll), "handle in load()")
+    file = LibraryFile(request.facts, _os.path_of(dll), "handle in load()")
     try:
-        copy.identify(dll)
-        if miss := copy.outside(request):
+        file.identify(dll)
+        if miss := file.missed_pin(request):
             raise OSError(miss)
-        open_parts(copy)
+        open_parts(file)
     except OSError as error:
         _os.close(dll)
-        raise LibraryNotFoundError(f"Cannot load {name} from the handle of {copy}: {error}.") from None
-    return copy
+        raise LibraryNotFoundError(f"Cannot load {name} from the handle of {file}: {error}.") from None
+    return file
 
 
 def bind_default(library: Library) -> None:
     with _opened.lock:
         if "path" in vars(library):  # Another thread got here first.
             return
-        row, settings = library._row, _config.config()._settings
-        request = Request(row, settings)
-        search = Search(request, _driver_release(row, settings), shared_major(_opened.defaults.values()))
-        copy = search.run()
-        library._bind(copy, request)
-        _opened.defaults[copy.row.name] = copy
-        _opened.private.discard(os.path.realpath(copy.path))
+        facts, settings = library._facts, _config.config()._settings
+        request = LibraryRequest(facts, settings)
+        search = LibrarySearch(
+            request, _driver_release(facts, settings), shared_major(_opened.defaults.values())
+        )
+        file = search.run()
+        library._bind(file, request)
+        _opened.defaults[file.facts.name] = file
+        _opened.private.discard(os.path.realpath(file.path))
     _warn(search.warning)
 
 
-DEFAULTS = {name: Library(row, bind_default) for name, row in ROWS.items()}
+DEFAULTS = {name: Library(facts, bind_default) for name, facts in KNOWN_LIBRARIES.items()}
 
 
-def _driver_release(row: Row, settings: Settings) -> Version | None:
+def _driver_release(facts: LibraryFacts, settings: Settings) -> Version | None:
     """The driver's release, without making it the default in use: it can still be pinned afterwards."""
-    if row.kind == "driver":
+    if facts.kind == "driver":
         return None
     if "driver" in _opened.defaults:
         return _opened.defaults["driver"].release
     paths = {key: value for key, value in settings.items() if key == "paths.driver"}
     try:
-        return Search(Request(ROWS["driver"], paths)).run().release
+        return LibrarySearch(LibraryRequest(KNOWN_LIBRARIES["driver"], paths)).run().release
     except LibraryNotFoundError:
         return None
 
 
-def shared_major(defaults: Iterable[Copy]) -> int:
+def shared_major(defaults: Iterable[LibraryFile]) -> int:
     """The CUDA major that these default libraries hold the others to, or 0."""
-    for copy in defaults:
-        if copy.row.kind in ("toolkit", "separate") and len(copy.majors) == 1 and not copy.singled_out:
-            return min(copy.majors)
+    for file in defaults:
+        if file.facts.kind in ("toolkit", "separate") and len(file.majors) == 1 and not file.singled_out:
+            return min(file.majors)
     return 0
 
 

@@ -102,5 +102,5 @@ def forbid_math_libraries(monkeypatch):
     """Any use of cuBLAS or cuFFT fails the test."""
     for name in ("cublas", "cublaslt", "cufft"):
         library = getattr(dc.sys, name)
-        unusable = Library(library._row, lambda _: pytest.fail("a math library was used"))
+        unusable = Library(library._facts, lambda _: pytest.fail("a math library was used"))
         monkeypatch.setattr(library, "checked", unusable.checked)

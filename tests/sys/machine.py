@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from dynacuda.sys._libraries import ROWS
+from dynacuda.sys._libraries import KNOWN_LIBRARIES
 
 REPOSITORY = Path(__file__).parents[2]
 PRELUDE = """
@@ -57,7 +57,7 @@ def soname(name, version):
     fixed = {"driver": 1, "nvml": 1, "nvtx": 1, "cufile": 0}
     if major == "11":
         fixed |= {"nvrtc": "11.2", "runtime": "11.0"}
-    return f"lib{ROWS[name].stems['linux'][0]}.so.{fixed.get(name, major)}"
+    return f"lib{KNOWN_LIBRARIES[name].stems['linux'][0]}.so.{fixed.get(name, major)}"
 
 
 @functools.cache
@@ -99,7 +99,7 @@ class Machine:
         return self.add("usr/lib64", "driver", version, *flags)
 
     def wheel(self, name, version, major, site="site"):
-        row = ROWS[name]
+        row = KNOWN_LIBRARIES[name]
         merged = major >= 13 and row.kind != "separate"
         package = row.package.replace("-", "_") + ("" if merged else f"_cu{major}")
         self.write(f"{site}/{package}-{version}.dist-info/METADATA")

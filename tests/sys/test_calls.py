@@ -14,7 +14,7 @@ from dynacuda._errors import CudaError, LibraryNotFoundError, OutOfMemoryError, 
 from dynacuda.sys import OUT, declarations, load, versions
 from dynacuda.sys._calls._checked import _specialise
 from dynacuda.sys._calls._library import Library
-from dynacuda.sys._libraries import ROWS
+from dynacuda.sys._libraries import KNOWN_LIBRARIES
 
 
 def installed(name):
@@ -39,7 +39,7 @@ def program(nvrtc):
 
 def declared_only(name, version=None):
     """A library that has declarations and no file."""
-    library = Library(ROWS[name])
+    library = Library(KNOWN_LIBRARIES[name])
     library.declarations = declarations(name, version)
     library.has = lambda function: False
     return library
@@ -180,7 +180,7 @@ def test_new_follows_the_releases_layout():
     assert sizes == [728, 1032, 1008]
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", KNOWN_LIBRARIES)
 def test_every_function_has_a_checked_form(name):
     for release in versions(name)[0], versions(name)[-1]:
         library = declared_only(name, release)
@@ -191,7 +191,9 @@ def test_every_function_has_a_checked_form(name):
                 assert checked.__code__.co_argcount == len(function.parameters)
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS.values() if row.status], ids=lambda row: row.name)
+@pytest.mark.parametrize(
+    "row", [row for row in KNOWN_LIBRARIES.values() if row.status], ids=lambda row: row.name
+)
 def test_the_status_type_is_what_most_functions_return_and_the_text_function_exists(row):
     for release in versions(row.name):
         functions = declarations(row.name, release).functions
@@ -274,7 +276,7 @@ def test_ctypes_prototypes_lay_out_structs_passed_by_value(machine):
     )
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", KNOWN_LIBRARIES)
 def test_every_function_has_a_ctypes_prototype_of_the_right_sizes(name):
     library = declared_only(name)
     library.address = lambda function: 1

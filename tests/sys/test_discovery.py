@@ -4,7 +4,7 @@ import pytest
 
 from dynacuda.sys import versions
 from dynacuda.sys._discovery._releases import numbers, release_of
-from dynacuda.sys._libraries import ROWS
+from dynacuda.sys._libraries import KNOWN_LIBRARIES
 
 
 @pytest.mark.parametrize(
@@ -52,10 +52,12 @@ def test_cublas_under_its_soname_alone_loads_from_a_root(machine):
     ],
 )
 def test_a_librarys_own_version_maps_to_its_cuda_release(name, own, release):
-    assert str(release_of(ROWS[name], numbers(own))) == release
+    assert str(release_of(KNOWN_LIBRARIES[name], numbers(own))) == release
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS.values() if row.starts], ids=lambda row: row.name)
+@pytest.mark.parametrize(
+    "row", [row for row in KNOWN_LIBRARIES.values() if row.starts], ids=lambda row: row.name
+)
 def test_every_declared_release_has_its_first_own_version_in_the_table(row):
     firsts = [numbers(entry.partition(":")[2]) for entry in row.starts.split()]
     assert tuple(release_of(row, first) for first in firsts) == versions(row.name)
@@ -239,7 +241,7 @@ def test_threads_that_race_to_a_default_get_one_copy(machine):
         gate, seen = threading.Barrier(8), []
         def use():
             gate.wait()
-            seen.append((id(cublas._copy), cublas.checked.cublasGetProperty(0, OUT)))
+            seen.append((id(cublas._file), cublas.checked.cublasGetProperty(0, OUT)))
         threads = [threading.Thread(target=use) for _ in range(8)]
         [thread.start() for thread in threads], [thread.join() for thread in threads]
         print(len(seen), len(set(seen)))

@@ -39,7 +39,7 @@ def test_the_toolkits_stub_is_called_a_stub(machine):
 def test_a_real_driver_behind_the_stub_takes_over_the_soname(machine):
     stub = machine.add("stubs", "driver", "12.4", "-DSTUB")
     real = machine.driver("12.6")
-    code = "driver.version, _os.bound('libcuda.so.1')"
+    code = "driver.version, _os.path_bound_to('libcuda.so.1')"
     assert machine.value(code, LD_LIBRARY_PATH=stub.parent) == f"12.6 {real}"
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from dynacuda.sys._discovery import _dependencies, _installation, _os, _places
 from dynacuda.sys._discovery._candidates import candidates
-from dynacuda.sys._libraries import ROWS
-from dynacuda.sys._settings._config import Request
+from dynacuda.sys._libraries import KNOWN_LIBRARIES
+from dynacuda.sys._settings._config import LibraryRequest
 
 TOOLKITS = "programs/NVIDIA GPU Computing Toolkit/CUDA"
 
@@ -24,7 +24,7 @@ def found(machine, monkeypatch):
     def search(name, system="windows", processor="x86_64"):
         monkeypatch.setattr(_os, "SYSTEM", system)
         monkeypatch.setattr(_installation, "MACHINE", processor)
-        return list(candidates(Request(ROWS[name], {})))
+        return list(candidates(LibraryRequest(KNOWN_LIBRARIES[name], {})))
 
     return search
 

@@ -5,7 +5,7 @@ import pytest
 
 from dynacuda._errors import LibraryNotFoundError
 from dynacuda.sys import OUT, driver, load, runtime
-from dynacuda.sys._libraries import ROWS
+from dynacuda.sys._libraries import KNOWN_LIBRARIES
 from tests import wheels
 
 
@@ -131,7 +131,7 @@ def test_every_installed_library_loads_and_a_fork_can_still_start_cuda(python):
         import os
         import dynacuda.sys
         from dynacuda import LibraryNotFoundError
-        for name in {list(ROWS)}:
+        for name in {list(KNOWN_LIBRARIES)}:
             library = getattr(dynacuda.sys, name)
             try:
                 print(name, library.version, library.declarations.version <= library.version, flush=True)

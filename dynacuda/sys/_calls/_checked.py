@@ -97,7 +97,7 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
             conversions += _HANDLE.format(name=names[i])
     listed = "".join(f"{name}, " for name in names)
     rest = "*_rest," if ctype.cname.endswith("...)") else ""
-    has_status = function.result == library._row.status
+    has_status = function.result == library._facts.status
     has_value = not has_status and ctype.result.kind != "void"
     scope["_value"] = reader(ctype.result)
     value = "None" if not has_value else "_value([_result])" if scope["_value"] else "_result"

@@ -7,7 +7,7 @@ from .._declared._declarations import Declarations, Function, declarations
 from .._declared._host_memory import allocator, pointer_to
 from .._declared._types import ffi
 from .._discovery import _os
-from .._libraries import Row, nearest
+from .._libraries import LibraryFacts, nearest
 from .._version import Version
 from . import _status
 from ._checked import Checked, is_probe
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .._discovery._library_file import Copy
-    from .._settings._config import Request
+    from .._discovery._library_file import LibraryFile
+    from .._settings._config import LibraryRequest
 
-_SET_BY_LOADING = frozenset(("path", "version", "declarations", "_copy"))
+_SET_BY_LOADING = frozenset(("path", "version", "declarations", "_file"))
 
 
 class Library:
@@ -39,23 +39,23 @@ class Library:
     """The same functions, converting their arguments, raising `CudaError` and returning `OUT` slots."""
     NULL: Any = ffi.NULL
     """The null pointer, for raw calls."""
-    _copy: Copy
+    _file: LibraryFile
     _ffi = ffi
 
-    def __init__(self, row: Row, bind: Callable[[Library], None] | None = None) -> None:
+    def __init__(self, facts: LibraryFacts, bind: Callable[[Library], None] | None = None) -> None:
         # CPython's quick attribute lookup misses in the key-sharing dict that `vars()` would make.
         self.__dict__ = {}
-        self._row = row
+        self._facts = facts
         self._bind_on_use = bind
         self._allocators: dict[str, tuple[Callable[..., Any], Any]] = {}
         self._status_names: dict[int, str] = {}
         self.checked = Checked(self)
 
-    def _bind(self, copy: Copy, request: Request) -> None:
-        assert copy.release is not None
-        api = declarations(self._row.name, copy.api_release(request))
-        self._copy, self.version, self.declarations = copy, copy.release, api
-        self.path = copy.path  # Last: it marks the library as loaded.
+    def _bind(self, file: LibraryFile, request: LibraryRequest) -> None:
+        assert file.release is not None
+        api = declarations(self._facts.name, file.api_release(request))
+        self._file, self.version, self.declarations = file, file.release, api
+        self.path = file.path  # Last: it marks the library as loaded.
 
     def __getattr__(self, name: str) -> Any:
         # Runs once for each name. What it stores is found directly from then on, and is cffi's own object.
@@ -79,22 +79,22 @@ class Library:
 
     def __repr__(self) -> str:
         if "path" not in vars(self):
-            return f"<{self._row.name} library, not loaded yet>"
-        return f"<{self._row.name} {self.version} library at {self.path}>"
+            return f"<{self._facts.name} library, not loaded yet>"
+        return f"<{self._facts.name} {self.version} library at {self.path}>"
 
     def has(self, name: str) -> bool:
         """Whether a function is declared in this release and exported by this file."""
         functions = self.declarations.functions
-        return name in functions and _os.address(self._copy.dll, functions[name].symbol) != 0
+        return name in functions and _os.address(self._file.dll, functions[name].symbol) != 0
 
     def address(self, name: str) -> int:
         """The address of a function, for calling it from C, Cython or Numba."""
         function = self._function(name)
-        found = _os.address(self._copy.dll, function.symbol)
+        found = _os.address(self._file.dll, function.symbol)
         if not found:
             raise SymbolNotFoundError(
                 f"{self.path} does not export {function.symbol}, although the headers of "
-                f"{self._row.name} {self.declarations.version} declare it. A later patch release may."
+                f"{self._facts.name} {self.declarations.version} declare it. A later patch release may."
             )
         return found
 
@@ -144,7 +144,7 @@ class Library:
         return self.declarations.functions[name]
 
     def _undeclared(self, name: str) -> SymbolNotFoundError:
-        api, library = self.declarations, self._row.name
+        api, library = self.declarations, self._facts.name
         releases = api._releases_with(name)
         if name in api.constants:
             return SymbolNotFoundError(f"{name} is a constant of {library}, not a function.")

@@ -40,9 +40,9 @@ _OUT_OF_MEMORY = (
 
 
 def error(library: Library, status: Any, function: str) -> CudaError:
-    row = library._row
-    text, enumeration = "", row.status
-    if row.name == "cufile":
+    facts = library._facts
+    text, enumeration = "", facts.status
+    if facts.name == "cufile":
         enumeration = "CUfileOpError"
         if not isinstance(status, int):  # A struct, with the driver's status beside its own.
             text = f"driver status {status.cu_err}" if status.cu_err else ""
@@ -63,7 +63,7 @@ def error(library: Library, status: Any, function: str) -> CudaError:
 
 def _describe(library: Library, status: int) -> str:
     """The library's own words for a status. Several have none."""
-    describe = library._row.text
+    describe = library._facts.text
     if not library.has(describe):
         return ""
     if len(library.declarations.functions[describe].parameters) == 1:

@@ -5,60 +5,60 @@ from __future__ import annotations
 import os
 
 from .._declared._declarations import versions
-from .._libraries import Row
-from .._settings._config import Request
+from .._libraries import LibraryFacts
+from .._settings._config import LibraryRequest
 from .._version import Version
 from . import _os, _places
-from ._library_file import Copy
+from ._library_file import LibraryFile
 
 
-def not_found(request: Request, tried: list[Copy], major: int) -> str:
+def not_found_message(request: LibraryRequest, tried: list[LibraryFile], major: int) -> str:
     """The whole message. `major` is the newest CUDA major that would be of use, or 0."""
-    row = request.row
+    facts = request.facts
     if request.path:
-        return f"Cannot load {row.name} from {tried[0]}, set by {request.path[1]}: {tried[0].reason}."
-    lines = [f"No usable {row.name} library was found.", *(f"  {copy}: {copy.reason}" for copy in tried)]
+        return f"Cannot load {facts.name} from {tried[0]}, set by {request.path[1]}: {tried[0].reason}."
+    lines = [f"No usable {facts.name} library was found.", *(f"  {file}: {file.reason}" for file in tried)]
     if request.root:
         lines.append(f"Searched only {request.root[0]}, set by {request.root[1]}.")
-    elif row.kind != "driver" and row.stems[_os.SYSTEM]:
+    elif facts.kind != "driver" and facts.stems[_os.SYSTEM]:
         lines.append(f"Searched {_places.IN_PROCESS}, and:")
         for place, folders in _places.TIERS.items():
-            there = dict.fromkeys(os.path.realpath(f) for f in folders(row) if os.path.isdir(f))
+            there = dict.fromkeys(os.path.realpath(f) for f in folders(facts) if os.path.isdir(f))
             lines.append(f"  {place}: {', '.join(there) or 'nothing there'}")
-    lines += [fix(request, major), f"To use a particular file, set DYNACUDA_{row.name.upper()}_PATH."]
-    if any(copy.outside(request) for copy in tried) and not request.fallback:
+    lines += [fix(request, major), f"To use a particular file, set DYNACUDA_{facts.name.upper()}_PATH."]
+    if any(file.missed_pin(request) for file in tried) and not request.fallback:
         lines.append("To take the newest one when a pin is unmet, set DYNACUDA_FALLBACK=latest.")
     return "\n".join(lines)
 
 
-def fix(request: Request, major: int) -> str:
+def fix(request: LibraryRequest, major: int) -> str:
     """How to get the library, in one line."""
-    row = request.row
+    facts = request.facts
     if request.path:
         return f"Correct or remove {request.path[1]}."
-    if not row.stems[_os.SYSTEM]:
+    if not facts.stems[_os.SYSTEM]:
         return "NVIDIA does not make it for Windows."
-    if row.kind == "driver":
+    if facts.kind == "driver":
         return "It comes with NVIDIA's display driver: install or update that, or give the container a GPU."
     if request.root:
         return f"Install it there, or change {request.root[1]}."
-    pin = request.cuda_pin if row.kind == "separate" else request.pin
-    known = versions("driver" if row.kind == "separate" else row.name)
+    pin = request.cuda_pin if facts.kind == "separate" else request.pin
+    known = versions("driver" if facts.kind == "separate" else facts.name)
     if pin and pin.high <= known[0]:
         return f"It first came with CUDA {known[0]}."
     allowed = [release for release in known if not pin or pin.allows(release)] or known
     major = max([release for release in allowed if release.major <= major] or allowed).major
     low, high = (request.pin.low, request.pin.high) if request.pin else (Version(0), Version(10**6))
-    if row.kind != "separate" and major >= 13:  # The major is no longer part of the package's name.
-        wanted = row.package + _range(row, max(low, Version(major)), min(high, Version(major + 1)))
+    if facts.kind != "separate" and major >= 13:  # The major is no longer part of the package's name.
+        wanted = facts.package + _range(facts, max(low, Version(major)), min(high, Version(major + 1)))
     else:
-        wanted = f"{row.package}-cu{major}{_range(row, low, high)}"
+        wanted = f"{facts.package}-cu{major}{_range(facts, low, high)}"
     return f'To install it: pip install "{wanted}"'
 
 
-def _range(row: Row, low: Version, high: Version) -> str:
+def _range(facts: LibraryFacts, low: Version, high: Version) -> str:
     """The library's own versions in the releases from `low` up to `high`, as pip spells a range."""
-    starts = [entry.split(":") for entry in row.starts.split()]
+    starts = [entry.split(":") for entry in facts.starts.split()]
     bounds = []
     for operator, bound in ((">=", low), ("<", high)):
         own = [first for name, first in starts if Version.parse(name) >= bound] if starts else [str(bound)]

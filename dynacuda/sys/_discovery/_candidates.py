@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import os
 
-from .._libraries import Row
-from .._settings._config import Request
+from .._libraries import LibraryFacts
+from .._settings._config import LibraryRequest
 from . import _installation, _opened, _os, _places
-from ._library_file import Copy
+from ._library_file import LibraryFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
 
-def candidates(request: Request) -> Iterator[Copy]:
+def candidates(request: LibraryRequest) -> Iterator[LibraryFile]:
     """Every copy that the request could take. Later tiers are read only when they are reached."""
-    row = request.row
-    stems = row.stems[_os.SYSTEM]
+    facts = request.facts
+    stems = facts.stems[_os.SYSTEM]
     seen: set[str] = set()
     if request.path:
-        yield Copy(row, *request.path)
-    elif row.kind == "driver":
-        yield from (Copy(row, path, "the system's loader") for path in _places.driver_files(row))
+        yield LibraryFile(facts, *request.path)
+    elif facts.kind == "driver":
+        yield from (LibraryFile(facts, path, "the system's loader") for path in _places.driver_files(facts))
     elif request.root:
-        yield from _in_folders(row, _installation.folders_under(request.root[0], row), request.root[1], seen)
+        yield from _in_folders(
+            facts, _installation.folders_under(request.root[0], facts), request.root[1], seen
+        )
     elif stems:
         loaded = [
             path
@@ -32,28 +34,28 @@ def candidates(request: Request) -> Iterator[Copy]:
             if _installation.number_in(os.path.basename(path), stems) is not None
             and path not in _opened.private
         ]
-        yield from _newest_first(row, loaded, _places.IN_PROCESS, seen)
+        yield from _newest_first(facts, loaded, _places.IN_PROCESS, seen)
         for place, folders in _places.TIERS.items():
-            yield from _in_folders(row, folders(row), place, seen)
+            yield from _in_folders(facts, folders(facts), place, seen)
 
 
-def beside(row: Row, path: str) -> list[Copy]:
+def files_beside(facts: LibraryFacts, path: str) -> list[LibraryFile]:
     """The copies in the installation that holds another file."""
-    folders = [os.path.dirname(path), *_installation.folders_under(_installation.root_of(path), row)]
-    return _in_folders(row, folders, f"the installation of {path}, which is loaded", set())
+    folders = [os.path.dirname(path), *_installation.folders_under(_installation.root_of(path), facts)]
+    return _in_folders(facts, folders, f"the installation of {path}, which is loaded", set())
 
 
-def _in_folders(row: Row, folders: list[str], place: str, seen: set[str]) -> list[Copy]:
-    stems = row.stems[_os.SYSTEM]
+def _in_folders(facts: LibraryFacts, folders: list[str], place: str, seen: set[str]) -> list[LibraryFile]:
+    stems = facts.stems[_os.SYSTEM]
     paths = [path for folder in dict.fromkeys(folders) for path in _installation.files_in(folder, stems)]
-    return _newest_first(row, paths, place, seen)
+    return _newest_first(facts, paths, place, seen)
 
 
-def _newest_first(row: Row, paths: list[str], place: str, seen: set[str]) -> list[Copy]:
-    copies = []
+def _newest_first(facts: LibraryFacts, paths: list[str], place: str, seen: set[str]) -> list[LibraryFile]:
+    files = []
     for path in paths:
         real = os.path.realpath(path)
         if real not in seen:
             seen.add(real)
-            copies.append(Copy(row, path, place))
-    return sorted(copies, key=Copy.rank, reverse=True) if len(copies) > 1 else copies
+            files.append(LibraryFile(facts, path, place))
+    return sorted(files, key=LibraryFile.rank, reverse=True) if len(files) > 1 else files

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .._libraries import Row
+from .._libraries import LibraryFacts
 from . import _os
 from ._releases import Numbers, numbers
 
@@ -49,16 +49,16 @@ def wheel_homes(site: str, folder: str) -> list[str]:
     return [*(join(site, f"nvidia/{name}") for name in sorted(merged, reverse=True)), join(site, folder)]
 
 
-def wheel_folders(site: str, row: Row) -> list[str]:
-    homes = filter(os.path.isdir, wheel_homes(site, row.folder))
+def wheel_folders(site: str, facts: LibraryFacts) -> list[str]:
+    homes = filter(os.path.isdir, wheel_homes(site, facts.folder))
     return [join(home, folder) for home in homes for folder in library_folders()]
 
 
-def folders_under(root: str, row: Row) -> list[str]:
+def folders_under(root: str, facts: LibraryFacts) -> list[str]:
     """Every folder in which an installation of any kind may hold the library."""
     prefixes = [root, join(root, "Library")] if _os.SYSTEM == "windows" else [root]
     own = [join(prefix, folder) for prefix in prefixes for folder in library_folders()]
-    return [*own, *wheel_folders(root, row), root]
+    return [*own, *wheel_folders(root, facts), root]
 
 
 def home_of(path: str) -> str:

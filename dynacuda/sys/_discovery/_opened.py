@@ -7,12 +7,12 @@ from _thread import RLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._library_file import Copy
+    from ._library_file import LibraryFile
 
 # Held while a library is chosen and opened, and never while one is called.
 lock = RLock()
 # The default libraries in use, by name.
-defaults: dict[str, Copy] = {}
+defaults: dict[str, LibraryFile] = {}
 # Real paths of the files that only `load` opened. Discovery does not count them as already in the process.
 private: set[str] = set()
 

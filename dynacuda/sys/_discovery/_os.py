@@ -45,7 +45,7 @@ if sys.platform == "win32":
     def path_of(dll: ctypes.CDLL) -> str:
         return _path_of(dll._handle)
 
-    def bound(name: str) -> str:
+    def path_bound_to(name: str) -> str:
         return _path_of(_kernel.GetModuleHandleW(name))
 
     def loaded_files(words: list[str]) -> list[str]:
@@ -94,7 +94,7 @@ else:
         except OSError:
             return None
 
-    def bound(name: str) -> str:
+    def path_bound_to(name: str) -> str:
         """The open file that a soname or a path stands for in this process, or ""."""
         dll = _if_open(name)
         if dll is None:

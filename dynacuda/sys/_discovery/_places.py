@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .._libraries import Row
+from .._libraries import LibraryFacts
 from . import _installation, _os
 from ._installation import join, listing
 
@@ -28,20 +28,20 @@ def _children(folder: str, start: str) -> list[str]:
     return [join(folder, name) for name in sorted(listing(folder)) if name.startswith(start)]
 
 
-def python_environment(row: Row) -> list[str]:
-    folders = [folder for site in sites() for folder in _installation.wheel_folders(site, row)]
+def python_environment(facts: LibraryFacts) -> list[str]:
+    folders = [folder for site in sites() for folder in _installation.wheel_folders(site, facts)]
     for prefix in (sys.prefix, sys.base_prefix, *_variable("CONDA_PREFIX")):
         if os.path.isdir(join(prefix, "conda-meta")):
-            folders += _installation.folders_under(prefix, row)
+            folders += _installation.folders_under(prefix, facts)
     return folders
 
 
-def cuda_home(row: Row) -> list[str]:
+def cuda_home(facts: LibraryFacts) -> list[str]:
     roots = _variable("CUDA_HOME") + _variable("CUDA_PATH")
-    return [folder for root in roots for folder in _installation.folders_under(root, row)]
+    return [folder for root in roots for folder in _installation.folders_under(root, facts)]
 
 
-def system(row: Row) -> list[str]:
+def system(facts: LibraryFacts) -> list[str]:
     if _os.SYSTEM == "windows":
         programs = os.environ.get("PROGRAMFILES", "C:\\Program Files")
         roots = _children(join(programs, "NVIDIA GPU Computing Toolkit/CUDA"), "v")
@@ -52,18 +52,18 @@ def system(row: Row) -> list[str]:
     else:
         roots = _children(join(TOP, "usr/local"), "cuda") + _children(join(TOP, "opt"), "cuda")
         usual = ("usr/local/lib", f"usr/lib/{_installation.MACHINE}-linux-gnu", "usr/lib64", "usr/lib")
-        folders = _variable("LD_LIBRARY_PATH") + _cached_folders(row) + [join(TOP, name) for name in usual]
-    return folders + [folder for root in roots for folder in _installation.folders_under(root, row)]
+        folders = _variable("LD_LIBRARY_PATH") + _cached_folders(facts) + [join(TOP, name) for name in usual]
+    return folders + [folder for root in roots for folder in _installation.folders_under(root, facts)]
 
 
-def _cached_folders(row: Row) -> list[str]:
+def _cached_folders(facts: LibraryFacts) -> list[str]:
     """Where ldconfig saw the library. Asking the loader instead would open copies only to pass them over."""
     try:
         with open(join(TOP, "etc/ld.so.cache"), "rb") as file:
             strings = file.read().split(b"\0/")
     except OSError:
         return []
-    names = [f"/lib{stem}.so.".encode() for stem in row.stems["linux"]]
+    names = [f"/lib{stem}.so.".encode() for stem in facts.stems["linux"]]
     paths = [b"/" + text.partition(b"\0")[0] for text in strings[1:]]
     return [os.path.dirname(os.fsdecode(path)) for name in names for path in paths if name in path]
 
@@ -75,9 +75,9 @@ TIERS = {
 }
 
 
-def driver_files(row: Row) -> list[str]:
+def driver_files(facts: LibraryFacts) -> list[str]:
     """The driver's own name first, since that is the copy which every other library will bind to."""
-    stem = row.stems[_os.SYSTEM][0]
+    stem = facts.stems[_os.SYSTEM][0]
     if _os.SYSTEM == "windows":
         name = f"{stem}.dll"
         folders = [join(os.environ.get("PROGRAMFILES", "C:\\Program Files"), "NVIDIA Corporation/NVSMI")]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-from .._libraries import Row
+from .._libraries import LibraryFacts
 from .._version import Version
 from . import _os
 
@@ -35,40 +35,40 @@ def numbers(text: str) -> Numbers:
     return tuple(found)
 
 
-def release_of(row: Row, own: Numbers) -> Version:
+def release_of(facts: LibraryFacts, own: Numbers) -> Version:
     """The release that ships this version of the library. 0.0 stands for one older than any known."""
-    if not row.starts:
+    if not facts.starts:
         return Version(*own[:2])
     release = Version(0)
-    for entry in row.starts.split():
+    for entry in facts.starts.split():
         name, _, first = entry.partition(":")
         if own >= numbers(first):
             release = Version.parse(name)
     return Version(release.major + 1) if own[0] > numbers(first)[0] else release
 
 
-def majors_of(row: Row, number: int) -> set[int]:
+def majors_of(facts: LibraryFacts, number: int) -> set[int]:
     """The CUDA majors in which the library's file carries this number. Empty if it says nothing."""
-    if not row.starts:
-        return {number} if row.kind == "toolkit" and 7 <= number < 100 else set()
-    entries = (entry.partition(":") for entry in row.starts.split())
+    if not facts.starts:
+        return {number} if facts.kind == "toolkit" and 7 <= number < 100 else set()
+    entries = (entry.partition(":") for entry in facts.starts.split())
     return {numbers(name)[0] for name, _, first in entries if numbers(first)[0] == number}
 
 
-def ask(row: Row, dll: ctypes.CDLL) -> Version | None:
+def ask_release(facts: LibraryFacts, dll: ctypes.CDLL) -> Version | None:
     """The release as the library reports it, or None if it cannot.
 
     Raises `OSError` for a file that is not the library.
     """
-    if row.asked == "nvjitlink":
+    if facts.asked == "nvjitlink":
         return _ask_nvjitlink(dll)
-    if not _os.address(dll, row.marker):
-        raise OSError(f"it is not {row.name}: it does not export {row.marker}")
+    if not _os.address(dll, facts.marker):
+        raise OSError(f"it is not {facts.name}: it does not export {facts.marker}")
     own: Numbers = ()
-    match row.asked:
+    match facts.asked:
         case "packed":
             value = ctypes.c_int()
-            if dll[row.marker](ctypes.byref(value)) == _STUB:
+            if dll[facts.marker](ctypes.byref(value)) == _STUB:
                 raise OSError(
                     "it is the toolkit's stub, which is only for linking; take it off the library path"
                 )
@@ -77,31 +77,31 @@ def ask(row: Row, dll: ctypes.CDLL) -> Version | None:
             _NO_GPUS_NO_ATTACH
         ):
             # NVML answers only between these two calls, which count its users and do not start CUDA.
-            own = _unpack(_get(dll, row.marker), 1000, 10)
+            own = _unpack(_get(dll, facts.marker), 1000, 10)
             dll.nvmlShutdown()
         case "runtime" if _os.address(dll, "cudaInitDevice"):
             # That symbol came in 12.0. Before it, asking for the version starts CUDA.
-            own = _unpack(_get(dll, row.marker), 1000, 10)
+            own = _unpack(_get(dll, facts.marker), 1000, 10)
         case "pair":
-            own = _pair(dll, row.marker)
+            own = _pair(dll, facts.marker)
         case "property":
-            own = tuple(_get(dll, row.marker, part) for part in range(3))
+            own = tuple(_get(dll, facts.marker, part) for part in range(3))
         case "cufile":
             own = _unpack(_get(dll, "cuFileGetVersion"), 1000, 10)
         case "cupti":
-            level = _get(dll, row.marker)
+            level = _get(dll, facts.marker)
             own = _unpack(level, 10000, 100) if level >= 130000 else _CUPTI.get(level, ())
         case "nccl":
-            code = _get(dll, row.marker)
+            code = _get(dll, facts.marker)
             own = _unpack(code, 10000 if code >= 10000 else 1000, 100)
         case "cutensor":
-            own = _unpack(dll[row.marker](), 10000, 100)
-    return release_of(row, own) if any(own) else None
+            own = _unpack(dll[facts.marker](), 10000, 100)
+    return release_of(facts, own) if any(own) else None
 
 
-def built_for(row: Row, dll: ctypes.CDLL) -> int:
+def cuda_major_built_for(facts: LibraryFacts, dll: ctypes.CDLL) -> int:
     """The CUDA major that a separate library was built for, or 0 if it does not say."""
-    symbol = f"{row.name}GetCudartVersion"
+    symbol = f"{facts.name}GetCudartVersion"
     return int(dll[symbol]()) // 1000 if _os.address(dll, symbol) else 0
 
 

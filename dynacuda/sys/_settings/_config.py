@@ -6,7 +6,7 @@ import os
 
 from ..._errors import ConfigError
 from ..._public_names import public
-from .._libraries import ROWS, Row, nearest, row_of
+from .._libraries import KNOWN_LIBRARIES, LibraryFacts, nearest, row_of
 from . import _config_file
 from ._pin import Pin
 
@@ -25,8 +25,8 @@ _VARIABLES = {
     "DYNACUDA_FALLBACK": "fallback",
     "DYNACUDA_CUDA_ROOT": "root",
     "DYNACUDA_CACHE_DIR": "cache_dir",
-    **{f"DYNACUDA_{name.upper()}_VERSION": f"versions.{name}" for name in ROWS},
-    **{f"DYNACUDA_{name.upper()}_PATH": f"paths.{name}" for name in ROWS},
+    **{f"DYNACUDA_{name.upper()}_VERSION": f"versions.{name}" for name in KNOWN_LIBRARIES},
+    **{f"DYNACUDA_{name.upper()}_PATH": f"paths.{name}" for name in KNOWN_LIBRARIES},
 }
 _FILE_KEYS = ["cuda-version", "fallback", "root", "cache-dir", "versions", "paths"]
 _PATH_SETTINGS = ("root", "cache_dir", "paths")
@@ -58,10 +58,12 @@ class Config:
     def __init__(self, settings: Settings, file: str | None) -> None:
         values = {key: value for key, (value, _) in settings.items()}
         self.cuda_version = values.get("cuda_version")
-        self.versions = {name: values[key] for name in ROWS if (key := f"versions.{name}") in values}
+        self.versions = {
+            name: values[key] for name in KNOWN_LIBRARIES if (key := f"versions.{name}") in values
+        }
         self.fallback = values.get("fallback", "none")
         self.root = values.get("root")
-        self.paths = {name: values[key] for name in ROWS if (key := f"paths.{name}") in values}
+        self.paths = {name: values[key] for name in KNOWN_LIBRARIES if (key := f"paths.{name}") in values}
         self.cache_dir = values.get("cache_dir")
         self.file = file
         self.sources = {key: source for key, (_, source) in settings.items()}
@@ -72,21 +74,23 @@ class Config:
         return f"<Config: {'; '.join(shown) or 'all defaults'}>"
 
 
-class Request:
+class LibraryRequest:
     """What the settings, and the arguments of `load` over them, ask of one library."""
 
-    def __init__(self, row: Row, settings: Settings) -> None:
-        self.row = row
-        own, general = settings.get(f"versions.{row.name}"), settings.get("cuda_version")
+    def __init__(self, facts: LibraryFacts, settings: Settings) -> None:
+        self.facts = facts
+        own, general = settings.get(f"versions.{facts.name}"), settings.get("cuda_version")
         # The general pin tells a separate library only which CUDA major to be built for.
-        chosen = own or (None if row.kind == "separate" else general)
-        self.pin = Pin(chosen[0], row.name, chosen[1]) if chosen else None
-        self.cuda_pin = Pin(general[0], "driver", general[1]) if general and row.kind == "separate" else None
+        chosen = own or (None if facts.kind == "separate" else general)
+        self.pin = Pin(chosen[0], facts.name, chosen[1]) if chosen else None
+        self.cuda_pin = (
+            Pin(general[0], "driver", general[1]) if general and facts.kind == "separate" else None
+        )
         self.fallback = settings.get("fallback", ("none",))[0] == "latest"
-        self.path = settings.get(f"paths.{row.name}")
-        self.root = None if row.kind == "driver" or self.path else settings.get("root")
+        self.path = settings.get(f"paths.{facts.name}")
+        self.root = None if facts.kind == "driver" or self.path else settings.get("root")
         # A library that was singled out neither follows the other defaults' CUDA major nor sets it.
-        self.singled_out = bool(self.path or (own and row.kind != "separate"))
+        self.singled_out = bool(self.path or (own and facts.kind != "separate"))
 
 
 def config() -> Config:
@@ -95,13 +99,13 @@ def config() -> Config:
     return Config(settings | _from_environment() | configured, file)
 
 
-def clean(given: dict[str, object], source: str, folder: str = "") -> Settings:
+def validated(given: dict[str, object], source: str, folder: str = "") -> Settings:
     """Check settings and put them in one form. Relative paths start at `folder`."""
     settings: Settings = {}
     for key, value in given.items():
         if key not in ("versions", "paths"):
             where = f"{key.replace('_', '-') if folder else key} in {source}"
-            settings[key] = _clean_value(key, value, where, folder), where
+            settings[key] = _validated_value(key, value, where, folder), where
             continue
         if not hasattr(value, "items"):
             raise ConfigError(f"{key} in {source} must map library names to values, not be {value!r:.80}.")
@@ -110,11 +114,11 @@ def clean(given: dict[str, object], source: str, folder: str = "") -> Settings:
             if str(name).replace("_", "-") in _FILE_KEYS:
                 raise ConfigError(f"{where}: that is a setting of its own, and belongs above [{key}].")
             full = f"{key}.{row_of(str(name).lower(), f'{where}: ').name}"
-            settings[full] = _clean_value(full, item, where, folder), where
+            settings[full] = _validated_value(full, item, where, folder), where
     return settings
 
 
-def _clean_value(key: str, value: object, where: str, folder: str = "") -> str:
+def _validated_value(key: str, value: object, where: str, folder: str = "") -> str:
     if key.startswith(_PATH_SETTINGS):
         path = os.fspath(value) if isinstance(value, os.PathLike) else value
         if not isinstance(path, str) or not path or "\0" in path:
@@ -131,7 +135,7 @@ def _clean_value(key: str, value: object, where: str, folder: str = "") -> str:
 def _from_environment() -> Settings:
     values = {variable: os.environ.get(variable, "").strip() for variable in _VARIABLES}
     return {
-        key: (_clean_value(key, values[variable], variable), variable)
+        key: (_validated_value(key, values[variable], variable), variable)
         for variable, key in _VARIABLES.items()
         if values[variable]
     }
@@ -161,7 +165,7 @@ def _from_file() -> tuple[str | None, Settings]:
         if key.replace("_", "-") not in _FILE_KEYS:
             if key == "dynacuda":
                 raise ConfigError(f"{path}: there is no table named 'dynacuda'. Drop that header.")
-            meant = f"versions.{key}" if key in ROWS else nearest(key, _FILE_KEYS)
+            meant = f"versions.{key}" if key in KNOWN_LIBRARIES else nearest(key, _FILE_KEYS)
             raise ConfigError(f"{path}: there is no setting named {key!r:.80}. Did you mean {meant!r}?")
         name = key.replace("-", "_")
         if name in given:
@@ -172,4 +176,4 @@ def _from_file() -> tuple[str | None, Settings]:
                 "entering a folder could load code from it. If you trust it, name it in DYNACUDA_CONFIG."
             )
         given[name] = value
-    return path, clean(given, path, os.path.dirname(path))
+    return path, validated(given, path, os.path.dirname(path))

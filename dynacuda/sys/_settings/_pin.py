@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._errors import ConfigError
 from .._declared._declarations import versions
-from .._libraries import ROWS
+from .._libraries import KNOWN_LIBRARIES
 from .._version import Version
 
 _UNBOUNDED = Version(10**6)
@@ -14,7 +14,7 @@ class Pin:
     """The releases from `low` up to, but without, `high`. `origin` says who asked for them."""
 
     def __init__(self, value: object, library: str, origin: str) -> None:
-        separate = ROWS[library].kind == "separate"
+        separate = KNOWN_LIBRARIES[library].kind == "separate"
         if isinstance(value, float) and separate:
             raise ConfigError(f"{origin}: write {value} as a string; as a float, 9.10 is the same as 9.1.")
         self.text = ".".join(map(str, value)) if isinstance(value, tuple) else str(value).strip(" \t\r\n\"'")
