@@ -1,9 +1,11 @@
 """Element types."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 DType = np.dtype[Any]
 
@@ -20,9 +22,41 @@ def as_dtype(given: DTypeLike | None) -> DType:
     dtype = np.dtype(given)
     if dtype.hasobject or dtype.itemsize == 0 or dtype.subdtype is not None:
         raise TypeError(f"the dtype {dtype} cannot be the element of a GPU array")
-    if not dtype.isnative:
+    if not is_native(dtype):
         raise TypeError(f"the dtype {dtype} is byte-swapped; convert it to {dtype.newbyteorder('=')} first")
     return dtype
+
+
+def is_native(dtype: DType) -> bool:
+    """Whether no part is byte-swapped. NumPy's `isnative` overlooks fields that are arrays."""
+    return dtype.isnative if dtype.names is None else dtype == dtype.newbyteorder("=")
+
+
+@functools.lru_cache(256)
+def field_ranges(dtype: DType) -> tuple[tuple[int, int], ...]:
+    """The start and the size of each run of an element's bytes that are not padding."""
+    edges = np.flatnonzero(np.diff(_fields_at_each_byte(dtype) > 0, prepend=False, append=False))
+    return tuple((start, end - start) for start, end in edges.reshape(-1, 2).tolist())
+
+
+def has_padding(dtype: DType) -> bool:
+    return dtype.names is not None and field_ranges(dtype) != ((0, dtype.itemsize),)
+
+
+def has_overlapping_fields(dtype: DType) -> bool:
+    return bool((_fields_at_each_byte(dtype) > 1).any())
+
+
+def _fields_at_each_byte(dtype: DType) -> NDArray[np.int32]:
+    if dtype.subdtype is not None:
+        return np.tile(_fields_at_each_byte(dtype.base), math.prod(dtype.shape))
+    if dtype.names is None or dtype.fields is None:
+        return np.ones(dtype.itemsize, np.int32)
+    counts = np.zeros(dtype.itemsize, np.int32)
+    for name in dtype.names:
+        field, offset = dtype.fields[name][:2]
+        counts[offset : offset + field.itemsize] += _fields_at_each_byte(field)
+    return counts
 
 
 def alignment_of(dtype: DType) -> int:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ...sys import driver
 from .._allocation._span import Span
+from .._core._context_state import ContextState
 from .._core._queue import Queue
 from .._core._work import Work
 from . import _staging
@@ -16,34 +17,62 @@ from . import _staging
 SMALL = 64 << 10
 
 
+def reaches_pageable_memory(context: ContextState) -> bool:
+    """Whether the GPU shares the host's page tables, as on Grace, so that a queued copy may use any memory.
+
+    Elsewhere the driver is done with pageable memory when its call returns.
+    """
+    return bool(context.attribute("PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES"))
+
+
 def upload(target: Span, host: NDArray[Any], queue: Queue) -> None:
     """Never captured. `host` may have any strides."""
     nbytes = target.layout.nbytes
-    # The driver is done with pageable memory on return. The caller's may be pinned, so a small array is
-    # copied to memory that is not, which is cheaper than waiting or asking.
+    # The caller's memory may be pinned, so a small array is copied to memory that is not, which is cheaper
+    # than waiting or asking.
     data: Any = host.tobytes() if nbytes <= SMALL else _bytes_of(np.ascontiguousarray(host))
-    with Work(queue, (), (target.memory,), outside=True) as stream:
-        queue.require_no_foreign_capture("copying pageable host memory")
-        if nbytes < _staging.MIN_BYTES or not _staging.try_copy(
-            queue.context, stream, target.ptr, data.ctypes.data, nbytes, up=True
-        ):
-            driver.checked.cuMemcpyHtoDAsync(target.ptr, data, nbytes, stream)
-        if nbytes > SMALL and queue.member is not None:
-            driver.checked.cuStreamSynchronize(stream)  # The side stream ends with the capture.
-            return
-    if nbytes > SMALL:
-        queue.wait_on_host(stream)
+    must_wait = nbytes > SMALL or reaches_pageable_memory(queue.context)
+    copying = None
+    try:
+        with Work(queue, (), (target.memory,), outside=True) as stream:
+            queue.require_no_foreign_capture("copying pageable host memory")
+            copying = stream if must_wait else None
+            if nbytes < _staging.MIN_BYTES or not _staging.try_copy(
+                queue.context, stream, target.ptr, data.ctypes.data, nbytes, up=True
+            ):
+                driver.checked.cuMemcpyHtoDAsync(target.ptr, data, nbytes, stream)
+            if must_wait and queue.member is not None:
+                driver.checked.cuStreamSynchronize(stream)  # The side stream ends with the capture.
+                copying = None
+        if copying is not None:
+            queue.wait_on_host(copying)
+    except BaseException:
+        _outlast(queue, copying)
+        raise
 
 
 def download(host: NDArray[Any], source: Span, queue: Queue) -> None:
     """`host` is contiguous."""
-    with Work(queue, (source.memory,), (), on_host="reading an array on the host") as stream:
-        queue.require_no_foreign_capture("reading an array on the host")
-        if host.nbytes < _staging.MIN_BYTES or not _staging.try_copy(
-            queue.context, stream, source.ptr, host.ctypes.data, host.nbytes, up=False
-        ):
-            driver.checked.cuMemcpyDtoHAsync(_bytes_of(host), source.ptr, source.layout.nbytes, stream)
-    queue.wait_on_host(stream)
+    copying = None
+    try:
+        with Work(queue, (source.memory,), (), on_host="reading an array on the host") as stream:
+            queue.require_no_foreign_capture("reading an array on the host")
+            copying = stream
+            if host.nbytes < _staging.MIN_BYTES or not _staging.try_copy(
+                queue.context, stream, source.ptr, host.ctypes.data, host.nbytes, up=False
+            ):
+                driver.checked.cuMemcpyDtoHAsync(_bytes_of(host), source.ptr, source.layout.nbytes, stream)
+        queue.wait_on_host(stream)
+    except BaseException:
+        _outlast(queue, copying)
+        raise
+
+
+def _outlast(queue: Queue, stream: int | None) -> None:
+    """Wait for a copy that an exception cut short, before the host's memory can be freed."""
+    if stream is not None:
+        with queue.context:
+            driver.cuStreamSynchronize(stream)
 
 
 def _bytes_of(host: NDArray[Any]) -> NDArray[np.uint8]:

@@ -19,8 +19,8 @@ from .._core._process import process
 from .._core._queue import PER_THREAD, Queue
 from .._core._release import drain
 from .._core._resource import own
-from ._contiguous import SMALL
-from ._with_host import viewed_span
+from ._contiguous import SMALL, reaches_pageable_memory
+from ._with_host import may_hide_fields, viewed_span
 
 _ffi = driver._ffi
 _from_buffer, _memmove, _BYTES = _ffi.from_buffer, _ffi.memmove, _ffi.typeof("char[]")
@@ -31,9 +31,11 @@ _HOT = 128
 class _Landing:
     """A stream's pinned memory for downloads. A thread takes it out of `spare` while it uses it."""
 
-    __slots__ = ("downloads", "spare", "resource")
+    __slots__ = ("downloads", "spare", "resource", "is_fast")
 
-    def __init__(self) -> None:
+    def __init__(self, queue: Queue) -> None:
+        self.is_fast = not reaches_pageable_memory(queue.context)
+        """Whether the fast path applies. It relies on the driver being done with pageable memory at once."""
         self.downloads = 0
         self.spare: list[Any] = []
 
@@ -58,7 +60,7 @@ def _is_simple(layout: Any, memory: Any, host: Any, stream: Any) -> bool:
         and layout.is_contiguous
         and host.shape == layout.shape
         and (host.dtype is layout.dtype or host.dtype == layout.dtype)
-        and (host.base is None or viewed_span(host) is None)
+        and (host.base is None or (viewed_span(host) is None and not may_hide_fields(host)))
         and (stream is None or getattr(stream, "_resource", None) is memory.owner)
         and memory.owner.handle > PER_THREAD  # A default stream's handle names no context.
         and not process.callback_threads
@@ -70,8 +72,10 @@ def try_upload(array: ArrayBase, host: Any, stream: Any) -> bool:
     memory, layout = array._resource, array._layout
     if layout.is_readonly or not _is_simple(layout, memory, host, stream):
         return False
-    queue, data = memory.owner.queue, host.tobytes()
+    queue, cache, data = memory.owner.queue, memory.owner.cache, host.tobytes()
     if queue.route is None or queue.is_foreign:  # Its owner may be capturing it.
+        return False
+    if not (cache.get(_Landing) or cache.setdefault(_Landing, _Landing(queue))).is_fast:
         return False
     with queue.lock:
         if memory.home is not queue or queue.route is None:
@@ -90,7 +94,9 @@ def try_download(host: Any, array: ArrayBase, stream: Any) -> bool:
         target = data = _from_buffer(_BYTES, host, True)
     except ValueError:  # It is read-only, or not contiguous.
         return False
-    landing = cache.get(_Landing) or cache.setdefault(_Landing, _Landing())
+    landing = cache.get(_Landing) or cache.setdefault(_Landing, _Landing(queue))
+    if not landing.is_fast:
+        return False
     with queue.lock:
         handle = queue.handle
         if memory.home is not queue or queue.route is None:

@@ -3,11 +3,18 @@
 The driver does the same on one thread, whose `memcpy` reaches a fraction of the bus's speed. Every chunk
 is enqueued on the caller's stream while the caller holds it, so ordering is that of one plain copy.
 The threads last for one copy, so an exit or a fork finds none idle.
+
+Python runs signal handlers on the main thread alone. So the caller only starts a leader and waits for it,
+and whatever must be given back (the buffers' lock, events, new pinned memory) is taken on threads that no
+interrupt reaches. They are `_thread`'s: dropping a `threading.Thread` runs a weak reference's callback,
+which would swallow an interrupt.
 """
 
 from __future__ import annotations
 
+import _thread
 import ctypes
+import sys
 import threading
 from collections.abc import Callable, Iterator
 
@@ -32,13 +39,15 @@ class _Buffers:
         self._addresses: list[int] = []
         self._copied = 0
 
-    def take(self, context: ContextState, nbytes: int) -> list[int]:
+    def earn_lanes(self, nbytes: int) -> int:
+        """Count a copy, and tell how many lanes it may have."""
         self._copied += nbytes
-        wanted = min(
+        return min(
             _MAX_LANES, cpu_allowance(), nbytes // _BYTES_A_LANE, self._copied // _BYTES_TO_EARN_A_LANE
         )
-        if wanted < 2:
-            return []
+
+    def take(self, context: ContextState, wanted: int) -> list[int]:
+        """Needs `lock`."""
         try:
             while len(self._addresses) < wanted:
                 with context.primary:  # Which outlives every other.
@@ -54,19 +63,14 @@ _buffers = _Buffers()
 
 def try_copy(context: ContextState, stream: int, device: int, host: int, nbytes: int, *, up: bool) -> bool:
     """Copy and wait, unless a plain copy would be as good. Needs the context and the stream's lock."""
-    if _is_known_to_cuda(host):
+    if sys.is_finalizing() or _is_known_to_cuda(host):  # By then a new thread would never run.
         return False
     # Else every lane would spin while earlier work runs, and keep the buffers from other streams.
     driver.checked.cuStreamSynchronize(stream)
-    if _buffers.lock.locked():
+    if _buffers.lock.locked() or (lanes := _buffers.earn_lanes(nbytes)) < 2:
         return False
-    with _buffers.lock:
-        buffers = _buffers.take(context, nbytes)
-        if len(buffers) < 2:
-            return False
-        pieces = [(device + at, host + at, min(_CHUNK, nbytes - at)) for at in range(0, nbytes, _CHUNK)]
-        _Copy(context, stream, pieces).run(_send if up else _fetch, buffers)
-    return True
+    pieces = [(device + at, host + at, min(_CHUNK, nbytes - at)) for at in range(0, nbytes, _CHUNK)]
+    return _Copy(context, stream, pieces, _send if up else _fetch).run(lanes)
 
 
 def _is_known_to_cuda(address: int) -> bool:
@@ -113,62 +117,101 @@ def _fetch(pieces: Iterator[Piece], stream: int, slot: Slot, spare: Slot) -> Non
 class _Copy:
     """One copy, whose pieces the lanes take in turn."""
 
-    def __init__(self, context: ContextState, stream: int, pieces: list[Piece]) -> None:
-        self._context, self._stream = context, stream
+    def __init__(self, context: ContextState, stream: int, pieces: list[Piece], move: Mover) -> None:
+        self._context, self._stream, self._move = context, stream, move
         self._pieces = pieces
         self._next = iter(pieces)
         self._errors: list[BaseException] = []
-        self._is_over = False
+        self._leading = threading.Lock()
+        self._is_staged = False
 
-    def run(self, move: Mover, buffers: list[int]) -> None:
-        """However it ends, no thread and no transfer touches either side afterwards."""
-        locks = [threading.Lock() for _ in buffers[1:]]
+    def run(self, lanes: int) -> bool:
+        """Whether it copied. However it ends, no thread or transfer touches either side afterwards."""
         try:
-            for lock, buffer in zip(locks, buffers[1:], strict=True):
-                try:
-                    threading.Thread(
-                        target=self._assist, args=(lock, move, buffer), name="dynacuda copy"
-                    ).start()
-                except RuntimeError:
-                    break  # At exit, or at the limit of threads. The lanes that run take all the pieces.
-            self._lane(move, buffers[0])
-        finally:
+            if ended := _start(self._lead, lanes):
+                ended.acquire()
+        except BaseException as first:
+            latest = first
+            # The leader may not exist, or not have begun. Then it finds no pieces, and does nothing.
             while True:
                 try:
-                    self._finish(locks)
-                    break
-                except BaseException as interrupt:  # From a signal handler. It waits its turn.
-                    self._errors.insert(0, interrupt)
-            status = driver.cuStreamSynchronize(self._stream)
+                    self._pieces.clear()
+                    with self._leading:
+                        break
+                except BaseException as interrupt:  # A further one waits its turn.
+                    latest = interrupt
+            try:
+                raise latest
+            finally:
+                del latest  # A cycle through the traceback would keep the caller's arrays alive.
         if self._errors:
             raise self._errors.pop(0)
-        if status:
-            raise driver._error(status, "cuStreamSynchronize")
+        return self._is_staged
 
-    def _finish(self, locks: list[threading.Lock]) -> None:
-        # Locks rather than `join`, which cannot tell whether an interrupted `start` made a thread.
-        self._is_over = True
-        self._pieces.clear()
-        for lock in locks:
-            with lock:
-                pass
+    def _lead(self, lanes: int) -> None:
+        with self._leading:
+            if self._pieces and _buffers.lock.acquire(blocking=False):
+                try:
+                    self._on_new_thread(self._run_lanes, lanes)
+                finally:
+                    _buffers.lock.release()
 
-    def _assist(self, lock: threading.Lock, move: Mover, buffer: int) -> None:
-        with lock:
-            try:
-                if not self._is_over:
-                    with self._context:
-                        self._lane(move, buffer)
-            except BaseException as error:
-                self._errors.append(error)
-                self._pieces.clear()
+    def _run_lanes(self, lanes: int) -> None:
+        buffers = _buffers.take(self._context, lanes)
+        if len(buffers) < 2:
+            return
+        self._is_staged = True
+        others = []
+        try:
+            for buffer in buffers[1:]:
+                others.append(_start(self._on_new_thread, self._lane, buffer))
+            self._lane(buffers[0])
+        except BaseException:
+            self._pieces.clear()
+            raise
+        finally:
+            for ended in filter(None, others):  # The lanes that could start have taken all the pieces.
+                ended.acquire()
+            driver.checked.cuStreamSynchronize(self._stream)
 
-    def _lane(self, move: Mover, buffer: int) -> None:
+    def _on_new_thread(self, job: Callable[[int], None], argument: int) -> None:
+        try:
+            with self._context:
+                # Or this thread's waits would spoil a capture that another library makes in global mode.
+                mode = driver.new("CUstreamCaptureMode", driver.CU_STREAM_CAPTURE_MODE_RELAXED)
+                driver.checked.cuThreadExchangeStreamCaptureMode(mode)
+                job(argument)
+        except BaseException as error:
+            self._errors.append(error)
+            self._pieces.clear()
+
+    def _lane(self, buffer: int) -> None:
         events: list[int] = []
         try:
             for _ in range(2):
                 events.append(driver.checked.cuEventCreate(OUT, driver.CU_EVENT_DISABLE_TIMING))
-            move(self._next, self._stream, (buffer, events[0]), (buffer + _CHUNK, events[1]))
+            self._move(self._next, self._stream, (buffer, events[0]), (buffer + _CHUNK, events[1]))
         finally:
             for event in events:
                 driver.cuEventDestroy(event)
+
+
+def _start(job: Callable[..., None], *arguments: object) -> _thread.LockType | None:
+    """Run `job` on a new thread. The result is locked until it ends, or `None` if no thread can start."""
+    ended = threading.Lock()
+    ended.acquire()
+
+    def run() -> None:
+        try:
+            job(*arguments)
+        finally:
+            ended.release()
+
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError as error:
+        # Python's words at exit and at the limit of threads. Any other error is a signal handler's.
+        if "new thread" not in str(error):
+            raise
+        return None
+    return ended

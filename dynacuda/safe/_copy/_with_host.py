@@ -8,39 +8,61 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._allocation._allocator import allocate
-from .._allocation._dtypes import DType
+from .._allocation._dtypes import field_ranges, has_padding
 from .._allocation._layout import Layout
 from .._allocation._span import Memory, Span
 from .._core._queue import StreamOwner
 from .._core._work import refuse_if_captured
-from .._interop import _dlpack
-from .._interop._export import HostView, host_view
+from .._interop._export import HostView
 from ._contiguous import download, upload
+from ._host_data import as_element
 from ._on_device import copy, dense_copy, try_memset
 
 
-def as_host_array(source: Any, dtype: DType | None) -> NDArray[Any]:
-    """`source` as a NumPy array. `dtype` applies only to data that has no type of its own."""
-    if isinstance(source, np.ndarray):
-        if isinstance(source, np.ma.MaskedArray):
-            raise TypeError("a copy would lose this array's mask; call filled() first")
-        return np.asarray(source)
-    if hasattr(source, "__dlpack__"):
-        return host_view(*_dlpack.take(source.detach() if hasattr(source, "grad_fn") else source, None))
-    if isinstance(source, bytes | bytearray | memoryview):
-        return np.asarray(memoryview(source))
-    return np.asarray(source, None if hasattr(source, "dtype") else dtype)
+class _ArrayView(HostView):
+    """The base of what `Array.as_numpy` returns. It remembers the array's dtype."""
+
+    def __init__(self, span: Span) -> None:
+        super().__init__(*span)
+        self.dtype = span.layout.dtype
+
+
+def numpy_view(span: Span) -> NDArray[Any]:
+    return np.asarray(_ArrayView(span)).view(span.layout.dtype)
 
 
 def viewed_span(host: NDArray[Any]) -> Span | None:
     """The pinned or managed memory that `host` shows, if it came from `Array.as_numpy`."""
-    base: object = host.base
-    while isinstance(base, np.ndarray):
-        base = base.base
+    base = _origin(host)
     if not (isinstance(base, HostView) and isinstance(base.keep, Memory)):
         return None
     layout = Layout(host.shape, host.dtype, host.strides, not host.flags.writeable)
     return Span(base.keep, host.__array_interface__["data"][0], layout)
+
+
+def may_hide_fields(host: NDArray[Any]) -> bool:
+    """Whether the padding of its elements may be other data, as `y` is in `records[["x", "z"]]`."""
+    if not has_padding(host.dtype):
+        return False
+    origin = _origin(host)
+    return not (isinstance(origin, np.ndarray | _ArrayView) and origin.dtype == host.dtype)
+
+
+def field_spans(span: Span) -> list[Span]:
+    """Spans of raw bytes that cover the fields of `span`, and none of its padding."""
+    memory, ptr, layout = span
+    return [
+        Span(memory, ptr + start, Layout(layout.shape, np.dtype((np.void, size)), layout.strides))
+        for start, size in field_ranges(layout.dtype)
+    ]
+
+
+def _origin(host: NDArray[Any]) -> object:
+    """What owns the memory that `host` shows."""
+    origin: object = host
+    while isinstance(origin, np.ndarray) and origin.base is not None:
+        origin = origin.base
+    return origin
 
 
 def write_host(target: Span, host: NDArray[Any], owner: StreamOwner) -> None:
@@ -62,25 +84,23 @@ def read_host(host: NDArray[Any], source: Span, owner: StreamOwner) -> None:
         return
     if not source.layout.is_contiguous or source.memory.kind != "device":
         source = dense_copy(source, owner)
-    if host.flags.c_contiguous:
+    is_partial = may_hide_fields(host)
+    if host.flags.c_contiguous and not is_partial:
         download(host, source, owner.queue)
-    else:
-        dense = np.empty(host.shape, host.dtype)
-        download(dense, source, owner.queue)
-        host[...] = dense
+        return
+    dense = np.empty(host.shape, host.dtype)
+    download(dense, source, owner.queue)
+    # As raw bytes, since NumPy does not promise what assigning a record does to its padding.
+    for start, size in field_ranges(host.dtype) if is_partial else [(0, host.itemsize)]:
+        run = np.dtype(
+            {"names": ["run"], "formats": [f"V{size}"], "offsets": [start], "itemsize": host.itemsize}
+        )
+        host.view(run)["run"] = dense.view(run)["run"]
 
 
 def fill(target: Span, value: Any, owner: StreamOwner) -> None:
     layout = target.layout
-    element = np.zeros((), layout.dtype)
-    if value is None or isinstance(value, str):
-        raise TypeError(f"cannot fill an array of {layout.dtype} with {value!r}")
-    try:
-        if layout.dtype.kind in "iu":  # NumPy 1 would wrap a Python integer around, and any NumPy its own.
-            int(value).to_bytes(layout.dtype.itemsize, signed=layout.dtype.kind == "i")
-        element[()] = value
-    except OverflowError:
-        raise ValueError(f"{value!r} is out of range for {layout.dtype}") from None
+    element = as_element(value, layout.dtype)
     if not try_memset(target, element.tobytes(), owner):
         seed = allocate(owner, Layout((), layout.dtype))
         upload(seed, element, owner.queue)

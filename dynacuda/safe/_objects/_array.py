@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -13,7 +15,7 @@ from .._allocation._array_base import ArrayBase
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, MemoryKind, Span
-from .._copy import _with_host
+from .._copy import _host_data, _with_host
 from .._copy._fast_path import try_download, try_upload
 from .._copy._on_device import copy, dense_copy
 from .._core._context_state import primary_context
@@ -34,6 +36,9 @@ class Array(ArrayBase):
     """A typed, shaped view of GPU memory. Streams make them; they do no arithmetic.
 
     Indexing with integers, slices, `None` and `...` gives a view, and assigning to one copies or fills.
+
+    An array of one element can be tested for truth and compared with a number by `==` or `!=`, which wait
+    for its value. Between two Arrays, `==` tells whether they are the same object.
     """
 
     __slots__ = ()
@@ -140,7 +145,7 @@ class Array(ArrayBase):
         """The device that holds it."""
         from ._device import Device
 
-        return Device(self._span().memory.owner.queue.context.ordinal)
+        return Device(_ordinal(self._live()))
 
     @property
     def T(self) -> Array:
@@ -186,7 +191,7 @@ class Array(ArrayBase):
         if span is not None:
             _copy_spans(target, span, stream, wait and "pinned" in (target.memory.kind, span.memory.kind))
             return
-        host = _with_host.as_host_array(source, target.layout.dtype)
+        host = _host_data.as_host_array(source, target.layout.dtype)
         if (span := _with_host.viewed_span(host)) is not None:
             _copy_spans(target, span, stream, wait)
             return
@@ -208,11 +213,23 @@ class Array(ArrayBase):
         elif not out.flags.writeable:
             raise ValueError("out is read-only")
         elif (target := _with_host.viewed_span(out)) is not None:
-            _copy_spans(target, source, stream, wait)
-            return out
+            if not _with_host.may_hide_fields(out):
+                _copy_spans(target, source, stream, wait)
+                return out
+            _require_alike(out, source.layout)
+            if not wait:
+                _queue_field_copies(target, source, stream)
+                return out
+            _export.settle(target, "reading an array on the host")
         _require_alike(out, source.layout, wait)
-        _with_host.read_host(out, source, _local_owner(stream, source))
+        _with_host.read_host(np.asarray(out), source, _local_owner(stream, source))
         return out
+
+    def item(self, *, stream: StreamLike | None = None) -> Any:
+        """The only element as a Python value, after the work that writes it."""
+        if self.size != 1:
+            raise ValueError(f"item() needs an array of one element, and this one has {self.size}")
+        return self.to_numpy(stream=stream).item()
 
     def as_numpy(self) -> NDArray[Any]:
         """A NumPy view of pinned or managed memory, after the work that uses it.
@@ -223,10 +240,10 @@ class Array(ArrayBase):
         if span.memory.kind == "device":
             raise TypeError("NumPy cannot view device memory; to_numpy() copies it")
         _export.settle(span, "viewing an array on the host")
-        return _export.host_view(*span)
+        return _with_host.numpy_view(span)
 
     def fill(self, value: object, *, stream: StreamLike | None = None) -> None:
-        """Set every element to `value`."""
+        """Set every element to `value`, which the dtype must be able to hold."""
         target = self._writable_span()
         _with_host.fill(target, value, _local_owner(stream, target))
 
@@ -246,6 +263,34 @@ class Array(ArrayBase):
         if not self.shape:
             raise TypeError("an array with no dimensions has no length")
         return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        if not self.shape:
+            raise TypeError("an array with no dimensions cannot be iterated over; item() gives its value")
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: object) -> NoReturn:
+        raise TypeError("an Array cannot be searched on the host; use `value in array.to_numpy()`")
+
+    def __bool__(self) -> bool:
+        if self.size == 1:
+            return bool(self.to_numpy())
+        if len(self):
+            warnings.warn(
+                f"an Array of {self.size} elements is true whatever they hold; "
+                "test `array is not None`, `array.size` or `array.to_numpy().any()`",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return len(self) > 0
+
+    def __eq__(self, other: object) -> Any:
+        return self._compare(other, "__eq__")
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare(other, "__ne__")
+
+    __hash__ = object.__hash__
 
     def __getitem__(self, key: Any) -> Array:
         offset, layout = self._layout.index(key)
@@ -281,8 +326,27 @@ class Array(ArrayBase):
         return _export.to_dlpack(span, stream, versioned=max_version is not None and max_version[0] >= 1)
 
     def __repr__(self) -> str:
-        where = "closed" if self.closed else f"{self.kind} memory of device {self.device.ordinal}"
+        memory = self._resource
+        where = "closed" if memory is None else f"{memory.kind} memory of device {_ordinal(memory)}"
         return f"<Array {self.dtype}{list(self.shape)}, {where}>"
+
+    def _compare(self, other: object, method: str) -> Any:
+        """`==` or `!=`. Left to Python, an array would differ from any data, whatever it holds."""
+        if isinstance(other, Array):
+            return getattr(operator, method)(id(self), id(other))
+        if isinstance(other, numbers.Number | np.generic):
+            if self.size == 1:
+                return bool(getattr(operator, method)(self.to_numpy().flat[0], other))
+        elif hasattr(type(other), "__dlpack__") and not isinstance(other, np.ndarray):
+            # CuPy, for one, compares its arrays with an Array on the GPU.
+            if (answer := getattr(other, method)(self)) is not NotImplemented:
+                return answer
+        elif not (isinstance(other, list | tuple | range) or _host_data.has_element_type(other)):
+            return NotImplemented
+        raise TypeError(
+            f"cannot compare an Array of shape {self.shape} with this {type(other).__name__}; "
+            "compare array.to_numpy() instead"
+        )
 
     def _view(self, layout: Layout, offset: int = 0) -> Array:
         return array_of(Span(self._live(), self._ptr + offset, layout))
@@ -300,6 +364,10 @@ def asarray(source: object) -> Array:
         source._live()
         return source
     return array_of(required_span(source))
+
+
+def _ordinal(memory: Memory) -> int:
+    return memory.owner.queue.context.ordinal
 
 
 def _unpack(arguments: tuple[Any, ...]) -> Any:
@@ -321,6 +389,15 @@ def _require_alike(target: Layout | NDArray[Any], source: Layout | NDArray[Any],
         raise TypeError(f"cannot copy {source.dtype} into {target.dtype}; a copy never converts")
     if not wait:
         raise ValueError("wait=False needs pinned memory, such as dynacuda.safe.memory.pinned() gives")
+
+
+def _queue_field_copies(target: Span, source: Span, stream: object) -> None:
+    """Leaves the target's padding alone."""
+    if target.overlaps(source):
+        source = dense_copy(source, choose_owner(stream, (source.memory,)))
+    fields = zip(_with_host.field_spans(target), _with_host.field_spans(source), strict=True)
+    for target_field, source_field in fields:
+        _copy_spans(target_field, source_field, stream, wait=False)
 
 
 def _copy_spans(target: Span, source: Span, stream: object, wait: bool) -> None:

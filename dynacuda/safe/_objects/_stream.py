@@ -14,7 +14,7 @@ from ...sys import OUT, driver
 from .._allocation._allocator import PooledMemory, allocate
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
-from .._copy import _with_host
+from .._copy import _host_data
 from .._copy._on_device import dense_copy, try_memset
 from .._core._callback import add_callback
 from .._core._context_state import context_of
@@ -175,9 +175,7 @@ class Stream(Handle):
             if wanted is not None and wanted != span.layout.dtype:
                 raise TypeError(f"cannot copy {span.layout.dtype} into {wanted}; a GPU copy never converts")
             return array_of(dense_copy(span, self._live(), wait=span.memory.kind == "pinned"))
-        host = _with_host.as_host_array(source, wanted)
-        if wanted is not None or not host.dtype.isnative:
-            host = host.astype(host.dtype.newbyteorder("=") if wanted is None else wanted, copy=False)
+        host = _host_data.converted(source, wanted)
         array = self.empty(host.shape, host.dtype)
         array.copy_from(host, stream=self)
         return array

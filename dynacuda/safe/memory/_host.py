@@ -14,7 +14,8 @@ from .._allocation._allocator import trim
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, Span
-from .._copy._with_host import as_host_array, viewed_span
+from .._copy._host_data import as_host_array
+from .._copy._with_host import viewed_span
 from .._core._context_state import ContextState
 from .._core._release import Release
 from .._core._work import Work

@@ -10,7 +10,7 @@ from ...sys import OUT, driver
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, Span
-from .._copy._with_host import as_host_array
+from .._copy._host_data import as_host_array
 from .._core._handle import Handle
 from .._core._queue import StreamOwner
 from .._core._release import Release

@@ -1,9 +1,11 @@
 """Copies of host arrays: the staged path for large ones, and the fast path for small ones."""
 
+import _thread
 import ctypes
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +45,7 @@ def moves(monkeypatch, device):
     threads, memmove = [], ctypes.memmove
 
     def slowly(*arguments):
-        threads.append(threading.current_thread())
+        threads.append(threading.get_ident())
         time.sleep(0.001)  # So that every lane gets a turn.
         memmove(*arguments)
 
@@ -136,15 +138,22 @@ def test_pinned_host_memory_is_not_staged(device, stream, moves):
     assert is_intact and not moves
 
 
-def test_a_copy_goes_ahead_when_no_thread_can_start(stream, moves, monkeypatch):
-    def refuse(self):
-        raise RuntimeError("can't start new thread")
+@pytest.mark.parametrize("allowed", [0, 1, 2])
+def test_a_copy_goes_ahead_when_threads_cannot_start(stream, moves, monkeypatch, allowed):
+    start, started = _thread.start_new_thread, []
+
+    def ration(*arguments):
+        if len(started) == allowed:
+            raise RuntimeError("can't start new thread")
+        started.append(arguments)
+        start(*arguments)
 
     source = noise(256 * KIB)
     with monkeypatch.context() as patch:
-        patch.setattr(threading.Thread, "start", refuse)
-        np.testing.assert_array_equal(stream.to_device(source).to_numpy(), source)
-    assert set(moves) == {threading.current_thread()}
+        patch.setattr(_thread, "start_new_thread", ration)
+        x = stream.to_device(source)
+    assert min(allowed, 1) <= len(set(moves)) <= allowed
+    np.testing.assert_array_equal(x.to_numpy(), source)
 
 
 def test_a_copy_goes_ahead_when_no_memory_can_be_pinned(stream, moves, fake):
@@ -175,7 +184,7 @@ def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, moves, monkeypatch,
     move, first = ctypes.memmove, threading.Lock()
 
     def press_and_dawdle(*arguments):
-        if threading.current_thread() is not threading.main_thread() and first.acquire(blocking=False):
+        if first.acquire(blocking=False):
             for _ in range(presses):
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
                 time.sleep(0.1)
@@ -190,15 +199,75 @@ def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, moves, monkeypatch,
     finally:
         signal.signal(signal.SIGINT, previous)
     when_raised = out.copy()
-    for thread in set(moves) - {threading.current_thread()}:
-        thread.join()
+    time.sleep(0.15)
     np.testing.assert_array_equal(out, when_raised)
     assert not np.array_equal(out, source)
     np.testing.assert_array_equal(x.to_numpy(out=out), source)
 
 
+@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
+def test_an_interrupt_at_any_point_of_staging_arrives_and_leaves_nothing(stream, moves, fake, error):
+    source = noise(256 * KIB)
+    x = stream.to_device(source)
+    before = fake.live()["events"]
+
+    def interrupt(frame, event, argument):
+        nonlocal remaining
+        if event in ("call", "return", "c_return") and frame.f_code.co_filename == _staging.__file__:
+            remaining -= 1
+            if remaining < 0:
+                raise error
+
+    for point in range(1000):
+        remaining = point
+        try:
+            sys.setprofile(interrupt)
+            x.copy_from(source)
+        except error:
+            pass
+        else:
+            break
+        finally:
+            sys.setprofile(None)
+        moved = len(moves)
+        assert not _staging._buffers.lock.locked() and fake.live()["events"] == before
+        time.sleep(0.003)
+        assert len(moves) == moved
+    assert remaining >= 0 and point > 15, "an interrupt was lost, or none was raised"
+    np.testing.assert_array_equal(x.to_numpy(), source)
+
+
+def test_staging_runs_no_callback_that_could_swallow_an_interrupt(stream, moves):
+    source, files = noise(256 * KIB), set()
+    x = stream.to_device(source)
+    sys.setprofile(lambda frame, *_: files.add(os.path.basename(frame.f_code.co_filename)))
+    try:
+        x.copy_from(source)
+    finally:
+        sys.setprofile(None)
+    assert "_staging.py" in files and not files & {"threading.py", "_weakrefset.py", "weakref.py"}
+
+
+def test_a_signal_handler_may_make_a_large_copy_during_another(device, stream, moves, monkeypatch):
+    source, other, results = noise(512 * KIB), device.create_stream(), []
+    move, first = ctypes.memmove, threading.Lock()
+
+    def press(*arguments):
+        if first.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        move(*arguments)
+
+    monkeypatch.setattr(_staging.ctypes, "memmove", press)
+    previous = signal.signal(signal.SIGINT, lambda *_: results.append(other.to_device(source).to_numpy()))
+    try:
+        results.append(stream.to_device(source).to_numpy())
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    np.testing.assert_array_equal(results, [source, source])
+
+
 LARGE = """
-    import atexit, os, threading
+    import _thread, atexit, os, threading, time
     import numpy as np
     import dynacuda as dc
     from dynacuda.safe._copy import _staging
@@ -215,8 +284,8 @@ def test_threads_and_pinned_memory_come_only_with_much_copying_and_are_bounded(p
     result = python(
         LARGE
         + """
-    starts, start = [], threading.Thread.start
-    threading.Thread.start = lambda self: (starts.append(self), start(self))
+    starts, start = [], _thread.start_new_thread
+    _thread.start_new_thread = lambda *arguments: starts.append(start(*arguments))
     stream.to_device(source[: 4 << 20]).to_numpy()
     assert not starts and not _staging._buffers._addresses
     x = stream.empty(source.shape, "i4")
@@ -224,12 +293,13 @@ def test_threads_and_pinned_memory_come_only_with_much_copying_and_are_bounded(p
         x.copy_from(source)
     assert round_trip()
     assert 0 < len(_staging._buffers._addresses) * 2 * _staging._CHUNK <= 128 << 20
-    for thread in starts:
-        thread.join(10)
-    print(bool(starts), threading.active_count())
+    deadline = time.monotonic() + 10
+    while _thread._count() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    print(bool(starts), _thread._count())
     """
     )
-    assert (result.stdout, result.stderr) == ("True 1\n", "")
+    assert (result.stdout, result.stderr) == ("True 0\n", "")
 
 
 def test_a_process_forks_and_exits_in_the_middle_of_staged_copies(python):

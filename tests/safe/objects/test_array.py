@@ -1,4 +1,6 @@
 import copy
+import itertools
+import operator
 import pickle
 
 import ml_dtypes
@@ -134,6 +136,73 @@ def test_an_array_never_reaches_the_host_by_accident(stream):
     for duplicate in (pickle.dumps, copy.copy, copy.deepcopy):
         with pytest.raises(TypeError, match="cannot be pickled or copied"):
             duplicate(array)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (1, 1)])
+@pytest.mark.parametrize("dtype", ["?", "i4", "f4", "bfloat16", "c8"])
+@pytest.mark.parametrize("value", [0, 1])
+def test_one_element_gives_its_value(stream, shape, dtype, value):
+    array = stream.to_device(np.full(shape, value), dtype)
+    assert array.item() == value and bool(array) is bool(value)
+    assert (array == value, array != value, value == array) == (True, False, True)
+    assert (array == np.int8(1 - value), array != 0.5) == (False, True)
+
+
+def test_several_elements_keep_their_truth_with_a_warning(stream):
+    array = stream.zeros(4, "i4")
+    with pytest.warns(RuntimeWarning, match="whatever they hold") as caught:
+        assert array
+    assert caught[0].filename == __file__ and not array[:0]
+    with pytest.raises(ValueError, match="one element"):
+        array.item()
+
+
+def test_arrays_compare_and_hash_by_identity(stream):
+    x, y = stream.zeros(1, "i4"), stream.zeros(4, "i4")
+    assert x == x and x != y and x != x[:] and {x: 1, y: 2}[y] == 2
+    assert [None, "auto", stream, x, y].index(y) == 4
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne, operator.lt, operator.ge, operator.add])
+@pytest.mark.parametrize(
+    "other", [0, 0.0, np.int32(0), [0, 0], (0, 0), np.zeros(2, "i4"), bytes(2)], ids=repr
+)
+def test_comparing_several_elements_with_data_raises(stream, compare, other):
+    array = stream.zeros(2, "i4")
+    for operands in ((array, other), (other, array)):
+        with pytest.raises(TypeError):
+            compare(*operands)
+
+
+def test_comparing_with_a_tensor_raises(stream):
+    torch = pytest.importorskip("torch")
+    for operands in itertools.permutations((stream.zeros(2, "i4"), torch.zeros(2))):
+        with pytest.raises(TypeError):
+            operator.eq(*operands)
+
+
+@pytest.mark.parametrize("use", [int, float, complex, operator.index, list, reversed, lambda x: 0 in x])
+def test_an_element_is_neither_a_number_nor_a_sequence(stream, use):
+    with pytest.raises(TypeError):
+        use(stream.zeros((), "i4"))
+
+
+def test_iteration_gives_views(stream):
+    array = stream.to_device([[0, 1], [2, 3]])
+    assert [[element.item() for element in row] for row in array] == [[0, 1], [2, 3]]
+    assert (any(array[0]), all(array[0]), all(array[1])) == (True, False, True)
+    with pytest.raises(TypeError, match="to_numpy"):
+        operator.contains(array, 2)
+
+
+def test_repr_changes_nothing(device, stream, fake):
+    array = stream.zeros((2, 3), "i4")
+    with device.create_stream() as other:
+        array.fill(1, stream=other)
+        fake.clear_calls()
+        assert repr(array) == "<Array int32[2, 3], device memory of device 0>" and not fake.call_log()
+    array.close()
+    assert repr(array) == "<Array int32[2, 3], closed>"
 
 
 def test_views_share_memory(stream):
