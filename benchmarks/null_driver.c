@@ -22,8 +22,22 @@ MAKES(cuLibraryGetModule)
 MAKES(cuLibraryGetKernel)
 MAKES(cuKernelGetFunction)
 MAKES(cuGraphInstantiateWithFlags)
+MAKES(cuGraphCreate)
+MAKES(cuGraphConditionalHandleCreate)
+MAKES(cuGraphAddKernelNode_v2)
+MAKES(cuGraphAddChildGraphNode)
+MAKES(cuGraphNodeFindInClone)
 
 enum { COMPUTE_CAPABILITY_MAJOR = 75, COMPUTE_CAPABILITY_MINOR = 76, MAX_THREADS_PER_BLOCK = 0 };
+enum { CONDITIONAL_NODE = 13 };
+
+// The start of CUgraphNodeParams, as a conditional node fills it.
+typedef struct {
+    int type, reserved[3];
+    uint64_t condition;
+    unsigned kind, size;
+    uint64_t *bodies;
+} NodeParameters;
 
 int cuDeviceGetAttribute(int *out, int attribute) {
     *out = attribute == COMPUTE_CAPABILITY_MAJOR ? 9 : attribute == COMPUTE_CAPABILITY_MINOR ? 0 : 1 << 16;
@@ -31,6 +45,13 @@ int cuDeviceGetAttribute(int *out, int attribute) {
 }
 
 int cuFuncGetAttribute(int *out, int attribute) { return *out = attribute == MAX_THREADS_PER_BLOCK ? 1024 : 0, 0; }
+
+int cuGraphChildGraphNodeGetGraph(void *node, uint64_t *graph) { return *graph = last, 0; }
+
+int cuGraphAddNode_v2(uint64_t *node, void *graph, void *after, void *edges, uint64_t count, NodeParameters *p) {
+    if (p->type == CONDITIONAL_NODE) p->bodies = &last;
+    return *node = last += 1 << 20, 0;
+}
 
 int cuStreamGetCaptureInfo_v3(void *stream, int *status, void *id, void *graph, uint64_t **nodes, void *edges,
                               uint64_t *count) {

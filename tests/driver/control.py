@@ -37,7 +37,7 @@ KINDS = {
     "pools": ["pool"],
     "textures": ["CUDA array", "texture or surface"],
     "modules": ["module", "library"],
-    "graphs": ["graph", "executable graph"],
+    "graphs": ["graph", "executable graph", "conditional handle"],
 }
 LAUNCH = struct.Struct("2Q10I32I")  # Launch, in launches.c
 
@@ -114,6 +114,14 @@ class Fake:
             "bytes": self.library.fake_live_bytes(False),
             "pinned_bytes": self.library.fake_live_bytes(True),
         }
+
+    def context_depth(self):
+        """How many contexts are on this thread's stack."""
+        return self.library.fake_context_depth()
+
+    def capture_mode(self):
+        """This thread's capture mode: 0 (global) until it is exchanged, 1 (thread-local) or 2 (relaxed)."""
+        return self.library.fake_capture_mode()
 
     def calls(self):
         """A Counter of the calls since `clear_calls`, by name without `_v2` and the like."""

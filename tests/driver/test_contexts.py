@@ -100,3 +100,22 @@ def test_a_forked_child_works_only_if_the_driver_had_not_started(python, before,
             os._exit(0)
     """)
     assert result.stdout.strip() == expected, result.stderr
+
+
+def test_capturing_and_most_releases_need_no_context(cu, other_thread):
+    x, pinned, stream, copy = cu.alloc(), cu.MemHostAlloc(OUT, 64, 0), cu.stream(), cu.function()
+    event = cu.record(stream)
+
+    def capture():
+        cu.StreamBeginCapture_v2(stream, 0)
+        cu.launch(copy, stream, 0, 0)
+        return cu.StreamIsCapturing(stream, OUT), cu.StreamEndCapture(stream, OUT)
+
+    status, graph = other_thread(capture)
+    assert (status, cu.GraphGetNodes(graph, None, OUT)) == (1, 1)
+    other_thread(cu.GraphExecDestroy, cu.GraphInstantiateWithFlags(OUT, graph, 0))
+    cu.GraphDestroy(graph)
+    other_thread(cu.EventDestroy_v2, event)
+    other_thread(cu.MemFree_v2, x)
+    other_thread(cu.MemFreeHost, pinned)
+    other_thread(cu.StreamDestroy_v2, stream)

@@ -1,11 +1,13 @@
 /* Stream capture: its modes, the calls that it prohibits, and forks and joins through events. */
-#include "driver.h"
+#include "graphs.h"
 
 struct Capture {
     uint64_t id, thread;
     CUstreamCaptureMode mode;
     bool invalidated;
-    Graph *graph;
+    Graph *graph;      /* NULL once destroyed */
+    size_t first_node; /* a graph that the caller supplies may have nodes already */
+    bool supplied;
     Stream **members; /* the first began it */
     size_t member_count;
     Capture *next;
@@ -88,7 +90,7 @@ static void end(Capture *capture, bool keep_graph) {
     Capture **link = &captures;
     while (*link != capture) link = &(*link)->next;
     *link = capture->next;
-    if (!keep_graph) destroy(capture->graph);
+    if (!keep_graph && capture->graph) destroy(capture->graph);
     free(capture->members);
     free(capture);
 }
@@ -103,6 +105,15 @@ void leave_capture(Stream *stream) {
     for (size_t i = 1; i < capture->member_count; i++)
         if (capture->members[i] == stream) capture->members[i] = capture->members[--capture->member_count];
     dismiss(stream);
+}
+
+void abandon_captures_into(const Graph *graph) {
+    for (Capture *capture = captures; capture; capture = capture->next)
+        if (capture->graph == graph) {
+            violation("graph %p is destroyed in the middle of its capture", graph->object.handle);
+            capture->invalidated = true;
+            capture->graph = NULL;
+        }
 }
 
 CUresult capture_work(Stream *stream, const Work *work) {
@@ -134,21 +145,40 @@ API(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *mode) {
     GIVE(mode, previous);
 }
 
-API(cuStreamBeginCapture_v2, CUstream handle, CUstreamCaptureMode mode) {
-    ENTER(CONTEXT);
+EXPORT int fake_capture_mode(void) { return thread_mode; }
+
+static CUresult begin(CUstream handle, CUstreamCaptureMode mode, Graph *supplied, const CUgraphNode *after,
+                      size_t count) {
     STREAM(stream, handle);
     VALID(mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
     REQUIRE(!stream->legacy, STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(!stream->capture, ILLEGAL_STATE);
     static uint64_t last_id;
     Capture *capture = NEW(Capture);
-    *capture = (Capture){++last_id, this_thread(), mode, .graph = create_graph(), .next = captures};
+    Graph *graph = supplied ?: create_graph();
+    *capture = (Capture){++last_id, this_thread(), mode, .graph = graph, graph->node_count, supplied != NULL,
+                         .next = captures};
     enrol(captures = capture, stream);
+    add_nodes(&stream->tail, after, count);
     return CUDA_SUCCESS;
 }
 
+API(cuStreamBeginCapture_v2, CUstream stream, CUstreamCaptureMode mode) {
+    ENTER(HEALTHY);
+    return begin(stream, mode, NULL, NULL, 0);
+}
+
+API(cuStreamBeginCaptureToGraph, CUstream stream, CUgraph handle, const CUgraphNode *after, const void *edges,
+    size_t count, CUstreamCaptureMode mode) {
+    ENTER_SINCE(12030, CONTEXT);
+    FIND(Graph, graph, graphs, handle);
+    TRY(check_dependencies(graph, after, count));
+    return begin(stream, mode, graph, after, count);
+}
+
+/* A capture that fails takes its graph with it, even a supplied one that a conditional node owns. */
 API(cuStreamEndCapture, CUstream handle, CUgraph *graph) {
-    ENTER(CONTEXT);
+    ENTER(HEALTHY);
     STREAM(stream, handle);
     Capture *capture = stream->capture;
     GIVE_OPTIONAL(graph, NULL);
@@ -157,9 +187,10 @@ API(cuStreamEndCapture, CUstream handle, CUgraph *graph) {
     CUresult status = capture_status(stream);
     if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture->thread != this_thread())
         status = CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
-    if (!status && !all_lead_to(capture->graph, &stream->tail)) status = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
-    if (!status) GIVE_OPTIONAL(graph, ((Object *)capture->graph)->handle);
-    end(capture, !status && graph);
+    if (!status && !all_lead_to(capture->graph, capture->first_node, &stream->tail))
+        status = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+    if (!status) GIVE_OPTIONAL(graph, capture->graph->object.handle);
+    end(capture, !status && (graph || capture->supplied));
     return status;
 }
 
@@ -171,14 +202,14 @@ static CUresult capture_info(CUstream handle, CUstreamCaptureStatus *status, cuu
     if (!stream->capture) GIVE(status, CU_STREAM_CAPTURE_STATUS_NONE);
     if (stream->capture->invalidated) GIVE(status, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
     GIVE_OPTIONAL(id, stream->capture->id);
-    GIVE_OPTIONAL(graph, ((Object *)stream->capture->graph)->handle);
+    GIVE_OPTIONAL(graph, stream->capture->graph->object.handle);
     GIVE_OPTIONAL(nodes, stream->tail.nodes);
     GIVE_OPTIONAL(count, stream->tail.count);
     GIVE(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
 }
 
 API(cuStreamIsCapturing, CUstream stream, CUstreamCaptureStatus *status) {
-    ENTER(CONTEXT);
+    ENTER(HEALTHY);
     return capture_info(stream, status, NULL, NULL, NULL, NULL);
 }
 

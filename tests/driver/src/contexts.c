@@ -242,3 +242,5 @@ EXPORT long fake_live_contexts(void) {
     LOCK();
     return contexts.live;
 }
+
+EXPORT int fake_context_depth(void) { return depth; }

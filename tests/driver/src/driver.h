@@ -319,13 +319,8 @@ CUresult describe_launch(const CUlaunchConfig *, Function *, CUdevice, void **ar
                          Work *);
 void free_work(Work *);
 
-/* capture.c and graphs.c */
+/* capture.c. Graphs are in graphs.h. */
 
-typedef struct Graph Graph;
-extern Kind graphs;
-Graph *create_graph(void);
-CUresult add_node(Graph *, const Work *, const CUgraphNode *after, size_t count, CUgraphNode *);
-bool all_lead_to(const Graph *, const Nodes *);
 CUresult capture_work(Stream *, const Work *);
 CUresult capture_status(const Stream *);
 CUresult capture_wait(Stream *, uint64_t capture, const Nodes *);

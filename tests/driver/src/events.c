@@ -29,7 +29,7 @@ API(cuEventCreate, CUevent *handle, unsigned flags) {
 }
 
 API(cuEventDestroy_v2, CUevent handle) {
-    ENTER(CONTEXT);
+    ENTER(HEALTHY);
     FIND(Event, event, events, handle);
     destroy(event);
     return CUDA_SUCCESS;

@@ -1,29 +1,7 @@
-/* Graphs. Races between nodes are found as they are added; a launch is one step that does all their work. */
-#include "driver.h"
+/* Building graphs. Races between nodes are found as they are added. */
+#include "graphs.h"
 
-/* Nodes are split into chains, which serve as the lanes of a vector clock. */
-typedef struct {
-    CUgraphNode handle;
-    Work work;
-    Moment moment;
-    Clock clock;
-    size_t previous; /* in its chain */
-    Nodes after;
-} Node;
-typedef struct {
-    Object object;
-    Graph *graph;
-    size_t index;
-} NodeHandle;
-struct Graph {
-    Object object;
-    Node *nodes;
-    size_t *chain_ends, node_count, chain_count;
-    Clock launched; /* of an executable graph, whose launches follow one another */
-    bool unchecked; /* its arguments changed, which may have made a race */
-};
-
-static Kind node_handles = {"graph node"};
+Kind node_handles = {"graph node"};
 
 static Work copy_work(const Work *work) {
     Work copy = *work;
@@ -38,25 +16,78 @@ static void free_copy(Work *work) {
     free_work(work);
 }
 
+void replace_work(Node *node, const Work *work) {
+    free_copy(&node->work);
+    node->work = copy_work(work);
+}
+
 static void release(void *object) {
     Graph *graph = object;
+    abandon_captures_into(graph);
     for (Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (graph->object.kind == &graphs) destroy(peek(&node_handles, node->handle));
+        for (size_t i = 0; i < node->body_count; i++) {
+            Graph *body = body_of(graph, node, i);
+            if (body) destroy(body);
+            else violation("double free of body %p, which its failed capture destroyed", node->bodies[i]);
+        }
+        free(node->bodies);
         free_copy(&node->work);
         clear(&node->clock);
         free(node->after.nodes);
     }
+    for (size_t i = 0; i < graph->condition_count; i++) destroy(graph->conditions[i]);
+    free(graph->conditions);
     free(graph->nodes);
     free(graph->chain_ends);
     clear(&graph->launched);
 }
 
 Kind graphs = {"graph", release};
-static Kind executables = {"executable graph", release};
+Kind executables = {"executable graph", release};
 
 Graph *create_graph(void) { return CREATE(Graph, graphs, NULL); }
 
-static Node *find_node(const Graph *graph, CUgraphNode handle) {
+static CUgraphNode create_node_handle(Graph *graph, size_t index) {
+    NodeHandle *created = CREATE(NodeHandle, node_handles, NULL);
+    created->graph = graph;
+    created->index = index;
+    return created->object.handle;
+}
+
+Graph *body_of(const Graph *graph, const Node *node, size_t position) {
+    return peek(graph->object.kind, node->bodies[position]);
+}
+
+void add_body(Graph *graph, Node *node, Graph *body) {
+    body->parent = graph;
+    body->parent_node = node - graph->nodes;
+    body->position = node->body_count;
+    *APPEND(node->bodies, node->body_count) = body->object.handle;
+}
+
+/* A clone gets nodes of its own. An executable graph knows its nodes by their source's handles. */
+Graph *copy_graph(const Graph *graph, Kind *kind) {
+    Graph *copy = CREATE(Graph, *kind, NULL);
+    for (size_t i = 0; i < graph->chain_count; i++)
+        *APPEND(copy->chain_ends, copy->chain_count) = graph->chain_ends[i];
+    for (const Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        CUgraphNode handle = kind == &graphs ? create_node_handle(copy, copy->node_count) : node->handle;
+        Node *twin = APPEND(copy->nodes, copy->node_count);
+        *twin = (Node){handle, copy_work(&node->work), node->moment, .previous = node->previous,
+                       .original = node->handle};
+        join(&twin->clock, &node->clock);
+        for (size_t i = 0; i < node->after.count; i++) {
+            size_t index = find_node(graph, node->after.nodes[i]) - graph->nodes;
+            add_nodes(&twin->after, &copy->nodes[index].handle, 1);
+        }
+        for (size_t i = 0; i < node->body_count; i++)
+            add_body(copy, twin, copy_graph(body_of(graph, node, i), kind));
+    }
+    return copy;
+}
+
+Node *find_node(const Graph *graph, CUgraphNode handle) {
     NodeHandle *found = find(&node_handles, handle);
     bool belongs = found && found->index < graph->node_count && graph->nodes[found->index].handle == handle;
     return belongs ? &graph->nodes[found->index] : NULL;
@@ -72,40 +103,58 @@ static void check_pair(const Work *a, const Work *b) {
             }
 }
 
-static void check_races(const Graph *graph, const Node *node) {
+/* Compares everything in one node, at any depth, with everything in another. */
+static void check_nodes(const Graph *a_graph, const Node *a, const Graph *b_graph, const Node *b) {
+    if (!a->body_count && !b->body_count) return check_pair(&a->work, &b->work);
+    if (!a->body_count) return check_nodes(b_graph, b, a_graph, a);
+    for (size_t i = 0; i < a->body_count; i++) {
+        const Graph *body = body_of(a_graph, a, i);
+        for (size_t j = 0; body && j < body->node_count; j++) check_nodes(body, &body->nodes[j], b_graph, b);
+    }
+}
+
+void check_races(const Graph *graph, const Node *node) {
     for (size_t chain = 0; chain < graph->chain_count; chain++) {
         const Node *other = &graph->nodes[graph->chain_ends[chain]];
         for (; !includes(&node->clock, other->moment); other = &graph->nodes[other->previous]) {
-            if (!includes(&other->clock, node->moment)) check_pair(&node->work, &other->work);
+            if (!includes(&other->clock, node->moment)) check_nodes(graph, node, graph, other);
             if (other->moment.tick == 1) break;
         }
     }
 }
 
+CUresult check_dependencies(const Graph *graph, const CUgraphNode *after, size_t count) {
+    VALID(after || !count);
+    for (size_t i = 0; i < count; i++) {
+        VALID(find_node(graph, after[i]));
+        for (size_t j = 0; j < i; j++) VALID(after[j] != after[i]);
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult add_node(Graph *graph, const Work *work, const CUgraphNode *after, size_t count,
                   CUgraphNode *handle) {
-    for (size_t i = 0; i < count; i++) VALID(find_node(graph, after[i]));
-    NodeHandle *created = CREATE(NodeHandle, node_handles, NULL);
-    created->graph = graph;
-    created->index = graph->node_count;
+    VALID(handle);
+    TRY(check_dependencies(graph, after, count));
+    size_t index = graph->node_count;
     Node *node = APPEND(graph->nodes, graph->node_count);
-    *node = (Node){created->object.handle, copy_work(work)};
+    *node = (Node){create_node_handle(graph, index), copy_work(work)};
     add_nodes(&node->after, after, count);
     for (size_t i = 0; i < count; i++) join(&node->clock, &find_node(graph, after[i])->clock);
     size_t chain = 0;
     while (chain < graph->chain_count &&
            !includes(&node->clock, graph->nodes[graph->chain_ends[chain]].moment))
         chain++;
-    if (chain == graph->chain_count) *APPEND(graph->chain_ends, graph->chain_count) = created->index;
+    if (chain == graph->chain_count) *APPEND(graph->chain_ends, graph->chain_count) = index;
     node->previous = graph->chain_ends[chain];
     node->moment = (Moment){chain, graph->nodes[node->previous].moment.tick + 1};
-    graph->chain_ends[chain] = created->index;
+    graph->chain_ends[chain] = index;
     advance(&node->clock, node->moment);
     check_races(graph, node);
     GIVE(handle, node->handle);
 }
 
-bool all_lead_to(const Graph *graph, const Nodes *last) {
+bool all_lead_to(const Graph *graph, size_t first_node, const Nodes *last) {
     Clock reached = {0};
     for (size_t i = 0; i < last->count; i++) {
         Node *node = find_node(graph, last->nodes[i]);
@@ -113,7 +162,8 @@ bool all_lead_to(const Graph *graph, const Nodes *last) {
     }
     bool all = true;
     for (size_t chain = 0; chain < graph->chain_count; chain++)
-        all &= includes(&reached, graph->nodes[graph->chain_ends[chain]].moment);
+        if (graph->chain_ends[chain] >= first_node)
+            all &= includes(&reached, graph->nodes[graph->chain_ends[chain]].moment);
     clear(&reached);
     return all;
 }
@@ -127,22 +177,51 @@ API(cuGraphCreate, CUgraph *handle, unsigned flags) {
 API(cuGraphAddEmptyNode, CUgraphNode *node, CUgraph handle, const CUgraphNode *after, size_t count) {
     ENTER(CONTEXT);
     FIND(Graph, graph, graphs, handle);
-    VALID(node);
     return add_node(graph, &(Work){CU_GRAPH_NODE_TYPE_EMPTY, "empty"}, after, count, node);
 }
 
-static CUresult destroy_graph(Kind *kind, void *handle) {
-    FIND(Graph, graph, *kind, handle);
-    destroy(graph);
-    return CUDA_SUCCESS;
+CUresult describe_kernel(const CUDA_KERNEL_NODE_PARAMS_v1 *p, void *kernel, CUdevice device, Work *work) {
+    Function *function = find_function(p->func ?: kernel);
+    REQUIRE(function, INVALID_HANDLE);
+    CUlaunchConfig config = {p->gridDimX,  p->gridDimY,  p->gridDimZ,      p->blockDimX,
+                             p->blockDimY, p->blockDimZ, p->sharedMemBytes};
+    return describe_launch(&config, function, device, p->kernelParams, p->extra, work);
 }
+
+CUresult add_kernel(Graph *graph, const CUDA_KERNEL_NODE_PARAMS_v1 *p, void *kernel, const CUgraphNode *after,
+                    size_t count, CUgraphNode *node) {
+    Work work;
+    TRY(describe_kernel(p, kernel, current()->device, &work));
+    CUresult status = add_node(graph, &work, after, count, node);
+    free_work(&work);
+    return status;
+}
+
+API(cuGraphAddKernelNode, CUgraphNode *node, CUgraph handle, const CUgraphNode *after, size_t count,
+    const CUDA_KERNEL_NODE_PARAMS_v1 *p) {
+    ENTER(CONTEXT);
+    FIND(Graph, graph, graphs, handle);
+    VALID(p);
+    return add_kernel(graph, p, NULL, after, count, node);
+}
+
+API(cuGraphAddKernelNode_v2, CUgraphNode *node, CUgraph handle, const CUgraphNode *after, size_t count,
+    const CUDA_KERNEL_NODE_PARAMS_v2 *p) {
+    ENTER_SINCE(12000, CONTEXT);
+    FIND(Graph, graph, graphs, handle);
+    VALID(p);
+    return add_kernel(graph, (const CUDA_KERNEL_NODE_PARAMS_v1 *)p, p->kern, after, count, node);
+}
+
 API(cuGraphDestroy, CUgraph handle) {
     ENTER(CONTEXT);
-    return destroy_graph(&graphs, handle);
-}
-API(cuGraphExecDestroy, CUgraphExec handle) {
-    ENTER(CONTEXT);
-    return destroy_graph(&executables, handle);
+    FIND(Graph, graph, graphs, handle);
+    if (graph->parent) {
+        violation("graph %p belongs to a node, which destroys it", (void *)handle);
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    destroy(graph);
+    return CUDA_SUCCESS;
 }
 
 API(cuGraphGetNodes, CUgraph handle, CUgraphNode *nodes, size_t *count) {
@@ -174,81 +253,4 @@ API(cuGraphDebugDotPrint, CUgraph handle, const char *path, unsigned flags) {
     fprintf(file, "}\n");
     fclose(file);
     return CUDA_SUCCESS;
-}
-
-static CUresult instantiate(CUgraphExec *out, CUgraph handle) {
-    FIND(Graph, graph, graphs, handle);
-    VALID(out);
-    Graph *copy = CREATE(Graph, executables, current());
-    copy->chain_ends = duplicate(graph->chain_ends, graph->chain_count * sizeof *graph->chain_ends);
-    copy->chain_count = graph->chain_count;
-    for (Node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        Node *twin = APPEND(copy->nodes, copy->node_count);
-        *twin = (Node){node->handle, copy_work(&node->work), node->moment, .previous = node->previous};
-        join(&twin->clock, &node->clock);
-    }
-    GIVE(out, copy->object.handle);
-}
-
-API(cuGraphInstantiateWithFlags, CUgraphExec *out, CUgraph graph, unsigned long long flags) {
-    ENTER(CONTEXT);
-    return instantiate(out, graph);
-}
-
-API(cuGraphInstantiate_v2, CUgraphExec *out, CUgraph graph, CUgraphNode *culprit, char *log, size_t room) {
-    ENTER(CONTEXT);
-    return instantiate(out, graph);
-}
-
-API(cuGraphUpload, CUgraphExec handle, CUstream where) {
-    ENTER(CONTEXT);
-    FIND(Graph, graph, executables, handle);
-    STREAM(stream, where);
-    return order(stream, &graph->launched);
-}
-
-API(cuGraphLaunch, CUgraphExec handle, CUstream where) {
-    ENTER(HEALTHY);
-    FIND(Graph, graph, executables, handle);
-    STREAM(stream, where);
-    if (stream->capture) return invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    TRY(order(stream, &graph->launched));
-    TRY(step(stream));
-    join(&graph->launched, &stream->clock);
-    for (size_t i = 0; graph->unchecked && i < graph->node_count; i++) check_races(graph, &graph->nodes[i]);
-    graph->unchecked = false;
-    for (size_t i = 0; i < graph->node_count; i++) perform(stream, &graph->nodes[i].work);
-    return CUDA_SUCCESS;
-}
-
-static CUresult set_kernel(CUgraphExec handle, CUgraphNode which, const CUDA_KERNEL_NODE_PARAMS_v1 *p,
-                           void *kernel) {
-    FIND(Graph, graph, executables, handle);
-    Node *node = find_node(graph, which);
-    VALID(node && node->work.type == CU_GRAPH_NODE_TYPE_KERNEL);
-    Function *function = find_function(p->func ?: kernel);
-    REQUIRE(function, INVALID_HANDLE);
-    CUlaunchConfig config = {p->gridDimX,  p->gridDimY,  p->gridDimZ,      p->blockDimX,
-                             p->blockDimY, p->blockDimZ, p->sharedMemBytes};
-    Work work;
-    TRY(describe_launch(&config, function, graph->object.context->device, p->kernelParams, p->extra, &work));
-    free_copy(&node->work);
-    node->work = copy_work(&work);
-    free_work(&work);
-    graph->unchecked = true;
-    return CUDA_SUCCESS;
-}
-
-API(cuGraphExecKernelNodeSetParams, CUgraphExec graph, CUgraphNode node,
-    const CUDA_KERNEL_NODE_PARAMS_v1 *p) {
-    ENTER(CONTEXT);
-    VALID(p);
-    return set_kernel(graph, node, p, NULL);
-}
-
-API(cuGraphExecKernelNodeSetParams_v2, CUgraphExec graph, CUgraphNode node,
-    const CUDA_KERNEL_NODE_PARAMS_v2 *p) {
-    ENTER_SINCE(12000, CONTEXT);
-    VALID(p);
-    return set_kernel(graph, node, (const CUDA_KERNEL_NODE_PARAMS_v1 *)p, p->kern);
 }

@@ -138,10 +138,7 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction handle, void **a
     REQUIRE(function, INVALID_HANDLE);
     STREAM(stream, config->hStream);
     Context *home = function->module->object.context;
-    if (home) {
-        REQUIRE(current(), INVALID_CONTEXT);
-        REQUIRE(home == current() && home == stream->object.context, INVALID_HANDLE);
-    }
+    if (home) REQUIRE(home == (current() ?: home) && home == stream->object.context, INVALID_HANDLE);
     /* A CUkernel runs as the function of the stream's context, with that function's attributes. */
     for (Module *module = function->module->instances; module; module = module->next)
         if (module->object.context == stream->object.context)

@@ -46,7 +46,7 @@ API(cuMemAllocManaged, CUdeviceptr *out, size_t size, unsigned flags) {
 }
 
 API(cuMemFree_v2, CUdeviceptr address) {
-    ENTER(CONTEXT | UNSAFE);
+    ENTER(HEALTHY | UNSAFE);
     return free_now(address, &device_allocations, &managed_allocations);
 }
 
@@ -63,7 +63,7 @@ API(cuMemHostAlloc, void **out, size_t size, unsigned flags) {
 }
 
 API(cuMemFreeHost, void *address) {
-    ENTER(CONTEXT | UNSAFE);
+    ENTER(HEALTHY | UNSAFE);
     return free_now((uintptr_t)address, &pinned_allocations, NULL);
 }
 

@@ -139,7 +139,7 @@ API(cuDeviceSetMemPool, CUdevice device, CUmemoryPool handle) {
 }
 
 API(cuMemPoolCreate, CUmemoryPool *handle, const CUmemPoolProps *properties) {
-    ENTER(HEALTHY);
+    ENTER(HEALTHY | UNSAFE);
     VALID(handle && properties && properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
     VALID(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE);
     CHECK_POOLS(properties->location.id);
@@ -151,7 +151,7 @@ API(cuMemPoolCreate, CUmemoryPool *handle, const CUmemPoolProps *properties) {
 }
 
 API(cuMemPoolDestroy, CUmemoryPool handle) {
-    ENTER(HEALTHY);
+    ENTER(HEALTHY | UNSAFE);
     POOL(pool, handle);
     VALID(pool->object.kind == &pools);
     if (devices[pool->device].pool == pool) devices[pool->device].pool = NULL;

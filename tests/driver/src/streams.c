@@ -99,7 +99,7 @@ API(cuCtxGetStreamPriorityRange, int *least, int *greatest) {
 }
 
 API(cuStreamDestroy_v2, CUstream handle) {
-    ENTER(CONTEXT);
+    ENTER(HEALTHY);
     FIND(Stream, stream, streams, handle);
     destroy(stream);
     return CUDA_SUCCESS;

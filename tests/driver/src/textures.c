@@ -83,22 +83,22 @@ static CUresult destroy_view(uintptr_t address) {
 }
 
 API(cuTexObjectCreate, uint64_t *out, const CUDA_RESOURCE_DESC *source, void *sampling, void *format) {
-    ENTER(CONTEXT);
+    ENTER(CONTEXT | UNSAFE);
     return create_view(out, source, 0);
 }
 
 API(cuSurfObjectCreate, uint64_t *out, const CUDA_RESOURCE_DESC *source) {
-    ENTER(CONTEXT);
+    ENTER(CONTEXT | UNSAFE);
     return create_view(out, source, CUDA_ARRAY3D_SURFACE_LDST);
 }
 
 API(cuTexObjectDestroy, uint64_t texture) {
-    ENTER(CONTEXT);
+    ENTER(CONTEXT | UNSAFE);
     return destroy_view(texture);
 }
 
 API(cuSurfObjectDestroy, uint64_t surface) {
-    ENTER(CONTEXT);
+    ENTER(CONTEXT | UNSAFE);
     return destroy_view(surface);
 }
 

@@ -128,7 +128,7 @@ API(cuMemSetAccess, CUdeviceptr address, size_t size, const CUmemAccessDesc *gra
 }
 
 API(cuMemUnmap, CUdeviceptr address, size_t size) {
-    ENTER(HEALTHY | UNSAFE);
+    ENTER(HEALTHY);
     RANGE(range, address, size);
     for (Mapping *m = mappings; m < mappings + mapping_count; m++) {
         if (m->start != address || m->size != size) continue;
