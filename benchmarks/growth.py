@@ -13,13 +13,14 @@ from benchmarks.contestants import with_dynacuda
 from benchmarks.contestants.with_dynacuda import device, saxpy, stream
 from benchmarks.jobs import BLOCK, GRID, N
 from benchmarks.trial import Trial
-from dynacuda.safe._copy import _staging
 
 
 def among_arrays(count, row, *inputs):
     @contextmanager
     def crowd():
-        yield [stream.empty(16, "float32") for _ in range(count)]
+        arrays = [stream.empty(16, "float32") for _ in range(count)]
+        yield
+        arrays.clear()
 
     return dataclasses.replace(getattr(with_dynacuda, row)(*inputs), setting=crowd)
 
@@ -52,5 +53,7 @@ def _allocate_over(streams):
 
 
 def unstaged(row, *inputs):
+    from dynacuda.safe._copy import _staging  # Here, since `--against` runs the other rows on any release.
+
     trial = getattr(with_dynacuda, row)(*inputs)
     return dataclasses.replace(trial, setting=lambda: mock.patch.object(_staging, "MIN_BYTES", math.inf))
