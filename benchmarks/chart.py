@@ -15,7 +15,9 @@ def draw(results: Results, path: Path) -> None:
     rows = results["rows"]
     figure = Figure(figsize=(9, 9), layout="constrained")
     top, bottom = figure.subfigures(2, height_ratios=(5, 3))
-    _draw_speedups(top.subplots(), [row for row in rows if row["group"] not in ("sweep", "growth")])
+    _draw_speedups(
+        top.subplots(), [row for row in rows if row["group"] not in ("sweep", "growth", "general")]
+    )
     directions = {"upload": "NumPy array to the device", "download": "Back into a NumPy array"}
     for axes, (direction, title) in zip(bottom.subplots(1, 2, sharey=True), directions.items(), strict=True):
         _draw_sweep(axes, [row for row in rows if row["nbytes"] and row["title"] == direction], title)

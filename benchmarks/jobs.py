@@ -44,6 +44,12 @@ def saxpy(kernels: int = 1) -> Job:
     return Job((x,), lambda y, calls: np.array_equal(y, 2 * kernels * calls * x))
 
 
+def last_update() -> Job:
+    """Call number n sets the factor to n, and one launch follows the last."""
+    x = _small_integers(N)
+    return Job((x,), lambda y, calls: np.array_equal(y, calls * x))
+
+
 def wide() -> Job:
     """The scalars are 1 to 7, in order."""
     inputs = _small_integers(7, N)

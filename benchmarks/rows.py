@@ -148,6 +148,37 @@ def growth() -> list[Row]:
     ]
 
 
+def general() -> list[Row]:
+    launches = [
+        Row(
+            title,
+            {OURS: _late("general_path", function), "fast launch": _among("launch")[OURS]},
+            jobs.saxpy,
+            Schedule(100, 61),
+            4.0,
+        )
+        for title, function in (
+            ("Launch that changes streams", "launch_changing_streams"),
+            ("Launch with reads=", "launch_with_reads"),
+        )
+    ]
+    updates = [
+        Row(
+            f"{title}, 3,000 against 200 nodes",
+            {OURS: _late("general_path", function, 3000), "with few": _late("general_path", function, 200)},
+            job,
+            schedule,
+            1.1,
+        )
+        for title, function, job, schedule in (
+            ("Graph update", "update", jobs.last_update, Schedule(5, 21)),
+            # One call a batch, or a launch would wait for the GPU to finish the one before.
+            ("Graph update and launch", "update_and_launch", jobs.saxpy, Schedule(1, 41)),
+        )
+    ]
+    return [*launches, *updates]
+
+
 def throughput() -> list[Row]:
     def row(title: str, function: str, rivals: tuple[str, ...], unit: str, amount: float) -> Row:
         schedule = Schedule(20, 15, waits=True)
@@ -208,6 +239,7 @@ GROUPS = {
     "copies": copies,
     "sweep": sweep,
     "growth": growth,
+    "general": general,
     "throughput": throughput,
     "startup": starting,
 }

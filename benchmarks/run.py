@@ -36,12 +36,13 @@ def run(groups: list[str], output: Path) -> dict[str, Any]:
     return results
 
 
+def in_unit(row: Row, values: list[float]) -> list[float]:
+    return [row.amount / value if row.amount else value * _SCALES[row.unit] for value in values]
+
+
 def judge(row: Row, samples: dict[str, list[float]]) -> dict[str, Any]:
     """A row's figures, and how the first entrant's compare with its targets."""
-    rounds = {
-        name: [row.amount / value if row.amount else value * _SCALES[row.unit] for value in values]
-        for name, values in samples.items()
-    }
+    rounds = {name: in_unit(row, values) for name, values in samples.items()}
     figures = {name: summary(values) for name, values in rounds.items()}
     ours, *others = row.entrants
     peers = tuple(name for name in others if name != CPP)

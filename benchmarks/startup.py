@@ -7,10 +7,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import dynacuda
 from benchmarks import jobs
 from benchmarks.trial import Trial
 
 _SCRIPTS = Path(__file__).with_name("processes")
+_PACKAGE_HOME = str(Path(dynacuda.__file__).parents[1])
 _TIMED = """
 import time
 start = time.perf_counter()
@@ -42,12 +44,12 @@ def _first_line(*arguments):
     environment = os.environ | {
         "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONPYCACHEPREFIX": _caches.name,
-        "PYTHONPATH": os.pathsep.join([str(_SCRIPTS.parents[1]), os.environ.get("PYTHONPATH", "")]),
+        "PYTHONPATH": os.pathsep.join([_PACKAGE_HOME, os.environ.get("PYTHONPATH", "")]),
         "CUPY_CACHE_DIR": os.path.join(_caches.name, "cupy"),
         "DYNACUDA_CACHE_DIR": os.path.join(_caches.name, "dynacuda"),
     }
     start = time.perf_counter()
-    command = [sys.executable, "-u", *arguments]
+    command = [sys.executable, "-u", "-P", *arguments]  # -P: not the working folder's dynacuda.
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
         line = child.stdout.readline()
         seconds = time.perf_counter() - start

@@ -5,13 +5,13 @@ from typing import Any
 Results = dict[str, Any]
 
 
-def _number(value: float) -> str:
+def number_text(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 
 def _figure(figure: dict[str, float]) -> str:
     spread = (figure["high"] - figure["low"]) / 2 / figure["median"]
-    return _number(figure["median"]) + (f" ±{spread:.0%}" if figure["high"] > figure["low"] else "")
+    return number_text(figure["median"]) + (f" ±{spread:.0%}" if figure["high"] > figure["low"] else "")
 
 
 def _verdict(verdict: Results, row: Results) -> str:

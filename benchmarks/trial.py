@@ -43,6 +43,30 @@ class Schedule:
     warms_up: bool = True
 
 
+def time_batch(trial: Trial, calls: int, schedule: Schedule, synchronize: Callable[[], object]) -> float:
+    """Seconds a call, or the trial's own figure."""
+    with trial.setting():
+        synchronize()
+        start = time.perf_counter()
+        figure = trial.run(range(calls))
+        if schedule.waits:
+            synchronize()
+        seconds = time.perf_counter() - start
+        synchronize()
+    return seconds / calls if figure is None else figure
+
+
+def require_right_result(
+    trial: Trial, job: Job, calls: int, schedule: Schedule, synchronize: Callable[[], object]
+) -> None:
+    if job.poison:
+        job.poison()
+        calls += 1
+        time_batch(trial, 1, schedule, synchronize)
+    if not job.is_right(trial.result(), calls):
+        raise ValueError("the result is wrong")
+
+
 def compete(
     entrants: dict[str, Callable[..., Trial]], job: Job, schedule: Schedule, synchronize: Callable[[], object]
 ) -> tuple[dict[str, list[float]], dict[str, str]]:
@@ -60,17 +84,6 @@ def compete(
             errors[name] = f"{type(error).__name__}: {error}"
             trials.pop(name, None)
 
-    def batch(trial: Trial, calls: int) -> float:
-        with trial.setting():
-            synchronize()
-            start = time.perf_counter()
-            figure = trial.run(range(calls))
-            if schedule.waits:
-                synchronize()
-            seconds = time.perf_counter() - start
-            synchronize()
-        return seconds / calls if figure is None else figure
-
     for name, enter in entrants.items():
         with turn_of(name):
             trials[name] = enter(*job.inputs)
@@ -83,18 +96,12 @@ def compete(
             first = index // 2 % (len(names) or 1)
             for name in names[first:] + names[:first]:
                 with turn_of(name):
-                    samples[name].append(batch(trials[name], schedule.calls))
+                    samples[name].append(time_batch(trials[name], schedule.calls, schedule, synchronize))
     finally:
         gc.enable()
     for name, trial in list(trials.items()):
         with turn_of(name):
-            calls = batches * schedule.calls
-            if job.poison:
-                job.poison()
-                calls += 1
-                batch(trial, 1)
-            if not job.is_right(trial.result(), calls):
-                raise ValueError("the result is wrong")
+            require_right_result(trial, job, batches * schedule.calls, schedule, synchronize)
     return {name: samples[name][schedule.warms_up :] for name in trials}, errors
 
 

@@ -115,3 +115,16 @@ def test_the_overhead_mode_needs_no_gpu(python):
     result = python(code, env={"DYNACUDA_DRIVER_PATH": None})
     assert result.returncode == 0, result.stderr
     assert [line.split()[0] for line in result.stdout.splitlines()[:3]] == ["Launch,", "Launch,", "Bound"]
+    assert result.stdout.count("x fast launch") == 2 and result.stdout.count("x with few") == 2
+
+
+@pytest.mark.stand_in
+def test_the_crowd_of_arrays_is_alive_while_a_batch_runs(python):
+    result = python("""
+        import gc, dynacuda as dc
+        from benchmarks import growth
+
+        with growth.among_arrays(500, "allocate").setting():
+            print(sum(type(each) is dc.Array for each in gc.get_objects()))
+    """)
+    assert int(result.stdout) >= 500, result.stderr
