@@ -26,5 +26,5 @@ nav:
   - Kernels: [compiling.md, kernels.md, textures.md]
   - Math: [blas.md, random.md, fft.md, sparse.md, solver.md, dnn.md]
   - More libraries: [many-gpus.md, files.md, profiling.md, wrapping.md]
-  - The project: [performance.md, support.md, architecture.md, generator.md, testing.md]
+  - The project: [performance.md, support.md, architecture.md, contributing.md, generator.md, testing.md]
   - reference.md
