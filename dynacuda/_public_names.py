@@ -1,9 +1,8 @@
 """The names under which public values pickle, which must outlast any move of their files."""
 
-from __future__ import annotations
-
 import sys
 
+# Annotations are quoted, since importing `__future__` would add a third to the time of `import dynacuda`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -15,10 +14,10 @@ PACKAGE = __name__.rpartition(".")[0]
 """Not "dynacuda" in a vendored copy."""
 
 
-def public(module: str = "") -> Callable[[Member], Member]:
+def public(module: str = "") -> "Callable[[Member], Member]":
     """Make a class or function pickle as a member of the package, or of its `module` such as ".sys"."""
 
-    def rename(member: Member) -> Member:
+    def rename(member: "Member") -> "Member":
         member.__module__ = PACKAGE + module
         return member
 
@@ -28,7 +27,7 @@ def public(module: str = "") -> Callable[[Member], Member]:
 def keep_pickles_loading(old_module: str, module: str, *names: str) -> None:
     """Serve `names` from a private module that stored pickles mention, and whose file is gone."""
 
-    def find(name: str) -> Any:
+    def find(name: str) -> "Any":
         if name not in names:
             raise AttributeError(f"module {PACKAGE + old_module!r} has no attribute {name!r}")
         return getattr(__import__(PACKAGE + module, fromlist=[name]), name)
