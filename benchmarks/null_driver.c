@@ -28,7 +28,7 @@ MAKES(cuGraphAddKernelNode_v2)
 MAKES(cuGraphAddChildGraphNode)
 MAKES(cuGraphNodeFindInClone)
 
-enum { COMPUTE_CAPABILITY_MAJOR = 75, COMPUTE_CAPABILITY_MINOR = 76, MAX_THREADS_PER_BLOCK = 0 };
+enum { COMPUTE_CAPABILITY_MAJOR = 75, COMPUTE_CAPABILITY_MINOR = 76, USES_HOST_PAGE_TABLES = 100, MAX_THREADS_PER_BLOCK = 0 };
 enum { CONDITIONAL_NODE = 13 };
 
 // The start of CUgraphNodeParams, as a conditional node fills it.
@@ -40,6 +40,7 @@ typedef struct {
 } NodeParameters;
 
 int cuDeviceGetAttribute(int *out, int attribute) {
+    if (attribute == USES_HOST_PAGE_TABLES) return *out = 0, 0;
     *out = attribute == COMPUTE_CAPABILITY_MAJOR ? 9 : attribute == COMPUTE_CAPABILITY_MINOR ? 0 : 1 << 16;
     return 0;
 }

@@ -5,7 +5,7 @@ from ._allocation._layout import ShapeLike
 from ._compiler._signature import CType, Parameter, Signature
 from ._core._handle import Handle
 from ._interop._stream_choice import StreamLike
-from ._launch._launch import BoundLaunch
+from ._launch._bound import BoundLaunch
 from ._objects._array import Array, asarray
 from ._objects._context import Context
 from ._objects._device import Device, MemoryInfo, devices, is_available

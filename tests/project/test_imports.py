@@ -89,12 +89,8 @@ def wrong_imports(module, source):
                 yield f"sideways: {target}"
 
 
-def wrong_imports_of(prefixes, *, others=False):
-    found = {
-        module: list(wrong_imports(module, source))
-        for module, source in modules()
-        if module.startswith(prefixes) != others
-    }
+def all_wrong_imports():
+    found = {module: list(wrong_imports(module, source)) for module, source in modules()}
     assert found
     return {module: wrong for module, wrong in found.items() if wrong}
 
@@ -125,16 +121,8 @@ def test_every_file_has_a_floor():
     assert [module for module, _ in modules() if part_of(module) is None] == []
 
 
-CORE = ("safe._core.", "safe._launch.")
-
-
-@pytest.mark.xfail(strict=True, reason="_capture, _queue and the launch code still import upward")
-def test_the_cores_imports_go_down():
-    assert wrong_imports_of(CORE) == {}
-
-
 def test_imports_are_relative_and_go_down():
-    assert wrong_imports_of(CORE, others=True) == {}
+    assert all_wrong_imports() == {}
 
 
 def test_private_files_and_folders_start_with_an_underscore():

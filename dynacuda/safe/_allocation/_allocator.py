@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 from collections.abc import Callable
-from threading import get_ident
+from functools import partial
+from sys import getrefcount
 from typing import TYPE_CHECKING
+from weakref import ref
 
-from ..._errors import OutOfMemoryError
 from ...sys import OUT, driver
+from .._core._capture import Capture, Member
 from .._core._context_state import ContextState
-from .._core._free import OrderedFree, free, releases_of
+from .._core._free_lists import UNSHARED, Block, FreeList
+from .._core._interrupts import is_interrupt
 from .._core._process import process
-from .._core._queue import Queue, StreamOwner
-from .._core._release import Release, drain, submit
-from .._core._resource import NOBODY, RELEASED
+from .._core._queue import Queue
+from .._core._release import drain
+from .._core._resource import TOKENS, Resource, own
+from .._core._stream_owner import StreamOwner
+from .._core._work import enqueue
 from ._layout import Layout
+from ._out_of_memory import explained
 from ._span import Memory, Span
 
 # Held memory grows only when a free list is empty. So each time that much more has come from the driver,
@@ -30,7 +34,8 @@ _SMALL = 1 << 20
 class PooledMemory(Memory):
     """Memory from the allocator. Its fields are set by its maker: an `__init__` would cost 0.1 us."""
 
-    __slots__ = ()
+    __slots__ = ("__del__",)
+    __del__: Callable[[], object]
 
     if TYPE_CHECKING:
 
@@ -38,31 +43,20 @@ class PooledMemory(Memory):
     else:
         __init__ = object.__init__
 
-    def __del__(self) -> None:
-        try:
-            self.free_list.append(self.handle)  # type: ignore[union-attr]
-        except AttributeError:
-            self._free()
-        self.home = RELEASED
-
-    def _free(self) -> None:
-        if self.pending_release():
-            super().__del__()
-        elif hasattr(self, "free_list") and self.handle:
-            free(self.owner.queue.context, [self.handle], self.users())
-        self.readers = NOBODY
-
     def is_reachable_from(self, queue: Queue) -> bool:
         return super().is_reachable_from(queue) or self.owner.queue.context.ordinal in queue.context.peers
 
-    def note_export(self, consumer: Queue | None) -> None:
-        self.free_list = None
-        if self.handle and not self.pending_release():
-            self.release_by(*releases_of(self.owner.queue.context, [self.handle], ()))
-        super().note_export(consumer)
 
+class Temporary(PooledMemory):
+    """Memory that was allocated in a capture. The graph keeps `backing`, so the capture sees this one die."""
 
-atexit.register(delattr, PooledMemory, "__del__")
+    __slots__ = ("backing", "reused_at")
+    backing: Resource
+    reused_at: tuple[Resource, int] | None
+    """If earlier work in the capture had the same memory: the graph, and the first step that has not."""
+
+    def lasting(self) -> Resource:
+        return self.backing
 
 
 def size_class(nbytes: int) -> int:
@@ -71,137 +65,155 @@ def size_class(nbytes: int) -> int:
     return -(-nbytes // step) * step
 
 
-def allocate(owner: StreamOwner, layout: Layout) -> Span:
-    """Uninitialised memory for a contiguous layout, ready for work on `owner`'s stream."""
+def allocate(owner: StreamOwner, layout: Layout, *, outside: bool = False) -> Span:
+    """Uninitialised memory for a contiguous layout, ready for work on `owner`'s stream.
+
+    Memory that work `outside` a capture will fill is never one of that capture's temporaries.
+    """
     process.require_cuda()
-    queue = owner.queue
-    if queue.is_foreign and layout.nbytes and queue.holder != get_ident():
-        with queue.locked():
+    queue, size = owner.queue, size_class(layout.nbytes)
+    if queue.is_foreign and size:
+        with queue.context.current():
             queue.require_no_foreign_capture("allocating memory")
-    size = size_class(layout.nbytes)
-    blocks = queue.free_lists.setdefault(size, []) if size else None
-    try:
-        address = 0 if blocks is None else blocks.pop()
-    except IndexError:
-        address = _from_driver(queue, size)
+    member = queue.member
+    memory = _take(owner, size) if member is None or outside or not size else _temporary(member, size)
+    return Span(memory, memory.handle, layout)
+
+
+def reuse(owner: StreamOwner, free_list: FreeList) -> PooledMemory | None:
+    """A block from the list, or `IndexError`. `Stream.empty` has this inline."""
     memory = PooledMemory()
-    memory.handle, memory.owner, memory.home, memory.readers = address, owner, queue, NOBODY
-    memory.free_list = blocks
-    return Span(memory, address, layout)
+    for block in free_list.popping:
+        memory.__del__ = block.give_back
+        if getrefcount(block.token) != UNSHARED:
+            block.leave_free_list()
+            break
+        memory.token, memory.usage, memory.handle, memory.owner = block.token, block, block.address, owner
+        return memory
+    return None
 
 
-def allocate_from_pool(owner: StreamOwner, layout: Layout, pool: int, keep: object) -> Span:
-    """The same from a given pool, with no free list. `keep` outlives the allocation."""
-    queue = owner.queue
+def allocate_from_pool(owner: StreamOwner, layout: Layout, pool: Resource) -> Span:
+    """The same from a given pool, with no free list."""
     if not layout.nbytes:
         return allocate(owner, layout)
-    address = with_room(queue.context, layout.nbytes, lambda: _ask_pool(queue, layout.nbytes, pool))
-    memory = Memory(owner, OrderedFree(queue.context.primary, [address], keep=keep))
-    memory.home = queue
-    return Span(memory, address, layout)
+    memory = Memory(owner, Block(owner.queue, is_pooled=True, keep=pool))
+    _ask_pool(memory, layout.nbytes, pool.handle)
+    return Span(memory, memory.handle, layout)
 
 
 def device_pools(context: ContextState) -> list[int]:
     """The allocator's pools, for small and for large blocks. There are none on a GPU without pools."""
     primary = context.primary
-    with primary.lock:
-        pools: list[int] = primary.lazy.setdefault("pools", [])
-        while len(pools) < 2 and primary.attribute("MEMORY_POOLS_SUPPORTED"):
-            # Not the device's default pool, whose settings belong to the application.
-            pools.append(create_pool(primary))
-    return pools
+    if not primary.allocator_pools and primary.attribute("MEMORY_POOLS_SUPPORTED"):
+        # Not the device's default pool, whose settings belong to the application.
+        made = [create_pool(primary), create_pool(primary)]
+        with primary.lock:
+            primary.allocator_pools = primary.allocator_pools or made
+    return [pool.handle for pool in primary.allocator_pools]
 
 
-def create_pool(context: ContextState) -> int:
+def create_pool(context: ContextState) -> Resource:
     """A pool that keeps freed memory until it is trimmed."""
-    properties = driver.new("CUmemPoolProps")
+    properties, calls = driver.new("CUmemPoolProps"), driver.checked
     properties.allocType = driver.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = driver.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = context.ordinal
-    with context:
-        pool: int = driver.checked.cuMemPoolCreate(OUT, properties)
-        try:
-            threshold = driver.new("unsigned long long", 2**64 - 1)
-            driver.checked.cuMemPoolSetAttribute(pool, driver.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, threshold)
-        except BaseException:
-            submit(Release(context, driver.checked.cuMemPoolDestroy, pool))
-            raise
+    threshold = driver.new("unsigned long long", 2**64 - 1)
+    with context.current():
+        pool = own(context, calls.cuMemPoolDestroy, blocks=True).create(
+            calls.cuMemPoolCreate, OUT, properties
+        )
+        calls.cuMemPoolSetAttribute(pool.handle, driver.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, threshold)
     return pool
 
 
-def with_room(context: ContextState, nbytes: int, request: Callable[[], int]) -> int:
-    """`request()`, asked again with the caches emptied if memory runs out."""
-    if nbytes >= 1 << 62:
-        raise OutOfMemoryError(f"no GPU can hold {nbytes:,} bytes", 2, "CUDA_ERROR_OUT_OF_MEMORY")
+def _take(owner: StreamOwner, size: int) -> PooledMemory:
+    queue = owner.queue
+    free_list = queue.free_lists[size]
     try:
-        return request()
-    except OutOfMemoryError:
-        gc.collect()
-        trim(context)
-    try:
-        return request()
-    except OutOfMemoryError as error:
-        with context:
-            available, total = driver.checked.cuMemGetInfo(OUT, OUT)
-        raise OutOfMemoryError(
-            f"cannot allocate {nbytes:,} bytes, even with the caches emptied: device {context.ordinal} has "
-            f"{available:,} of {total:,} bytes free",
-            error.code,
-            error.name,
-            error.function,
-        ) from None
-
-
-def trim(context: ContextState) -> None:
-    """Wait for the device's streams, and give all cached memory back to the system."""
-    primary = context.primary
-    if finish_frees(primary):
-        with primary.lock, primary:
-            for pool in (*primary.lazy.get("pools", ()), *primary.pools):
-                driver.checked.cuMemPoolTrimTo(pool, 0)
-
-
-def finish_frees(primary: ContextState) -> bool:
-    """Wait until all dropped memory is back in its pool. False during a capture, which forbids that."""
-    queues = primary.all_queues()
-    for queue in queues:
-        queue.flush_free_lists()
-    if process.captures:
-        return False
-    for queue in queues:
-        queue.attempt(lambda stream: stream and driver.checked.cuStreamSynchronize(stream))
-        queue.try_let_go()
-    drain("always")
-    with primary:
-        if "free stream" in primary.lazy:
-            driver.checked.cuStreamSynchronize(primary.lazy["free stream"])
-    return True
-
-
-def _from_driver(queue: Queue, size: int) -> int:
+        while free_list:
+            if reused := reuse(owner, free_list):
+                return reused
+    except IndexError as error:  # Another thread took the last.
+        if is_interrupt(error):
+            raise
     primary = queue.context.primary
     pools = device_pools(primary)
-    grown = primary.lazy["grown"] = primary.lazy.get("grown", 0) + size
-    if grown > _SLACK:
-        primary.lazy["grown"] = 0
+    primary.growth += size
+    if primary.growth > _SLACK:
+        primary.growth = 0
         for other in primary.all_queues():
-            other.flush_free_lists(_SLACK)
+            other.free_lists.flush(_SLACK)
         drain("if idle")
-    if not pools:
+    memory, block = PooledMemory(), Block(queue, is_pooled=bool(pools))
+    Memory.__init__(memory, owner, block)
+    if not size:
+        return memory
+    if pools:
+        _ask_pool(memory, size, pools[size > _SMALL])
+    else:
         drain("always")
-        return with_room(primary, size, lambda: _ask_driver(primary, size))
-    return with_room(primary, size, lambda: _ask_pool(queue, size, pools[size > _SMALL]))
+        with primary.current():
+            explained(primary, size, lambda: memory.create(driver.checked.cuMemAlloc, OUT, size))
+    give_back: partial[object] = partial(free_list.append, block)
+    block.address = memory.handle
+    block.token, block.give_back, memory.__del__ = memory.token, give_back, give_back
+    return memory
 
 
-def _ask_driver(context: ContextState, size: int) -> int:
-    with context:
-        return int(driver.checked.cuMemAlloc(OUT, size))
+def _ask_pool(memory: Memory, size: int, pool: int) -> None:
+    queue, calls = memory.owner.queue, driver.checked
+    context = queue.context
+    # Inside an `enqueue` block this thread has the lock already.
+    with context.current() if queue.is_held_here() else queue.locked():
+        if queue.is_foreign:
+            queue.require_no_foreign_capture("allocating memory")
+        is_taken = queue.is_exposed and queue.is_captured_elsewhere()
+        stream = context.housekeeping_stream() if is_taken else queue.handle
+        explained(
+            context, size, lambda: memory.create(calls.cuMemAllocFromPoolAsync, OUT, size, pool, stream)
+        )
+        if is_taken:  # As from a free list, the memory must come from outside that capture.
+            calls.cuStreamSynchronize(stream)
 
 
-def _ask_pool(queue: Queue, size: int, pool: int) -> int:
-    if queue.holder == get_ident():  # Inside an `enqueue` block, which has the lock already.
-        with queue.context:
-            return int(driver.checked.cuMemAllocFromPoolAsync(OUT, size, pool, queue.handle))
-    with queue.locked() as stream:
-        queue.require_no_foreign_capture("allocating memory")
-        return int(driver.checked.cuMemAllocFromPoolAsync(OUT, size, pool, stream))
+def _temporary(member: Member, size: int) -> Temporary:
+    capture, memory = member.capture, Temporary()
+    spares = member.spares.setdefault(size, {})
+    backing = _spare(capture, spares)
+    memory.reused_at = None if backing is None else (capture.graph, len(capture.steps))
+    memory.backing = backing = backing or _take(member.base, size)
+    memory.usage, memory.handle, memory.owner = backing.usage, backing.handle, member.base
+    memory.token = TOKENS + 0
+    capture.watches[backing] = ref(memory.token, partial(spares.__setitem__, backing))
+    if memory.reused_at:
+        capture.unwritten[backing.usage] = partial(_keep_contents, member, ref(memory), size)
+    return memory
+
+
+def _keep_contents(member: Member, temporary: Callable[[], Temporary | None], size: int) -> None:
+    """Each launch first saves the array, and the graph puts it back here, after the earlier temporaries."""
+    if (memory := temporary()) is not None:
+        saved = _take(member.base, size)
+        enqueue(
+            member.base.queue,
+            (saved,),
+            (memory,),
+            driver.checked.cuMemcpyAsync,
+            memory.handle,
+            saved.handle,
+            size,
+        )
+        member.capture.saves.append((saved, memory.backing, size))
+        member.capture.written_first.discard(memory.usage)
+
+
+def _spare(capture: Capture, spares: dict[Resource, object]) -> Resource | None:
+    """A dropped temporary whose contents neither a later launch of the graph nor another library needs."""
+    for backing in reversed(list(spares)):
+        usage = backing.usage
+        is_ours = spares.pop(backing, None) is not None and not (usage.is_lent or usage.consumers)
+        if is_ours and usage in capture.written_first:
+            return backing
+    return None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from .._core._queue import Queue, StreamOwner
+from .._core._queue import Queue
 from .._core._release import Release
 from .._core._resource import Resource
+from .._core._stream_owner import StreamOwner
 from .._core._work import Work
 from ._layout import Layout
 
@@ -41,18 +42,16 @@ class Memory(Resource):
     def give_up(self) -> None:
         """Order every use on its own stream, and never free it."""
         with Work(self.owner.queue, (), (self,), on_host="giving an array up"):
-            self.free_list = None
-            self.release_by(Release(self.owner.queue.context))
+            self.usage.cancel()
 
     def note_export(self, consumer: Queue | None) -> None:
         """Another library uses it on `consumer`, or on an unknown stream, which the release must follow."""
-        release = self.pending_release()
-        if release is None:
-            return
+        release = self.usage
+        release.leave_free_list()
         if consumer is None:
             release.is_lent = True
-        elif consumer not in release.users:
-            release.users = [*(user for user in release.users if not user.is_spent()), consumer]
+        elif consumer not in release.consumers:
+            release.consumers = [*[user for user in release.consumers if not user.is_spent()], consumer]
 
 
 class Span(NamedTuple):

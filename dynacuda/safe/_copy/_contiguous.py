@@ -32,47 +32,21 @@ def upload(target: Span, host: NDArray[Any], queue: Queue) -> None:
     # than waiting or asking.
     data: Any = host.tobytes() if nbytes <= SMALL else _bytes_of(np.ascontiguousarray(host))
     must_wait = nbytes > SMALL or reaches_pageable_memory(queue.context)
-    copying = None
-    try:
-        with Work(queue, (), (target.memory,), outside=True) as stream:
-            queue.require_no_foreign_capture("copying pageable host memory")
-            copying = stream if must_wait else None
-            if nbytes < _staging.MIN_BYTES or not _staging.try_copy(
-                queue.context, stream, target.ptr, data.ctypes.data, nbytes, up=True
-            ):
-                driver.checked.cuMemcpyHtoDAsync(target.ptr, data, nbytes, stream)
-            if must_wait and queue.member is not None:
-                driver.checked.cuStreamSynchronize(stream)  # The side stream ends with the capture.
-                copying = None
-        if copying is not None:
-            queue.wait_on_host(copying)
-    except BaseException:
-        _outlast(queue, copying)
-        raise
+    with Work(queue, (), (target.memory,), outside=True, wait=must_wait) as stream:
+        queue.require_no_foreign_capture("copying pageable host memory")
+        if nbytes < _staging.MIN_BYTES or not _staging.try_copy(
+            queue.context, stream, target.ptr, data.ctypes.data, nbytes, up=True
+        ):
+            driver.checked.cuMemcpyHtoDAsync(target.ptr, data, nbytes, stream)
 
 
 def download(host: NDArray[Any], source: Span, queue: Queue) -> None:
     """`host` is contiguous."""
-    copying = None
-    try:
-        with Work(queue, (source.memory,), (), on_host="reading an array on the host") as stream:
-            queue.require_no_foreign_capture("reading an array on the host")
-            copying = stream
-            if host.nbytes < _staging.MIN_BYTES or not _staging.try_copy(
-                queue.context, stream, source.ptr, host.ctypes.data, host.nbytes, up=False
-            ):
-                driver.checked.cuMemcpyDtoHAsync(_bytes_of(host), source.ptr, source.layout.nbytes, stream)
-        queue.wait_on_host(stream)
-    except BaseException:
-        _outlast(queue, copying)
-        raise
-
-
-def _outlast(queue: Queue, stream: int | None) -> None:
-    """Wait for a copy that an exception cut short, before the host's memory can be freed."""
-    if stream is not None:
-        with queue.context:
-            driver.cuStreamSynchronize(stream)
+    with Work(queue, (source.memory,), (), on_host="reading an array on the host", wait=True) as stream:
+        if host.nbytes < _staging.MIN_BYTES or not _staging.try_copy(
+            queue.context, stream, source.ptr, host.ctypes.data, host.nbytes, up=False
+        ):
+            driver.checked.cuMemcpyDtoHAsync(_bytes_of(host), source.ptr, source.layout.nbytes, stream)
 
 
 def _bytes_of(host: NDArray[Any]) -> NDArray[np.uint8]:

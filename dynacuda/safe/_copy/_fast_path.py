@@ -15,10 +15,13 @@ from ..._errors import CudaError
 from ...sys import OUT, driver
 from .._allocation._allocator import PooledMemory
 from .._allocation._array_base import ArrayBase
-from .._core._process import process
-from .._core._queue import PER_THREAD, Queue
-from .._core._release import drain
+from .._allocation._layout import Layout
+from .._core._current import RELAXED
+from .._core._process import callback_threads, process
+from .._core._queue import Queue, is_capturing
+from .._core._release import dropped, waiting
 from .._core._resource import own
+from .._core._waits import after_waiting
 from ._contiguous import SMALL, reaches_pageable_memory
 from ._with_host import may_hide_fields, viewed_span
 
@@ -29,31 +32,33 @@ _HOT = 128
 
 
 class _Landing:
-    """A stream's pinned memory for downloads. A thread takes it out of `spare` while it uses it."""
+    """A stream's pinned memory for downloads, which is used under the stream's lock."""
 
-    __slots__ = ("downloads", "spare", "resource", "is_fast")
+    __slots__ = ("is_fast", "downloads", "resource", "pointer", "mode")
 
     def __init__(self, queue: Queue) -> None:
         self.is_fast = not reaches_pageable_memory(queue.context)
         """Whether the fast path applies. It relies on the driver being done with pageable memory at once."""
         self.downloads = 0
-        self.spare: list[Any] = []
+        self.pointer: Any = None
+        self.mode = driver.new("CUstreamCaptureMode")
 
     def count(self, queue: Queue) -> None:
         self.downloads += 1
         if self.downloads == _HOT:
+            self.resource = resource = own(queue.context, driver.checked.cuMemFreeHost, blocks=True)
+            resource.usage.home = queue
             try:
-                with queue.context:
-                    address = driver.checked.cuMemHostAlloc(OUT, SMALL, 0)
+                with queue.context.current():
+                    resource.create(driver.checked.cuMemHostAlloc, OUT, SMALL, 0)
             except CudaError:
                 return  # Pageable memory does the same job.
-            self.resource = own(queue.context, address, driver.checked.cuMemFreeHost, blocks=True)
-            self.resource.home = queue
-            self.spare.append(driver.cast("char *", address))
+            self.pointer = driver.cast("char *", resource.handle)
 
 
-def _is_simple(layout: Any, memory: Any, host: Any, stream: Any) -> bool:
-    return (
+def _landing_for(layout: Layout, memory: Any, host: Any, stream: object) -> _Landing | None:
+    """The stream's landing, if this copy is simple."""
+    if not (
         type(host) is ndarray
         and type(memory) is PooledMemory
         and 0 < layout.nbytes <= SMALL
@@ -61,59 +66,75 @@ def _is_simple(layout: Any, memory: Any, host: Any, stream: Any) -> bool:
         and host.shape == layout.shape
         and (host.dtype is layout.dtype or host.dtype == layout.dtype)
         and (host.base is None or (viewed_span(host) is None and not may_hide_fields(host)))
-        and (stream is None or getattr(stream, "_resource", None) is memory.owner)
-        and memory.owner.handle > PER_THREAD  # A default stream's handle names no context.
-        and not process.callback_threads
+    ):
+        return None
+    owner = memory.owner
+    queue = owner.queue
+    if stream is not None and getattr(stream, "_resource", None) is not owner:
+        return None
+    if queue.fast_key is None or queue.is_foreign or callback_threads or queue.is_held_here():
+        return None
+    if queue.is_exposed and is_capturing(owner.handle):
+        return None
+    landing: Any = owner.library_cache.get(_Landing) or owner.library_cache.setdefault(
+        _Landing, _Landing(queue)
     )
+    return landing if landing.is_fast else None
 
 
-def try_upload(array: ArrayBase, host: Any, stream: Any) -> bool:
+def try_upload(array: ArrayBase, host: Any, stream: object) -> bool:
     # The local keeps the memory alive, should another thread close the array.
-    memory, layout = array._resource, array._layout
-    if layout.is_readonly or not _is_simple(layout, memory, host, stream):
+    memory: Any = array._resource
+    layout = array._layout
+    if layout.is_readonly or not _landing_for(layout, memory, host, stream):
         return False
-    queue, cache, data = memory.owner.queue, memory.owner.cache, host.tobytes()
-    if queue.route is None or queue.is_foreign:  # Its owner may be capturing it.
-        return False
-    if not (cache.get(_Landing) or cache.setdefault(_Landing, _Landing(queue))).is_fast:
-        return False
-    with queue.lock:
-        if memory.home is not queue or queue.route is None:
-            return False
-        return not driver.cuMemcpyHtoDAsync(array._ptr, data, layout.nbytes, queue.handle)
+    queue, data = memory.owner.queue, host.tobytes()
+    for is_taken in queue.trying:
+        if is_taken:
+            try:
+                if memory.usage.home is queue and queue.fast_key is not None:
+                    return not driver.cuMemcpyHtoDAsync(array._ptr, data, layout.nbytes, queue.handle)
+            finally:
+                queue.lock.release()
+        break
+    return False
 
 
-def try_download(host: Any, array: ArrayBase, stream: Any) -> bool:
-    memory, layout = array._resource, array._layout
-    if not _is_simple(layout, memory, host, stream):
+def try_download(host: Any, array: ArrayBase, stream: object) -> bool:
+    memory: Any = array._resource
+    layout = array._layout
+    landing = _landing_for(layout, memory, host, stream)
+    if landing is None or memory.owner.queue.held.arrays or not host.flags.carray:
         return False
-    queue, cache = memory.owner.queue, memory.owner.cache
-    if queue.route is None or queue.held or queue.is_foreign:
-        return False
-    try:
-        target = data = _from_buffer(_BYTES, host, True)
-    except ValueError:  # It is read-only, or not contiguous.
-        return False
-    landing = cache.get(_Landing) or cache.setdefault(_Landing, _Landing(queue))
-    if not landing.is_fast:
-        return False
-    with queue.lock:
-        handle = queue.handle
-        if memory.home is not queue or queue.route is None:
+    queue, data, mode = memory.owner.queue, _from_buffer(_BYTES, host, True), landing.mode
+    exchange, synchronize = driver.cuThreadExchangeStreamCaptureMode, driver.cuStreamSynchronize
+    # The lock is kept during the wait, as the driver would keep it during a copy to pageable memory.
+    for is_taken in queue.trying:
+        if not is_taken:
             return False
-        if landing.spare:
-            target = landing.spare.pop()
-        if driver.cuMemcpyDtoHAsync(target, array._ptr, layout.nbytes, handle):
-            return False
-    # Not left to the plain way: the driver may report a failure of earlier work only once.
-    if status := driver.cuStreamSynchronize(handle):
-        raise driver._error(status, "cuStreamSynchronize")
-    if target is data:
-        landing.count(queue)
-    else:
-        _memmove(data, target, layout.nbytes)
-        landing.spare.append(target)
-    drain("if idle")
-    if process.failures:
-        process.require_results()
+        try:
+            if memory.usage.home is not queue or queue.fast_key is None:
+                return False
+            target = data if landing.pointer is None else landing.pointer
+            mode[0], status = RELAXED, 0
+            try:
+                if (status := exchange(mode)) or driver.cuMemcpyDtoHAsync(
+                    target, array._ptr, layout.nbytes, queue.handle
+                ):
+                    return False
+                # Not left to the plain way: the driver may report a failure of earlier work only once.
+                if failure := synchronize(queue.handle):
+                    raise driver._error(failure, "cuStreamSynchronize")
+            finally:
+                if not status and mode[0] != RELAXED and exchange(mode):
+                    exchange(mode)
+            if target is data:
+                landing.count(queue)
+            else:
+                _memmove(data, target, layout.nbytes)
+            break
+        finally:
+            queue.lock.release()
+    if dropped or waiting or process.failures:
+        after_waiting()
     return True

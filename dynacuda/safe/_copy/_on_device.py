@@ -9,8 +9,8 @@ from .._allocation._allocator import allocate
 from .._allocation._layout import Layout, collapse
 from .._allocation._span import Span
 from .._core._context_state import ContextState
-from .._core._queue import StreamOwner
-from .._core._work import Work
+from .._core._stream_owner import StreamOwner
+from .._core._work import Work, enqueue
 from ._ptx import launch_builtin, strided_copy
 
 # The copy engines move short rows far more slowly than a kernel does.
@@ -25,12 +25,14 @@ def copy(target: Span, source: Span, owner: StreamOwner, *, wait: bool = False) 
         return
     if target.overlaps(source):
         source = dense_copy(source, owner)
+    if target.layout.is_contiguous and source.layout.is_contiguous and target.layout.size and not wait:
+        uses = (source.memory,), (target.memory,)
+        enqueue(queue, *uses, driver.checked.cuMemcpyAsync, target.ptr, source.ptr, target.layout.nbytes)
+        return
     on_host = "a copy of host memory without wait=False" if wait else None
-    with Work(queue, (source.memory,), (target.memory,), on_host=on_host) as stream:
+    with Work(queue, (source.memory,), (target.memory,), on_host=on_host, wait=wait) as stream:
         if target.layout.size:
             _enqueue_copy(queue.context, stream, target, source)
-    if wait:
-        queue.wait_on_host(stream)
 
 
 def dense_copy(source: Span, owner: StreamOwner, *, wait: bool = False) -> Span:
@@ -50,13 +52,13 @@ def _copy_between_devices(target: Span, source: Span, owner: StreamOwner, wait: 
     if not target.layout.is_contiguous or target.memory.kind != "device":
         landing = allocate(target_owner, Layout(target.layout.shape, target.layout.dtype))
     to, origin = (span.memory.owner.queue.context.primary.handle for span in (landing, source))
-    with Work(queue, (source.memory,), (landing.memory,), on_host="a copy between devices") as stream:
+    with Work(
+        queue, (source.memory,), (landing.memory,), on_host="a copy between devices", wait=wait
+    ) as stream:
         if target.layout.size:
             driver.checked.cuMemcpyPeerAsync(
                 landing.ptr, to, source.ptr, origin, target.layout.nbytes, stream
             )
-    if wait:
-        queue.wait_on_host(stream)
     if landing is not target:
         copy(target, landing, target_owner, wait=wait)
 
@@ -97,8 +99,8 @@ def try_memset(target: Span, element: bytes, owner: StreamOwner) -> bool:
         unit = (element * width)[:width]
         if (target.ptr | layout.nbytes) % width == 0 and unit * len(element) == element * width:
             memset = getattr(driver.checked, f"cuMemsetD{8 * width}Async")
-            with Work(owner.queue, (), (target.memory,)) as stream:
-                if layout.size:
-                    memset(target.ptr, int.from_bytes(unit, "little"), layout.nbytes // width, stream)
+            if layout.size:
+                value, count = int.from_bytes(unit, "little"), layout.nbytes // width
+                enqueue(owner.queue, (), (target.memory,), memset, target.ptr, value, count)
             return True
     return False

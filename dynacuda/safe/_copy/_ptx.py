@@ -6,6 +6,7 @@ import functools
 
 from ...sys import OUT, driver
 from .._core._context_state import ContextState
+from .._core._resource import own
 
 # Sets %i to the thread's index and %step to the number of threads.
 _GRID_STRIDE = (
@@ -18,15 +19,40 @@ def launch_builtin(
     context: ContextState, stream: int, kernel: tuple[str, str], threads: int, arguments: list[int]
 ) -> None:
     """Launch a (name, PTX) pair whose parameters are all 64-bit integers. `context` must be current."""
-    name, ptx = kernel
-    calls = driver.checked
-    if kernel not in context.lazy:
-        context.lazy[kernel] = calls.cuModuleGetFunction(OUT, calls.cuModuleLoadData(OUT, ptx.encode()), name)
-    values = driver.new(f"unsigned long long[{len(arguments)}]", [value % 2**64 for value in arguments])
-    table = driver.new(f"void *[{len(arguments)}]", [values + index for index in range(len(arguments))])
+    function, values, table = _prepare(context, kernel, arguments)
     block = min(threads, 256)
     grid = min(-(-threads // block), 1 << 20)
-    calls.cuLaunchKernel(context.lazy[kernel], grid, 1, 1, block, 1, 1, 0, stream, table, None)
+    driver.checked.cuLaunchKernel(function, grid, 1, 1, block, 1, 1, 0, stream, table, None)
+    del values
+
+
+def builtin_node(
+    context: ContextState, graph: int, front: list[int], kernel: tuple[str, str], arguments: list[int]
+) -> int:
+    """The same for one thread, as a node of `graph` that follows the nodes in `front`."""
+    function, values, table = _prepare(context, kernel, arguments)
+    parameters = driver.new("CUDA_KERNEL_NODE_PARAMS", [function, 1, 1, 1, 1, 1, 1, 0, table])
+    node: int = driver.checked.cuGraphAddKernelNode(OUT, graph, front or None, len(front), parameters)
+    del values
+    return node
+
+
+def _prepare(
+    context: ContextState, kernel: tuple[str, str], arguments: list[int]
+) -> tuple[int, object, object]:
+    """The `CUfunction`, the values, and the table that points to them."""
+    if kernel not in context.builtins:
+        (name, ptx), calls = kernel, driver.checked
+        # Once loaded, it lasts as long as its context.
+        module = own(context, calls.cuModuleUnload, blocks=True).create(
+            calls.cuModuleLoadData, OUT, ptx.encode()
+        )
+        function = calls.cuModuleGetFunction(OUT, module.handle, name)
+        module.usage.function = None
+        context.builtins[kernel] = function
+    values = driver.new(f"unsigned long long[{len(arguments)}]", [value % 2**64 for value in arguments])
+    table = driver.new(f"void *[{len(arguments)}]", [values + index for index in range(len(arguments))])
+    return context.builtins[kernel], values, table
 
 
 def _entry(name: str, count: int, body: list[str], preamble: str = "") -> tuple[str, str]:

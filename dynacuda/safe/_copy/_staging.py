@@ -50,9 +50,13 @@ class _Buffers:
         """Needs `lock`."""
         try:
             while len(self._addresses) < wanted:
-                with context.primary:  # Which outlives every other.
+                with context.primary.current():  # Which outlives every other.
                     flags = driver.CU_MEMHOSTALLOC_PORTABLE
-                    self._addresses.append(driver.checked.cuMemHostAlloc(OUT, 2 * _CHUNK, flags))
+                    # Raw, since making room would wait for the stream that the caller holds.
+                    address = driver.new("void *")
+                    if status := driver.cuMemHostAlloc(address, 2 * _CHUNK, flags):
+                        raise driver._error(status, "cuMemHostAlloc")
+                    self._addresses.append(int(driver.cast("uintptr_t", address[0])))
         except OutOfMemoryError:
             self._copied = 0
         return self._addresses[:wanted]
@@ -176,10 +180,7 @@ class _Copy:
 
     def _on_new_thread(self, job: Callable[[int], None], argument: int) -> None:
         try:
-            with self._context:
-                # Or this thread's waits would spoil a capture that another library makes in global mode.
-                mode = driver.new("CUstreamCaptureMode", driver.CU_STREAM_CAPTURE_MODE_RELAXED)
-                driver.checked.cuThreadExchangeStreamCaptureMode(mode)
+            with self._context.current():
                 job(argument)
         except BaseException as error:
             self._errors.append(error)

@@ -11,7 +11,7 @@ from .._allocation._allocator import allocate
 from .._allocation._dtypes import field_ranges, has_padding
 from .._allocation._layout import Layout
 from .._allocation._span import Memory, Span
-from .._core._queue import StreamOwner
+from .._core._stream_owner import StreamOwner
 from .._core._work import refuse_if_captured
 from .._interop._export import HostView
 from ._contiguous import download, upload
@@ -74,7 +74,7 @@ def write_host(target: Span, host: NDArray[Any], owner: StreamOwner) -> None:
         upload(target, host, owner.queue)
         return
     # In a capture this keeps today's values on the device, and each launch of the graph copies them.
-    staged = allocate(owner, Layout(layout.shape, layout.dtype))
+    staged = allocate(owner, Layout(layout.shape, layout.dtype), outside=True)
     upload(staged, host, owner.queue)
     copy(target, staged, owner)
 
@@ -102,6 +102,6 @@ def fill(target: Span, value: Any, owner: StreamOwner) -> None:
     layout = target.layout
     element = as_element(value, layout.dtype)
     if not try_memset(target, element.tobytes(), owner):
-        seed = allocate(owner, Layout((), layout.dtype))
+        seed = allocate(owner, Layout((), layout.dtype), outside=True)
         upload(seed, element, owner.queue)
         copy(target, seed._replace(layout=seed.layout.broadcast(layout.shape)), owner)

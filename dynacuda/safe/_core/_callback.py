@@ -24,11 +24,15 @@ def add_callback(
     queue: Queue, function: Callable[[], object], reads: list[Resource], writes: list[Resource]
 ) -> None:
     key = next(_keys)
-    _functions[key] = (function, queue.context)
     # As a resource, the function lives for as long as queued work or a graph may call it.
-    registration = own(queue.context, key, _functions.pop)
+    registration = own(queue.context, _forget, key)
+    _functions[key] = (function, queue.context)
     with Work(queue, (*reads, registration), writes) as stream:
         driver.checked.cuLaunchHostFunc(stream, _trampoline(), key)
+
+
+def _forget(key: int) -> None:
+    _functions.pop(key, None)
 
 
 @functools.cache
@@ -54,5 +58,5 @@ def _finish() -> None:
     """A callback into an interpreter that has shut down would crash."""
     if not process.is_forked:
         for context in {context for _, context in list(_functions.values())}:
-            with context:
+            with context.current():
                 driver.cuCtxSynchronize()

@@ -7,126 +7,169 @@ records, and against the outside when the graph is launched.
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Sequence
+from _thread import RLock, get_ident
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..._errors import CaptureError, Error, UnsupportedError
+from ..._errors import CaptureError, CudaError, Error, UnsupportedError
 from ...sys import OUT, driver
+from ._current import RELAXED
+from ._locks import Held, take
 from ._process import process
-from ._queue import LEGACY, Queue, StreamOwner, link
-from ._release import Release, drain, submit
-from ._resource import NOBODY, Marker, Resource, Usage
-from ._work import Foreign, Use, Work, order
+from ._queue import LEGACY, Queue, is_capturing
+from ._resource import Foreign, Resource, own
+from ._usage import NOBODY, Usage
+from ._waits import outlast
+from ._work import Use, Work, order
 
 if TYPE_CHECKING:
-    from .._launch._launch import Launch
     from ._context_state import ContextState
+    from ._recorded_event import RecordedEvent
+    from ._stream_owner import StreamOwner
+
+Spares = dict[int, dict[Resource, object]]
+"""By size, the temporaries dropped on one stream of a capture, or in one conditional block."""
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Step:
     """One captured piece of work. A bound launch also leaves its node, so that it can be updated."""
 
+    position: int
     reads: Sequence[Resource]
     writes: Sequence[Resource]
-    launch: Launch | None = None
+    launch: object = None
     node: int = 0
 
 
 class Member(Queue):
     """A stream's part in a capture. All members share the capture's lock."""
 
-    __slots__ = ("capture", "base")
+    __slots__ = ("capture", "base", "side", "block_stream", "spares")
 
-    def __init__(self, capture: Capture, base: StreamOwner, handle: int) -> None:
-        super().__init__(base.queue.context, handle)
-        self.capture = capture
-        self.base = base
-        self.lock = capture.lock
+    def __init__(self, capture: Capture, base: StreamOwner, side: Resource) -> None:
+        super().__init__(base.queue.context, base.handle, capture.lock)
+        self.capture, self.base, self.side = capture, base, side
+        self.block_stream: Resource | None = None
+        """Takes the work inside conditional blocks."""
+        self.spares: Spares = {}
 
-    def admit(self, reads: Sequence[Resource], writes: Sequence[Resource]) -> bool:
-        """Take the lock and order a piece of work. False if the capture has ended meanwhile."""
-        capture = self.capture
-        fresh = [item for item in writes if item not in capture.written and not isinstance(item, Foreign)]
+    def admit(self, reads: Sequence[Resource], writes: Sequence[Resource], held: Held) -> int | None:
+        """Take the lock, order a piece of work and give its stream. `None` if the capture has just ended."""
+        capture, queue = self.capture, self.base.queue
+        if capture.unwritten:
+            capture.keep_contents([resource.usage for resource in reads])
+            for resource in writes:
+                capture.unwritten.pop(resource.usage, None)
+        fresh = [
+            item for item in writes if item.usage not in capture.written and not isinstance(item, Foreign)
+        ]
+        unread = [
+            item.usage for item in fresh if item.usage.home is queue and item.usage not in capture.shadows
+        ]
         if fresh:
             # Other streams lose their fast path to it, so their slow path can refuse a premature use.
-            with Work(self.base.queue, (), fresh, outside=True):
+            with Work(queue, (), fresh, outside=True):
                 pass
-        for member in capture.members:
-            member.require_not_held()
-        self.lock.acquire()
-        try:
-            if capture.is_over:
-                self.lock.release()
-                return False
-            if capture.bodies and capture.bodies[-1] is not self:
-                capture.require_outside_bodies("work on another stream")
-            uses: list[Use] = [(capture.shadow(resource), self, True) for resource in writes]
-            uses += [(capture.shadow(resource), self, resource.is_exclusive) for resource in reads]
-            order(uses)
-        except BaseException:
-            self.lock.release()
-            raise
-        capture.written.update(writes)
-        capture.steps.append(Step(reads, writes))
-        return True
+        take(held, (self,))
+        if capture.is_over or queue.member is not self:
+            return None
+        capture.require_whole()
+        if capture.branching not in (None, self):
+            capture.require_outside_blocks("work on another stream")
+        uses: list[Use] = [(capture.shadow(resource), self, True) for resource in writes]
+        uses += [(capture.shadow(resource), self, resource.is_exclusive) for resource in reads]
+        if not order(uses, held):
+            return None
+        capture.written.update([resource.usage for resource in fresh])
+        capture.written_first.update(set(unread).difference([resource.usage for resource in reads]))
+        reads, writes = ([resource.lasting() for resource in resources] for resources in (reads, writes))
+        capture.steps.append(Step(len(capture.steps), reads, writes))
+        return self.handle
 
 
 class Capture:
-    def __init__(self, origin: StreamOwner) -> None:
-        self.context = origin.queue.context
-        self.thread = threading.get_ident()
-        self.lock = threading.Lock()
+    def __init__(self, context: ContextState) -> None:
+        self.context = context
+        self.thread = get_ident()
+        self.lock = RLock()
+        self.graph = own(context, driver.checked.cuGraphDestroy)
+        self.untouched = Queue(context, None, self.lock)
+        """The home of what the capture has not used yet."""
         self.members: list[Member] = []
-        self.bodies: list[Member] = []
-        """The stream of each conditional block that is open."""
+        self.is_linear = True
+        self.branching: Member | None = None
+        """The stream on which a conditional block is open."""
+        self.block: object = None
+        """The innermost of those blocks."""
         self.steps: list[Step] = []
-        self.written: set[Resource] = set()
-        self.shadows: dict[object, Usage] = {}
+        self.written: set[Usage] = set()
+        self.written_first: set[Usage] = set()
+        """What the graph writes before it reads, so that no launch needs what it held before."""
+        self.shadows: dict[Usage | None, Usage] = {}
+        self.watches: dict[Resource, object] = {}
+        """The weak references that notice dropped temporaries."""
+        self.unwritten: dict[Usage, Callable[[], None]] = {}
+        """For each new array in a temporary's memory, what would keep its contents from being overwritten."""
+        self.saves: list[tuple[Resource, Resource, int]] = []
+        """What each launch must copy first: the target, the source and the bytes."""
+        self.failure: BaseException | None = None
         self.is_over = False
-        process.captures.append(self)
-        try:
-            mode = driver.CU_STREAM_CAPTURE_MODE_RELAXED
-            self._enlist(origin, lambda stream: driver.checked.cuStreamBeginCapture(stream, mode))
-        except BaseException:
-            process.captures.remove(self)
-            drain("never")
-            raise
+
+    def is_on_this_thread(self) -> bool:
+        return self.thread == get_ident()
 
     def shadow(self, resource: Resource) -> Usage:
         # Two imports of foreign memory may overlap, so all of it shares one record.
-        key = None if isinstance(resource, Foreign) else resource
+        key = None if isinstance(resource, Foreign) else resource.usage
         if key not in self.shadows:
-            usage = self.shadows[key] = Usage()
-            usage.home, usage.readers = self.context.unused, NOBODY
+            self.shadows[key] = Usage(self.untouched)
         return self.shadows[key]
 
-    def require_outside_bodies(self, operation: str) -> None:
-        if self.bodies:
+    def keep_contents(self, usages: Iterable[Usage]) -> None:
+        """The graph has not written these arrays, and so must leave them as they were before its launch."""
+        for usage in list(usages):
+            if keep := self.unwritten.pop(usage, None):
+                keep()
+
+    def require_whole(self) -> None:
+        if isinstance(failure := self.failure, CudaError):
+            raise type(failure)(str(failure), failure.code, failure.name, failure.function)
+        if failure is not None:
+            raise CaptureError(f"this capture is lost: {failure!r} interrupted a conditional block")
+
+    def require_outside_blocks(self, operation: str) -> None:
+        if self.branching is not None:
             raise CaptureError(f"{operation} is not possible inside capture_if or capture_while")
 
-    def join(self, owner: StreamOwner, marker: Marker) -> None:
+    def begin(self, origin: StreamOwner) -> None:
+        """Whatever happens, `end` must follow."""
+        process.require_cuda()
+        process.captures.append(self)
+        outlast(self.context.primary.device_waits)
+        with self.lock:
+            self._enlist(origin, lambda stream: driver.checked.cuStreamBeginCapture(stream, RELAXED))
+
+    def join(self, owner: StreamOwner, event: RecordedEvent) -> None:
         """Make a stream wait for an event of this capture, which it enters if it has not yet."""
 
         def wait(stream: int | None) -> None:
-            driver.checked.cuStreamWaitEvent(stream, marker.handle, 0)
+            driver.checked.cuStreamWaitEvent(stream, event.handle, 0)
 
-        for entered in self.members:
-            entered.require_not_held()
-        with self.lock:
+        with Queue(self.context, 0, self.lock).locked():
             if self.is_over:
                 raise CaptureError("this event was recorded in a capture that has ended")
-            self.require_outside_bodies("waiting for another stream")
+            self.require_outside_blocks("waiting for another stream")
             member = owner.queue.member
             if member is not None and member.capture is self:
-                with member.context:
+                with member.context.current():
                     wait(member.handle)
             elif owner.queue.context.ordinal != self.context.ordinal:
                 raise UnsupportedError("all streams of a capture must be on one device")
             else:
                 self._enlist(owner, wait)
+                self.is_linear = False
 
     def gather(self, member: Member) -> None:
         """Make `member` follow all that was captured so far. Needs the lock."""
@@ -136,74 +179,97 @@ class Capture:
         for usage in self.shadows.values():
             usage.home, usage.readers = member, NOBODY
 
-    def end(self) -> int:
-        """Give the streams back, whatever happens, and return the `CUgraph`."""
-        origin = self.members[0]
+    def end(self) -> None:
+        """Finish `graph`, or note the `failure`, and give the streams back. It can be run again."""
+        if self not in process.captures or process.is_forked or process.is_exiting:
+            return
+        with self.lock:
+            self.is_over = True
+            if self.members:
+                self.is_linear &= len(self.members) == 1
+                with self.context.current():
+                    self._stop_driver(self.members[0])
+            while self.members:
+                _restore(self.members[-1])
+                self.members.pop()
+            self.shadows, self.written, self.written_first, self.watches = {}, set(), set(), {}
+            self.branching = self.block = None
+        process.captures.remove(self)
+
+    def forget(self) -> None:
+        """Keep nothing alive, although an event may keep this."""
+        self.steps, self.saves, self.unwritten, self.failure = [], [], {}, None
+        del self.graph
+
+    def _stop_driver(self, origin: Member) -> None:
+        if (member := self.branching) is not None:
+            self.failure = self.failure or CaptureError("the capture ended first")
+            if member.block_stream is not None:
+                stop_capturing(member.block_stream.handle, own(self.context, driver.checked.cuGraphDestroy))
+            member.handle, self.branching = member.base.handle, None
         try:
-            with self.lock:
-                self.is_over = True
-                try:
-                    self.gather(origin)
-                except Error:
-                    pass  # Ending the capture then fails too, and says why.
-                return end_capture(self.context, origin.base.handle)
-        finally:
-            members, self.members, self.shadows, self.written = self.members, [], {}, set()
-            for member in members:
-                _restore(member)
-            process.captures.remove(self)
+            if is_capturing(origin.base.handle):
+                self.gather(origin)
+        except CudaError:
+            pass  # Ending the capture then fails too, and says why.
+        error = stop_capturing(origin.base.handle, self.graph)
+        self.failure = self.failure or error
 
     def _enlist(self, owner: StreamOwner, begin: Callable[[int], object]) -> None:
+        """The queue's own handle is never a stream that is being captured, so housekeeping can use it."""
         queue, context = owner.queue, owner.queue.context
         if owner.handle == LEGACY:
             raise UnsupportedError("CUDA cannot capture the legacy default stream; create a stream")
-        with context:
-            side = context.new_stream(driver.checked.cuStreamGetPriority(queue.handle, OUT))
-        try:
-            with queue.locked() as handle:
-                if queue.member is not None or queue.is_captured_elsewhere():
-                    raise CaptureError("this stream is already being captured")
-                link(context, handle, context, side)
+        with queue.locked() as handle:
+            if queue.member is not None or queue.is_captured_elsewhere():
+                raise CaptureError("this stream is already being captured")
+            outlast(queue.waits)
+            side = context.new_stream(driver.checked.cuStreamGetPriority(handle, OUT))
+            member = Member(self, owner, side)
+            queue.lead(context, side.handle)
+            owner.shortcuts.clear()
+            try:
+                self.members.append(member)
+                queue.switch(side.handle, member)
                 begin(handle)
-                self.members.append(Member(self, owner, handle))
-                queue.switch(side, self.members[-1])
-        except BaseException:
-            submit(Release(context, driver.checked.cuStreamDestroy, side))
-            raise
+            except BaseException:
+                if not is_capturing(handle):
+                    _restore(member)
+                    self.members.remove(member)
+                raise
 
 
-def end_capture(context: ContextState, stream: int) -> int:
-    """The captured graph. If that fails, the stream still stops capturing."""
-    try:
-        with context:
-            return int(driver.checked.cuStreamEndCapture(stream, OUT))
-    except Error:
-        status, graph = driver.new("CUstreamCaptureStatus"), driver.new("CUgraph")
-        with context:
-            driver.cuStreamIsCapturing(stream, status)
-            if status[0] and not driver.cuStreamEndCapture(stream, graph):
-                driver.cuGraphDestroy(graph[0])
-        raise
+def stop_capturing(stream: int, graph: Resource) -> Error | None:
+    """End a stream's capture, if it has one, into `graph`. The context must be current."""
+    state, error = driver.new("CUstreamCaptureStatus"), None
+    target = driver.cast("CUgraph *", graph.usage.slot)
+    for _ in range(2):  # Even if the first call fails and leaves the stream capturing.
+        if not target[0] and (driver.cuStreamIsCapturing(stream, state) or state[0]):  # noqa: SIM102
+            if status := driver.cuStreamEndCapture(stream, target):
+                error = error or driver._error(status, "cuStreamEndCapture")
+    graph.handle = target[0]
+    return error
 
 
 def _restore(member: Member) -> None:
-    queue, context = member.base.queue, member.context
+    queue, handle = member.base.queue, member.base.handle
     with queue.lock:
-        side = queue.handle
-        assert side is not None
-        try:
-            link(context, side, context, member.base.handle)
-        except Error:
-            driver.cuStreamSynchronize(side)
-        queue.switch(member.base.handle, None)
-    submit(Release(context, driver.checked.cuStreamDestroy, side))
+        if queue.member is member:
+            try:
+                queue.lead(member.context, handle)
+            except CudaError:
+                driver.cuStreamSynchronize(member.side.handle)
+            queue.switch(handle, None)
+    member.spares = {}
 
 
 def capture_front(stream: int) -> tuple[int, list[int]]:
     """The graph that `stream` is being captured into, and the nodes that its next one will follow."""
     if driver.has("cuStreamGetCaptureInfo_v3"):
-        _, _, graph, nodes, _, count = driver.checked.cuStreamGetCaptureInfo_v3(stream, *[OUT] * 6)
+        state, _, graph, nodes, _, count = driver.checked.cuStreamGetCaptureInfo_v3(stream, *[OUT] * 6)
     else:
-        _, _, graph, nodes, count = driver.checked.cuStreamGetCaptureInfo_v2(stream, *[OUT] * 5)
+        state, _, graph, nodes, count = driver.checked.cuStreamGetCaptureInfo_v2(stream, *[OUT] * 5)
+    if state != driver.CU_STREAM_CAPTURE_STATUS_ACTIVE:
+        raise driver._error(driver.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "cuStreamGetCaptureInfo")
     nodes = driver.cast("CUgraphNode *", nodes or 0)
     return graph, [nodes[index] for index in range(count)]

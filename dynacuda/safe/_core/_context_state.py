@@ -2,61 +2,82 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import threading
 import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ..._errors import UnsupportedError
 from ...sys import OUT, driver
+from ._collector import watch_collections
+from ._current import Current
+from ._interrupts import Scope
 from ._process import process
-from ._queue import Queue, StreamOwner
-from ._release import drain
+from ._queue import Queue
+from ._release import Release
+from ._resource import Resource, own
+from ._stream_owner import StreamOwner
+from ._waits import DeviceWide, is_capturing_elsewhere
 
 if TYPE_CHECKING:
-    from ._resource import Resource
+    from _thread import RLock
 
 _primaries: dict[int, ContextState] = {}
-_contexts: weakref.WeakSet[ContextState] = weakref.WeakSet()
+_listing = threading.RLock()
 
 
 class ContextState:
-    """`with context:` makes it current, and then restores the caller's."""
+    """A context. What belongs to the whole device is kept by its `primary`."""
 
     def __init__(self, handle: int, ordinal: int, primary: ContextState | None = None) -> None:
         self.handle = handle
         self.ordinal = ordinal
         self._primary = primary
         self.lock = threading.RLock()
-        """Guards what is made on first use."""
+        """Guards what is made on first use. Its holder never waits for a queue."""
         self.queues: dict[int, Queue] = {}
         """By the stream's handle."""
         self.unused: Queue = primary.unused if primary else Queue(self, None)
         """The home of what no stream has used yet."""
+        self.nowhere: Release = primary.nowhere if primary else Release(self)
+        """The usage of all that is `Foreign`, which never changes."""
         self.resource: Resource | None = None
         """Destroys a context that is not primary."""
         self.green: int | None = None
+        self.sm_count: int | None = None
+        """Of a green context."""
         self.peers: set[int] = set()
         """Other devices whose memory kernels may use."""
-        self.pools: set[int] = set()
-        """The pools that users made. Needs `lock`."""
-        self.lazy: dict[object, Any] = {}
-        self._attributes: dict[int, int] = {}
-        self._push, self._pop = driver.cuCtxPushCurrent, driver.cuCtxPopCurrent
-        self._popped = driver.new("CUcontext")
-        _contexts.add(self)
+        self.builtins: dict[tuple[str, str], int] = {}
+        """The `CUfunction` of each of dynacuda's own kernels."""
+        self.library_streams: dict[int, StreamOwner] = {}
+        """Other libraries' streams that stay adopted. Needs `lock`."""
+        self.per_thread = threading.local()
+        self.per_thread_queue: Queue | None = None
+        self.device_waits: list[RLock] = []
+        self.allocator_pools: list[Resource] = []
+        self.user_pools: list[Callable[[], Resource | None]] = []
+        self.growth = self.direct_growth = 0
+        """The bytes taken from the driver since the caches were last cut back: by streams, and otherwise."""
+        self.frees = 0
+        """How many blocks have gone back to the driver."""
+        self._default_owner: StreamOwner | None = None
+        self.housekeeping: Resource | None = None
+        self._attributes: dict[str, int] = {}
+        self.switch = driver.cuCtxPushCurrent, driver.cuCtxPopCurrent, driver.new("CUcontext")
+        """For `try_enqueue`, which has no time to look them up."""
+        self.reference = weakref.ref(self)
+        with _listing:
+            process.contexts = [*filter(lambda reference: reference(), process.contexts), self.reference]
 
-    def __enter__(self) -> None:
-        if process.is_forked or process.callback_threads:
-            process.require_cuda()
-        if status := self._push(self.handle):
-            raise driver._error(status, "cuCtxPushCurrent")
+    def current(self) -> Scope[None]:
+        """Make it current for a block, and then restore the caller's."""
+        return Current(self.handle)
 
-    def __exit__(self, *exception: object) -> None:
-        # An error raised here would hide the block's result from its owner, so a failure is tried again.
-        if self._pop(self._popped):
-            self._pop(self._popped)
+    def device_wide(self, operation: str) -> Scope[None]:
+        """The same for a block that waits for the whole device. It raises during a capture."""
+        return DeviceWide(self, operation)
 
     @property
     def primary(self) -> ContextState:
@@ -64,12 +85,11 @@ class ContextState:
 
     def attribute(self, name: str) -> int:
         """A device attribute that never changes, named without its prefix. 0 if the driver predates it."""
-        code = driver.declarations.constants.get("CU_DEVICE_ATTRIBUTE_" + name)
-        if code is None:
-            return 0
-        if code not in self._attributes:
-            self._attributes[code] = driver.checked.cuDeviceGetAttribute(OUT, code, self.ordinal)
-        return self._attributes[code]
+        if name not in self._attributes:
+            code = driver.declarations.constants.get("CU_DEVICE_ATTRIBUTE_" + name)
+            value = 0 if code is None else driver.checked.cuDeviceGetAttribute(OUT, code, self.ordinal)
+            self._attributes[name] = value
+        return self._attributes[name]
 
     def require(self, feature: str, *, function: str | None = None, attribute: str | None = None) -> None:
         """Raise unless the driver has `function` and the GPU has `attribute`."""
@@ -85,35 +105,48 @@ class ContextState:
                 f"which device {self.ordinal} lacks"
             )
 
-    def new_stream(self, priority: int = 0) -> int:
-        flags = driver.CU_STREAM_NON_BLOCKING
-        with self:
+    def new_stream(self, priority: int = 0) -> Resource:
+        calls, flags = driver.checked, driver.CU_STREAM_NON_BLOCKING
+        stream = own(self, calls.cuStreamDestroy)
+        with self.current():
             if self.green is not None:
-                return int(driver.checked.cuGreenCtxStreamCreate(OUT, self.green, flags, priority))
-            return int(driver.checked.cuStreamCreateWithPriority(OUT, flags, priority))
+                return stream.create(calls.cuGreenCtxStreamCreate, OUT, self.green, flags, priority)
+            return stream.create(calls.cuStreamCreateWithPriority, OUT, flags, priority)
 
     def new_owner(self, priority: int = 0) -> StreamOwner:
-        return StreamOwner(self, self.new_stream(priority), is_owned=True)
+        return StreamOwner(self, self.new_stream(priority))
 
     def default_owner(self) -> StreamOwner:
         """The device's default stream."""
         primary = self.primary
-        with primary.lock:
-            if "default stream" not in primary.lazy:
-                primary.lazy["default stream"] = primary.new_owner()
-            owner: StreamOwner = primary.lazy["default stream"]
-        return owner
+        if primary._default_owner is None:
+            made = primary.new_owner()
+            with primary.lock:
+                primary._default_owner = primary._default_owner or made
+        return primary._default_owner
+
+    def housekeeping_stream(self) -> int:
+        """A stream of the primary context that takes no work, and that nobody else knows."""
+        primary = self.primary
+        if primary.housekeeping is None:
+            made = primary.new_stream()
+            with primary.lock:
+                primary.housekeeping = primary.housekeeping or made
+        return primary.housekeeping.handle
 
     def all_queues(self) -> list[Queue]:
         """The open queues of every context on this device."""
-        return [queue for queue in _all_queues() if queue.context.ordinal == self.ordinal]
+        return [queue for queue in process.queues() if queue.context.ordinal == self.ordinal]
 
     def is_capturing(self) -> bool:
-        """Whether dynacuda is capturing a stream of any context on this device."""
-        return any(capture.context.ordinal == self.ordinal for capture in list(process.captures))
+        """Whether a stream of any context on this device is being captured, as far as can be known."""
+        if [capture for capture in list(process.captures) if capture.context.ordinal == self.ordinal]:
+            return True
+        with self.current():
+            return is_capturing_elsewhere(self)
 
     def is_idle(self) -> bool:
-        return all(queue.is_idle() for queue in self.all_queues())
+        return all(map(Queue.is_idle, self.all_queues()))
 
 
 def primary_context(ordinal: int) -> ContextState:
@@ -126,9 +159,16 @@ def primary_context(ordinal: int) -> ContextState:
     return context
 
 
+def started_primaries() -> list[ContextState]:
+    return list(_primaries.values())
+
+
 def context_of(device: object) -> ContextState:
     """The context behind a `device=` argument, by default device 0's."""
-    context = primary_context(0) if device is None else getattr(device, "_context", None)
+    if device is None:
+        return primary_context(0)
+    # The class is asked, since `getattr` with a default would hide an AttributeError inside the property.
+    context = device._context if hasattr(type(device), "_context") else None  # type: ignore[attr-defined]
     if not isinstance(context, ContextState):
         raise TypeError(f"device must be a Device, such as dynacuda.Device(0), not {type(device).__name__}")
     return context
@@ -142,31 +182,18 @@ def start() -> None:
         process.is_started = True
 
 
-def _all_queues() -> list[Queue]:
-    # Each list() is one step, so no other thread can change the container meanwhile.
-    contexts = [reference() for reference in list(_contexts.data)]  # type: ignore[attr-defined]
-    return [queue for context in contexts if context for queue in list(context.queues.values())]
-
-
-def _let_go_of_foreign_arrays(phase: str, info: dict[str, int]) -> None:
-    """People call `gc.collect()` to get memory back, so it ends the hold on finished foreign arrays."""
-    if phase == "stop" and info["generation"] == 2 and not process.is_exiting:
-        for queue in _all_queues():
-            queue.try_let_go()
-        drain("never")
-
-
 def _disable_queues() -> None:
     """Send every call in a forked child to the slow path, which explains."""
-    for queue in _all_queues():
-        queue.lock = threading.Lock()
-        queue.route = None
-        for blocks in queue.free_lists.values():
-            blocks.clear()
-    for context in _contexts:
+    global _listing
+    _listing = threading.RLock()
+    for queue in process.queues():
+        queue.fast_key = None
+        if owner := queue.owner():
+            owner.shortcuts.clear()
+    for context in filter(None, [reference() for reference in process.contexts]):
         context.lock = threading.RLock()
 
 
-gc.callbacks.append(_let_go_of_foreign_arrays)
+watch_collections()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disable_queues)

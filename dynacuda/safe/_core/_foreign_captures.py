@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from ...sys import OUT, driver
+from ._current import Current
 
 # PyTorch deals every `torch.cuda.Stream` from a ring of this many for each priority, and destroys none.
 _TORCH_RING = 32
@@ -27,7 +27,7 @@ def is_framework_capturing(ordinal: int) -> bool:
     A capture may begin just after the answer.
     """
     is_capturing, status = driver.cuStreamIsCapturing, driver.new("CUstreamCaptureStatus")
-    for stream in _streams(ordinal):
+    for stream in list(_streams(ordinal)):
         code = is_capturing(stream, status)
         if code == driver.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT or (not code and status[0]):
             return True
@@ -53,24 +53,12 @@ def _is_primary_context_open(ordinal: int) -> bool:
 
 def _torch_pool(torch: Any, ordinal: int) -> tuple[int, ...]:
     if ordinal not in _torch_pools:
-        with _primary_context(ordinal):
+        # PyTorch makes its streams on first use, in whichever context is current, and keeps them for good.
+        with Current(driver.checked.cuDevicePrimaryCtxRetain(OUT, ordinal)):
             least, greatest = torch.Stream.priority_range()
             rings = (_torch_ring(torch, ordinal, priority) for priority in range(greatest, least + 1))
             _torch_pools[ordinal] = tuple(stream for ring in rings for stream in ring)
     return _torch_pools[ordinal]
-
-
-@contextmanager
-def _primary_context(ordinal: int) -> Iterator[None]:
-    """PyTorch makes its streams on first use, in whichever context is current, and keeps them for good."""
-    calls = driver.checked
-    previous, primary = calls.cuCtxGetCurrent(OUT), calls.cuDevicePrimaryCtxRetain(OUT, ordinal)
-    try:
-        calls.cuCtxSetCurrent(primary)
-        yield
-    finally:
-        calls.cuCtxSetCurrent(previous)
-        calls.cuDevicePrimaryCtxRelease(ordinal)
 
 
 def _torch_ring(torch: Any, ordinal: int, priority: int) -> set[int]:

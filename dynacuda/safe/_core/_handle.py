@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn, Protocol, Self, TypeVar
 
 from ..._errors import ClosedError
 from ._context_state import context_of
-from ._release import drain, waiting
-from ._resource import Resource, own
+from ._release import Release, drain, dropped, waiting
+from ._resource import Resource
 
 if TYPE_CHECKING:
     from .._objects._device import Device
+
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _Holder(Protocol[T_co]):
+    @property
+    def _resource(self) -> T_co | None: ...
 
 
 class Handle:
@@ -24,16 +33,19 @@ class Handle:
     """
 
     __slots__ = ("_resource", "__weakref__")
-    _resource: Any
+    _resource: object
+    """`None` once closed. Each subclass declares its own type."""
 
     def __init__(
         self, handle: int, release: Callable[[int], object] | None, *, device: Device, keep: object = None
     ) -> None:
         if isinstance(keep, Handle):
             keep = (keep, keep._live())
-        self._resource = own(
-            context_of(device), operator.index(handle), release and once(release), keep=keep, blocks=True
+        context, handle = context_of(device), operator.index(handle)
+        self._resource = resource = Resource(
+            Release(context, release, handle, keep=keep, blocks=True, once=True)
         )
+        resource.handle = handle
         # A program that never synchronizes would otherwise pile these releases up.
         if len(waiting) > 256:
             drain("always", 2)
@@ -41,7 +53,7 @@ class Handle:
     @property
     def handle(self) -> int:
         """The C handle. What is done with it lies outside the safety promise."""
-        return int(self._live().handle)
+        return int(self._live().handle)  # type: ignore[attr-defined]
 
     @property
     def closed(self) -> bool:
@@ -51,7 +63,7 @@ class Handle:
     def close(self) -> None:
         """Give the object up without waiting for the GPU. What already depends on it keeps working."""
         self._resource = None
-        if waiting:
+        if dropped or waiting:
             drain("if idle", 8)
 
     def __enter__(self) -> Self:
@@ -67,7 +79,7 @@ class Handle:
     def __repr__(self) -> str:
         return f"<{type(self).__name__}{' (closed)' if self.closed else ''}>"
 
-    def _live(self) -> Any:
+    def _live(self: _Holder[T]) -> T:
         resource = self._resource
         if resource is None:
             raise ClosedError(f"this {type(self).__name__} is closed")
@@ -85,14 +97,3 @@ class Handle:
         self = cls.__new__(cls)
         self._resource = resource
         return self
-
-
-def once(release: Callable[[int], object]) -> Callable[[int], None]:
-    """A failed release is tried again, which is safe only for the driver's own functions."""
-    remaining = [release]
-
-    def call(handle: int) -> None:
-        if remaining:
-            remaining.pop()(handle)
-
-    return call

@@ -12,23 +12,32 @@ from ..._errors import StateError
 
 if TYPE_CHECKING:
     from ._capture import Capture
+    from ._context_state import ContextState
+    from ._queue import Queue
 
 
 class _Process:
     __slots__ = (
-        *("is_started", "is_forked", "is_exiting", "is_collecting"),
-        *("captures", "callback_threads", "failures"),
+        *("is_started", "is_forked", "is_exiting"),
+        *("contexts", "captures", "callback_threads", "failures"),
     )
 
     def __init__(self) -> None:
         self.is_started = False
         self.is_forked = False
         self.is_exiting = False
-        self.is_collecting = False
+        self.contexts: list[Callable[[], ContextState | None]] = []
+        """Weak references, with no callback that could swallow an interrupt."""
         self.captures: list[Capture] = []
         self.callback_threads: set[int] = set()
         self.failures: list[Callable[[], None]] = []
         """Each raises for work that ended with wrong results, although the driver saw nothing amiss."""
+
+    def queues(self) -> list[Queue]:
+        """Every open queue."""
+        # Each list() is one step, so no other thread can change the container meanwhile.
+        contexts = [reference() for reference in list(self.contexts)]
+        return [queue for context in contexts if context for queue in list(context.queues.values())]
 
     def require_results(self) -> None:
         """Raise, after a wait, if finished work cannot be trusted."""

@@ -1,159 +1,229 @@
-"""Giving resources back, without ever blocking or raising in a finalizer.
+"""Giving resources back, behind the work that used them.
 
-A finalizer only submits a `Release`. It runs at once if it can, and otherwise waits in a list that
-later finalizers, `close()` and synchronizing calls work through.
+When a resource dies, a weak reference's callback, which is C, puts its `Release` into `dropped`. Later calls
+run it if they can do so without waiting, and otherwise move it to `waiting`.
 """
 
 from __future__ import annotations
 
-import gc
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Literal
+import warnings
+from _thread import RLock, get_ident
+from collections.abc import Callable
+from functools import partial
+from itertools import islice, repeat
+from typing import TYPE_CHECKING, Any, Literal
+from weakref import ref
 
+from ..._errors import CaptureError, CudaError
 from ...sys import driver
+from ._interrupts import is_interrupt
 from ._process import process
+from ._usage import Usage
 
 if TYPE_CHECKING:
     from ._context_state import ContextState
     from ._queue import Queue
-    from ._resource import Marker
+    from ._recorded_event import RecordedEvent
 
-# When a release that may wait for the whole GPU, such as cuMemFree, is allowed to run.
 Blocking = Literal["never", "if idle", "always"]
+"""When a release that may wait for the whole GPU, such as `cuMemFree`, is allowed to run."""
+Destroy = Callable[[int], object]
 
+_ffi = driver._ffi
+_SLOT = _ffi.typeof("uintptr_t *")
 _ATTEMPTS = 3
-_submitted: deque[Release] = deque()
-waiting: deque[Release] = deque()
-_draining = threading.Lock()
+# After a kernel's fault every call fails with one of these, and the next wait has reported it.
+_FAULTS = frozenset((4, 214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721))
+# They wait for the GPU, but spoil no capture, and a capture that runs out of memory needs them.
+_FREES = ("cuMemFree", "cuMemFreeHost")
+
+_unreleased: dict[Release, None] = {}
+"""Keeps each release, and what it keeps, out of any garbage that its resource lies in."""
+dropped: dict[Release, object] = {}
+waiting: dict[Release, None] = {}
+_draining = RLock()
+_trying = map(_draining.acquire, repeat(False))
+_trying_patiently = map(_draining.acquire, repeat(True), repeat(10))
 _busy: set[int] = set()
 """The devices that this drain found busy. Asking again for each release would slow every wait."""
 
 
-class Release:
-    """A call of `function(handle)`, due once the work queued on `users` is done. `keep` lives until then."""
+class Release(Usage):
+    """A call of `function(handle, *more)`, due once the work of its users is done. `keep` lives until then.
 
-    __slots__ = ("context", "function", "handle", "keep", "blocks", "users", "tails", "failures", "is_lent")
+    With no `handle`, the driver writes one into `slot`. `blocks` says that the call may wait for the GPU.
+    A failed call is tried again unless it is made `once`, as any but dynacuda's own must be.
+    """
+
+    __slots__ = (
+        *("context", "function", "more", "slot", "is_optional", "keep", "blocks", "once", "watch"),
+        *("consumers", "is_lent", "unmarked", "tails", "failures"),
+    )
 
     def __init__(
         self,
         context: ContextState,
-        function: Callable[[int], object] | None = None,
-        handle: int = 0,
+        function: Callable[..., object] | None = None,
+        handle: int | None = None,
         *,
-        users: Iterable[Queue] = (),
+        more: tuple[int, ...] = (),
         keep: object = None,
         blocks: bool = False,
+        once: bool = False,
     ) -> None:
+        super().__init__(context.unused)
         self.context = context
-        self.function = function
-        self.handle = handle
+        self.function, self.more = function, more
+        self.slot = _ffi.new(_SLOT, (handle or 0) % 2**64)
+        self.is_optional = handle is None
+        """Whether an empty slot means that nothing was made."""
         self.keep = keep
         self.blocks = blocks
-        self.users = list(users)
-        self.tails: list[Marker] = []
-        self.failures = 0
+        self.once = once
+        self.watch: Callable[[], object] | None = None
+        """A weak reference to the resource's token."""
+        self.consumers: list[Queue] = []
+        """Other libraries' streams to which it was exported."""
         self.is_lent = False
-        """Whether a stream that cannot be followed may be using the object."""
+        """Whether it was exported to a stream that cannot be followed."""
+        self.unmarked: list[Queue] | None = None
+        self.tails: list[RecordedEvent] = []
+        self.failures = 0
+
+    def follow_token(self, token: object) -> None:
+        """Become due when `token` dies."""
+        self.watch = ref(token, partial(dropped.__setitem__, self))
+        _unreleased[self] = None
+
+    def submit(self) -> None:
+        """Become due now."""
+        dropped[self] = None
+
+    def leave_free_list(self) -> None:
+        """Make pooled memory go back to the driver when it is dropped."""
+
+    def cancel(self) -> None:
+        """Leave the object to someone else."""
+        self.leave_free_list()
+        self.function = None
 
     def advance(self, blocking: Blocking) -> bool:
-        """Do what can be done without waiting, and say whether that was all."""
+        """Do what can be done without waiting, and say whether that was all. It can always be repeated."""
         if not self.mark_tails():
             return False
         while self.tails:
             if not self.tails[-1].is_done():
                 return False
             self.tails.pop()
-        if self.function is None and not self.is_lent:
-            return True
-        if not self.clear_the_way(blocking):
+        if not self.settle_loan(blocking):
             return False
-        if self.function is not None:
-            with self.context:
-                self.function(self.handle)
+        if self.function is None or (self.is_optional and not self.slot[0]):
+            return True
+        is_free = blocking == "always" and getattr(self.function, "__name__", "") in _FREES
+        is_device_wide = self.blocks and not is_free
+        if is_device_wide and not self.may_block(blocking):
+            return False
+        with self.context.device_wide("a release") if is_device_wide else self.context.current():
+            self.call()
         return True
 
-    def clear_the_way(self, blocking: Blocking) -> bool:
-        """Whether the release may go ahead, as far as waiting for the whole GPU is concerned."""
-        if not (self.blocks or self.is_lent):
-            return True
-        if blocking == "never":
+    def call(self, *rest: int) -> None:
+        """Call the function. Nothing that could be interrupted lies between forgetting it and the call."""
+        function: Any = self.function
+        handle, raw = self.slot[0], getattr(function, "_raw", None)
+        if raw is not None:
+            handle = _ffi.cast(_ffi.typeof(raw).args[0], handle)
+            self.function = None
+            if status := raw(handle, *self.more, *rest):
+                self.function = None if self.once else function
+                raise function._error(status, function.__name__)
+        else:
+            self.function = None if self.once else function
+            function(handle)
+            self.function = None
+
+    def settle_loan(self, blocking: Blocking) -> bool:
+        if self.is_lent:
+            if not self.may_block(blocking):
+                return False
+            with self.context.device_wide("a release"):
+                driver.checked.cuCtxSynchronize()
+            self.is_lent = False
+        return True
+
+    def may_block(self, blocking: Blocking) -> bool:
+        if blocking == "never" or process.captures:
             return False
         if blocking == "if idle" and (self.context.ordinal in _busy or not self.context.is_idle()):
             _busy.add(self.context.ordinal)
             return False
-        if self.is_lent:
-            with self.context:
-                driver.checked.cuCtxSynchronize()
         return True
+
+    def remaining_users(self) -> list[Queue]:
+        if self.unmarked is None:
+            self.unmarked = [queue for queue in {*self.users(), *self.consumers} if not queue.is_spent()]
+        return self.unmarked
 
     def mark_tails(self) -> bool:
-        """Trade each user for an event at its tail. False if one is busy on some thread."""
-        while self.users:
-            if not self.users[-1].try_mark_tail(self.tails):
+        """Trade each user for an event at its tail. False if one is busy on another thread."""
+        users = self.remaining_users()
+        while users:
+            if not users[-1].try_mark_tail(self.tails):
                 return False
-            self.users.pop()
+            users.pop()
         return True
-
-
-def submit(release: Release) -> None:
-    """Run `release` now if that needs no waiting, else later."""
-    _submitted.append(release)
-    drain("never", 2)
 
 
 def drain(blocking: Blocking, limit: int | None = None) -> None:
-    """Advance every new release, and `limit` of the waiting ones (by default all)."""
-    if not (_submitted or waiting) or _is_forbidden() or not _draining.acquire(blocking=False):
+    """Advance every dropped release, and `limit` of the waiting ones (by default all)."""
+    if not (dropped or waiting) or is_forbidden() or _draining._is_owned():  # type: ignore[attr-defined]
         return
-    try:
-        _busy.clear()
-        # Another library may be capturing in global mode, which most releases would invalidate.
-        mode = driver.new("CUstreamCaptureMode", driver.CU_STREAM_CAPTURE_MODE_RELAXED)
-        if driver.cuThreadExchangeStreamCaptureMode(mode):
+    for is_taken in _trying_patiently if blocking == "always" else _trying:
+        if not is_taken:
             return
         try:
-            _submitted.extend(waiting.popleft() for _ in range(min(len(waiting), limit or len(waiting))))
-            while _submitted and not _is_forbidden():
-                _attempt(_submitted.popleft(), blocking)
+            _busy.clear()
+            for release in list(islice(waiting, limit)):
+                _attempt(release, blocking)
+            release = None  # type: ignore[assignment]
+            while dropped:  # One release can drop what it kept.
+                for release in list(dropped):
+                    _attempt(release, blocking)
+            return
         finally:
-            if driver.cuThreadExchangeStreamCaptureMode(mode):
-                driver.cuThreadExchangeStreamCaptureMode(mode)
-    finally:
-        _draining.release()
+            _draining.release()
 
 
-def _is_forbidden() -> bool:
-    # The collector finalizes a cycle in any order, so its releases wait until all are submitted.
-    return (
-        process.is_exiting
-        or process.is_forked
-        or process.is_collecting
-        or bool(process.captures)
-        or threading.get_ident() in process.callback_threads
-    )
+def is_forbidden() -> bool:
+    return process.is_exiting or process.is_forked or get_ident() in process.callback_threads
+
+
+def is_fault(error: BaseException) -> bool:
+    return isinstance(error, CudaError) and error.code in _FAULTS
 
 
 def _attempt(release: Release, blocking: Blocking) -> None:
+    name, failure = getattr(release.function, "__name__", release.function), None
     try:
-        if not process.is_collecting and release.advance(blocking):
-            return
-    except Exception:
-        # After a kernel has faulted every call fails, and the next synchronize reports it.
-        release.failures += 1
-        if release.failures == _ATTEMPTS:
-            return
-    waiting.append(release)
-
-
-def _note_collection(phase: str, info: dict[str, int]) -> None:
-    process.is_collecting = phase == "start"
-    if phase == "stop":
-        if info["generation"] == 2:
-            drain("never")
-        elif _submitted:
-            drain("never", 2)
-
-
-gc.callbacks.append(_note_collection)
+        is_over = release.advance(blocking)
+    except Exception as error:
+        if is_interrupt(error):
+            raise
+        is_spent = name is not None and release.function is None
+        release.failures += not isinstance(error, CaptureError)
+        if is_over := is_spent or release.failures == _ATTEMPTS:
+            failure = None if is_fault(error) else f"{type(error).__name__}: {error}"
+    if is_over:
+        release.keep, release.tails = None, []
+        _unreleased.pop(release, None)
+    waiting.pop(release, None)
+    if not is_over:
+        waiting[release] = None
+    dropped.pop(release, None)
+    if failure:
+        warnings.warn(
+            f"dynacuda could not release an object{f' by {name}' if name else ''}, which may have leaked. "
+            + failure,
+            RuntimeWarning,
+            stacklevel=2,
+        )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...sys import driver
 from .._allocation._layout import Layout
 from .._allocation._span import Span
-from .._core._queue import LEGACY, link
+from .._core._queue import LEGACY
 from .._core._work import Work
 from . import _dlpack, _foreign_streams
 
@@ -36,12 +36,11 @@ def host_view(keep: object, ptr: int, layout: Layout) -> NDArray[Any]:
 def settle(span: Span, operation: str) -> None:
     """Wait on the host until no queued work uses `span`."""
     queue = span.memory.own_stream().queue
-    with Work(queue, (), (span.memory,), on_host=operation) as stream:
+    with Work(queue, (), (span.memory,), on_host=operation, wait=True):
         pass
-    queue.wait_on_host(stream)
     if span.memory.kind == "managed" and not queue.context.attribute("CONCURRENT_MANAGED_ACCESS"):
         # There, as on Windows, touching managed memory while any kernel runs kills the process.
-        with queue.context:
+        with queue.context.device_wide(operation):
             driver.checked.cuCtxSynchronize()
 
 
@@ -65,8 +64,8 @@ def to_dlpack(span: Span, stream: int | None, *, versioned: bool) -> object:
         with Work(consumer.queue, (), (memory,)):
             memory.note_export(consumer.queue)
     else:
-        with Work(own, (), (memory,), on_host="exporting an array to an unknown stream") as handle:
-            link(own.context, handle, context, stream or LEGACY)
+        with Work(own, (), (memory,), on_host="exporting an array to an unknown stream"):
+            own.lead(context, stream or LEGACY)
             memory.note_export(None)
     return capsule
 

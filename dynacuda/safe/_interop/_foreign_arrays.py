@@ -15,9 +15,9 @@ from .._allocation._dtypes import DType, alignment_of, as_dtype
 from .._allocation._layout import Layout, as_shape
 from .._allocation._span import Memory, Span
 from .._core._context_state import ContextState, primary_context, start
-from .._core._queue import Queue, StreamOwner
-from .._core._resource import NOBODY
-from .._core._work import Foreign
+from .._core._queue import Queue
+from .._core._resource import Foreign
+from .._core._stream_owner import StreamOwner
 from . import _dlpack, _foreign_streams
 
 Partner = Callable[[ContextState], StreamOwner]
@@ -25,7 +25,7 @@ Partner = Callable[[ContextState], StreamOwner]
 _torch_dtypes: dict[object, DType] = {}
 
 
-class ForeignMemory(Memory, Foreign):
+class ForeignMemory(Foreign, Memory):
     """Memory that `source` owns. Each use is tied both ways to the stream that `partner` then names."""
 
     __slots__ = ("source", "nbytes", "partner", "follows_library")
@@ -33,7 +33,7 @@ class ForeignMemory(Memory, Foreign):
     def __init__(
         self, context: ContextState, source: object, nbytes: int, partner: Partner, *, follows_library: bool
     ) -> None:
-        self.handle, self.home, self.readers, self.free_list = 0, context.unused, NOBODY, None
+        self.handle, self.usage = 0, context.primary.nowhere
         self.owner = context.default_owner()
         self.source = source
         self.nbytes = nbytes
@@ -47,8 +47,11 @@ class ForeignMemory(Memory, Foreign):
         partner = self.partner(self.owner.queue.context).queue
         return partner.mirror or partner
 
-    def hold_on(self, queue: Queue) -> None:
-        queue.hold(id(self.source), self.source, self.nbytes)
+    def held_array(self) -> tuple[object, int]:
+        return self.source, self.nbytes
+
+    def note_export(self, consumer: Queue | None) -> None:
+        """Its own library frees it."""
 
 
 def as_span(source: object) -> Span | None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-import threading
 from typing import Any
 
 from .._core._context_state import ContextState
-from .._core._queue import LEGACY, PER_THREAD, Queue, StreamOwner
+from .._core._queue import LEGACY, PER_THREAD, Queue
+from .._core._stream_owner import StreamOwner
 
 # Other libraries' current streams stay adopted, so that launches on them take the fast path.
 _MAX_REMEMBERED = 128
@@ -17,8 +17,8 @@ def find(context: ContextState, handle: int) -> StreamOwner | None:
     """The owner of a stream that is already known, in any context of this device."""
     queue = context.queues.get(handle)
     if queue is None and handle > PER_THREAD:
-        owners = (other.owner() for other in context.all_queues())
-        return next((owner for owner in owners if owner and owner.handle == handle), None)
+        owners = [other.owner() for other in context.all_queues()]
+        return next(iter([owner for owner in owners if owner and owner.handle == handle]), None)
     return queue.owner() if queue else None
 
 
@@ -28,13 +28,15 @@ def adopt(context: ContextState, handle: int, keep: object = None) -> StreamOwne
         return _per_thread(context)
     handle = handle or LEGACY
     with context.lock:
-        return find(context, handle) or StreamOwner(context, handle, is_owned=False, keep=keep)
+        return find(context, handle) or StreamOwner(context, handle, keep)
 
 
 def remember(context: ContextState, handle: int, keep: object = None) -> StreamOwner:
     """`adopt`, and keep it so."""
+    remembered = context.library_streams
+    if owner := remembered.get(handle):
+        return owner
     with context.lock:
-        remembered: dict[int, StreamOwner] = context.lazy.setdefault("library streams", {})
         owner = remembered.get(handle)
         if owner is None:
             owner = adopt(context, handle, keep)
@@ -76,13 +78,11 @@ def _per_thread(context: ContextState) -> StreamOwner:
     No other thread can name a thread's default stream, so none could wait for work that ran there.
     """
     with context.lock:
-        if "per thread" not in context.lazy:
-            context.lazy["per thread"] = (threading.local(), Queue(context, PER_THREAD))
-        local, mirror = context.lazy["per thread"]
+        context.per_thread_queue = context.per_thread_queue or Queue(context, PER_THREAD)
+    local = context.per_thread
     if not hasattr(local, "owner"):
         owner = context.new_owner()
-        owner.queue.mirror = mirror
-        owner.queue.refresh_route()
+        owner.queue.mirror, owner.queue.fast_key = context.per_thread_queue, None
         local.owner = owner
     result: StreamOwner = local.owner
     return result

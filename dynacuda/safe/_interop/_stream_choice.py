@@ -8,9 +8,10 @@ from typing import Any, Protocol
 from ...sys import OUT, driver
 from .._allocation._span import Memory
 from .._core._context_state import primary_context, start
+from .._core._current import Current
 from .._core._handle import Handle
-from .._core._queue import PER_THREAD, StreamOwner
-from .._core._work import Foreign
+from .._core._queue import PER_THREAD
+from .._core._stream_owner import StreamOwner
 from . import _foreign_streams
 
 
@@ -28,7 +29,7 @@ def choose_owner(stream: object, memories: Sequence[Memory] = ()) -> StreamOwner
     for memory in memories:
         if memory.follows_library:
             return memory.own_stream()
-        if first is None and not isinstance(memory, Foreign):
+        if first is None and not memory.is_foreign:
             first = memory.owner
     return first or (memories[0].owner if memories else primary_context(0).default_owner())
 
@@ -36,7 +37,7 @@ def choose_owner(stream: object, memories: Sequence[Memory] = ()) -> StreamOwner
 def as_owner(stream: Any) -> StreamOwner:
     """The owner behind a `Stream`, or behind another library's stream."""
     if isinstance(stream, Handle):
-        owner = stream._live()
+        owner = stream._resource or stream._live()
         if isinstance(owner, StreamOwner):
             return owner
     if not hasattr(stream, "__cuda_stream__"):
@@ -52,12 +53,8 @@ def as_owner(stream: Any) -> StreamOwner:
 
 def stream_device(handle: int) -> int:
     start()
-    calls = driver.checked
-    calls.cuCtxPushCurrent(calls.cuStreamGetCtx(handle, OUT))
-    try:
-        return int(calls.cuCtxGetDevice(OUT))
-    finally:
-        calls.cuCtxPopCurrent(OUT)
+    with Current(driver.checked.cuStreamGetCtx(handle, OUT)):
+        return int(driver.checked.cuCtxGetDevice(OUT))
 
 
 def require_reachable(memory: Memory, owner: StreamOwner, subject: str = "the array") -> None:

@@ -9,29 +9,42 @@ import numbers
 import operator
 import struct
 import sys
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..._errors import ClosedError
+from .._allocation._array_base import ArrayBase
 from .._allocation._dtypes import DType, alignment_of, as_dtype
-from .._allocation._span import Memory, Span
+from .._allocation._layout import element_key
+from .._allocation._span import Span
 from .._compiler._signature import CType, Signature
 from .._core._handle import Handle
+from .._core._interrupts import is_interrupt
 from .._core._resource import Resource
-from .._interop._foreign_arrays import as_span
+from .._interop._foreign_arrays import foreign_span
 
+Argument = tuple[bytes, Sequence[Resource], Sequence[Resource]]
+"""A parameter's bytes, and what the kernel reads and writes through them."""
+Converter = Callable[[Any], Argument]
 
-class Argument(NamedTuple):
-    """A parameter's bytes, and what the kernel reaches through them."""
-
-    data: bytes
-    reads: Sequence[Resource] = ()
-    writes: Sequence[Resource] = ()
-
-    def memories(self) -> list[Memory]:
-        return [resource for resource in (*self.reads, *self.writes) if isinstance(resource, Memory)]
+_NULL: Argument = bytes(8), (), ()
+CODES = {
+    "int8": "b",
+    "uint8": "B",
+    "int16": "h",
+    "uint16": "H",
+    "int32": "i",
+    "uint32": "I",
+    "int64": "q",
+    "uint64": "Q",
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
+    "bool": "?",
+}
+"""The `struct` module's code for each dtype that has one."""
 
 
 class KernelArgument(Handle):
@@ -48,43 +61,102 @@ def describe(signature: Signature, position: int) -> str:
     return f"argument {position + 1} of {signature.name} ({signature.parameters[position]})"
 
 
-def convert_all(signature: Signature, values: Sequence[object]) -> list[Argument]:
+def convert_all(
+    signature: Signature, converters: list[Converter], values: Sequence[object]
+) -> list[Argument]:
     parameters = signature.parameters
     if len(values) != len(parameters):
         message = f"{signature} takes {len(parameters)} arguments, but {len(values)} were given"
         if len(values) < len(parameters):
             message += f"; argument {len(values) + 1} ({parameters[len(values)]}) is missing"
         raise TypeError(message)
-    arguments = []
-    for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
-        try:
-            arguments.append(convert(parameter.type, value))
-        except (TypeError, ValueError, ClosedError) as error:
-            kind = next(kind for kind in (TypeError, ValueError, ClosedError) if isinstance(error, kind))
-            raise kind(f"{describe(signature, position)}: {error}") from None
+    arguments: list[Argument] = []
+    try:
+        arguments += map(operator.call, converters, values)
+    except (TypeError, ValueError, ClosedError) as error:
+        if is_interrupt(error):
+            raise
+        kind = next(kind for kind in (TypeError, ValueError, ClosedError) if isinstance(error, kind))
+        raise kind(f"{describe(signature, len(arguments))}: {error}") from None
     return arguments
+
+
+def converter(expected: CType) -> Converter:
+    """`convert` for one parameter, with all that can be worked out beforehand."""
+    if expected.kind == "pointer":
+        return _Pointer(expected).convert
+    code = CODES.get(expected.dtype or "") if expected.kind == "scalar" else None
+    if code is None or code == "?":
+        return functools.partial(convert, expected)
+    pack = struct.Struct("<" + code).pack
+    kind: type = float if code in "efd" else int
+    limits: Any = (np.finfo if kind is float else np.iinfo)(expected.dtype)
+    low, high = kind(limits.min), kind(limits.max)
+
+    def number(value: Any) -> Argument:
+        return (
+            (pack(value), (), ())
+            if type(value) is kind and low <= value <= high
+            else convert(expected, value)
+        )
+
+    return number
 
 
 def convert(expected: CType, value: Any) -> Argument:
     if isinstance(value, KernelArgument):
         return value._as_argument(expected)
-    if expected.kind == "pointer":
-        return _pointer(expected.target, value)
     if expected.kind == "unknown":
         return _unknown(expected, value)
     if expected.kind == "scalar":
-        return Argument(_scalar(as_dtype(expected.dtype), value))
+        return _scalar(as_dtype(expected.dtype), value), (), ()
     if expected.kind == "vector":
-        return Argument(_vector(expected, value))
+        return _vector(expected, value), (), ()
     if expected.kind == "tensor_map":
         raise TypeError(f"expected a tensor map from dynacuda.safe.tma, got {_kind(value)}")
-    return Argument(_struct(expected, value))
+    return _struct(expected, value), (), ()
 
 
-def _pointer(target: CType | None, value: object) -> Argument:
-    if value is None:
-        return Argument(bytes(8))
-    span = None if isinstance(value, numbers.Number) else as_span(value)
+class _Pointer:
+    __slots__ = ("expected", "target", "is_read", "dtypes")
+
+    def __init__(self, expected: CType) -> None:
+        self.expected, target = expected, expected.target
+        self.target = None if target is None or target.kind in ("void", "unknown") else target
+        self.is_read = target is not None and target.is_const
+        self.dtypes: set[object] = set()
+        """The keys of the dtypes that have been found to fit."""
+
+    def convert(self, value: object) -> Argument:
+        if isinstance(value, ArrayBase):
+            memory, ptr, layout = value._resource or value._live(), value._ptr, value._layout
+        elif value is None:
+            return _NULL
+        elif isinstance(value, KernelArgument):
+            return value._as_argument(self.expected)
+        else:
+            memory, ptr, layout = _foreign_span(value)
+        if (target := self.target) is not None:
+            if layout.read_key not in self.dtypes:
+                _check_elements(target, layout.dtype)
+                self.dtypes.add(element_key(layout.dtype))
+            if ptr % target.alignment and layout.size:
+                raise ValueError(
+                    f"the array's address is not a multiple of {target.alignment}, as this type needs"
+                )
+        if not layout.is_contiguous:
+            raise ValueError(
+                f"the array is not contiguous (shape {layout.shape}, strides {layout.strides}); pass a copy"
+            )
+        if self.is_read:
+            return ptr.to_bytes(8, "little"), (memory,), ()
+        if layout.is_readonly:
+            raise ValueError("the array is read-only, but the kernel may write through this pointer")
+        return ptr.to_bytes(8, "little"), (), (memory,)
+
+
+def _foreign_span(value: object) -> Span:
+    span = None if isinstance(value, numbers.Number) else foreign_span(value)
     if span is None:
         hint = ""
         if isinstance(value, numbers.Integral):
@@ -92,19 +164,7 @@ def _pointer(target: CType | None, value: object) -> Argument:
         elif hasattr(value, "__len__"):
             hint = " on the host; copy it with stream.to_device() first"
         raise TypeError(f"expected a GPU array, got {_kind(value)}{hint}")
-    if target is not None and target.kind not in ("void", "unknown"):
-        _check_elements(target, span)
-    layout = span.layout
-    if not layout.is_contiguous:
-        raise ValueError(
-            f"the array is not contiguous (shape {layout.shape}, strides {layout.strides}); pass a copy"
-        )
-    data = span.ptr.to_bytes(8, "little")
-    if target is not None and target.is_const:
-        return Argument(data, reads=(span.memory,))
-    if layout.is_readonly:
-        raise ValueError("the array is read-only, but the kernel may write through this pointer")
-    return Argument(data, writes=(span.memory,))
+    return span
 
 
 def element_dtypes(target: CType) -> list[DType]:
@@ -121,14 +181,11 @@ def element_dtypes(target: CType) -> list[DType]:
     return [dtype]
 
 
-def _check_elements(target: CType, span: Span) -> None:
-    dtype = span.layout.dtype
+def _check_elements(target: CType, dtype: DType) -> None:
     if target.kind in ("struct", "tensor_map"):
         _check_struct(target, dtype)
     elif dtype not in (accepted := element_dtypes(target)):
         raise TypeError(f"expected an array of {accepted[0]}, got {dtype}")
-    if span.ptr % target.alignment and span.layout.size:
-        raise ValueError(f"the array's address is not a multiple of {target.alignment}, as this type needs")
 
 
 @functools.lru_cache(256)
@@ -216,13 +273,13 @@ def _unknown(expected: CType, value: Any) -> Argument:
                 "this binary does not tell the parameter's type, so a Python number is ambiguous; "
                 "pass a NumPy scalar, such as np.int32(n)"
             )
-        return Argument(_scalar(as_dtype(expected.dtype), value))
+        return _scalar(as_dtype(expected.dtype), value), (), ()
     if isinstance(value, np.generic | ctypes.Structure | ctypes.Union | bytes):
-        argument = Argument(value.tobytes() if isinstance(value, np.generic) else bytes(value))
+        argument: Argument = (value.tobytes() if isinstance(value, np.generic) else bytes(value)), (), ()
     else:
-        argument = _pointer(None, value)
-    if len(argument.data) != expected.size:
-        raise TypeError(f"expected {expected.size} bytes, got {len(argument.data)} from {_kind(value)}")
+        argument = _Pointer(expected).convert(value)
+    if len(argument[0]) != expected.size:
+        raise TypeError(f"expected {expected.size} bytes, got {len(argument[0])} from {_kind(value)}")
     return argument
 
 

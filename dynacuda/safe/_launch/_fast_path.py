@@ -9,87 +9,82 @@ The generated text holds only positions and fixed words, never anything from the
 from __future__ import annotations
 
 import functools
-import itertools
+import linecache
+import operator
 import struct
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from ...sys import driver
+from .._allocation._array_base import ArrayBase
 from .._allocation._layout import element_key
 from .._compiler._signature import CType
 from .._core._context_state import primary_context
+from .._core._held_arrays import hold_tensors
+from .._core._interrupts import is_interrupt
 from .._core._process import callback_threads
 from .._core._queue import Queue
-from .._objects._array import Array
-from ._arguments import Argument, convert, element_dtypes
-from ._launch import Entrypoint, Launch
+from .._core._stream_owner import StreamOwner
+from .._core._work import claim, is_at_home
+from ._arguments import CODES, Argument, element_dtypes
+from ._entrypoint import Entrypoint, Frame
+from ._launch import Launch
 
 _MISSING = object()
-_MAX_PARAMETERS, _MAX_ARGUMENT_BYTES, _MAX_ROUTES = 128, 4096, 1024
-_CONFIG_BYTES = 56
+_MAX_PARAMETERS, _MAX_ROUTES = 128, 1024
 # CUlaunchConfig with no attributes. In one dimension, y = z = 1 is written as ready-made bytes.
 _CONFIG_1D, _CONFIG_3D, _ONES = "<I8sI8sI4xQ16x", "<7I4xQ16x", struct.pack("<II", 1, 1)
-_CODES = {
-    "bool": "?",
-    "int8": "b",
-    "uint8": "B",
-    "int16": "h",
-    "uint16": "H",
-    "int32": "i",
-    "uint32": "I",
-    "int64": "q",
-    "uint64": "Q",
-    "float16": "e",
-    "float32": "f",
-    "float64": "d",
-}
+_IS_STREAM = "(stream is None or type(stream._resource) is StreamOwner)"
 _REALS = frozenset({int, np.float16, np.float32, np.float64, np.int32, np.int64})
 
 _HEAD = """
 def launch({parameters}*surplus, grid=None, block=None, total_threads=None, shared_memory=0, stream=None,
            **options):
 """
-# `for _ in locking` takes the queue's lock for 0.15 us less than `with`. A plain `acquire()` is as quick,
-# but Python handles signals after a call, so Ctrl-C could come before the `try` and leave the lock taken.
+# This is `Work` for arrays that are at home. `_interrupts` explains the `for` and the `except`.
 _BRANCH = """
     try:
         if {select}not (surplus or options or callback_threads){numbers}:
             {find_queue}
-            locking, unlock, arguments = routes[queue.route]
+            buffer, arguments = routes[queue.fast_key]
             if total_threads is None:
                 blocks, threads = grid, block
             else:
-                threads = block_sizes[queue.route, shared_memory] if block is None else block
+                threads = block_sizes[queue.key, shared_memory] if block is None else block
                 if type(total_threads) is int and type(threads) is int:
                     blocks = grid is None and total_threads > 0 and -(-total_threads // threads)
                 else:
                     blocks = grid is None and block is not None and cover(total_threads, threads)
-            if {layouts}:
-                for _ in locking:
-                    try:
-                        if {ordered}:
-                            if type(blocks) is int and type(threads) is int:
-                                pack_1d(queue.buffer, 0, blocks, {ones}, threads, {ones}, shared_memory,
-                                        queue.handle, {values})
-                            else:
-                                pack_3d(queue.buffer, 0, *triple(blocks), *triple(threads), shared_memory,
-                                        queue.handle, {values})
-                            if blocks and not call(*arguments):
+            if {layouts} and not queue.is_held_here():
+                for is_taken in queue.trying:
+                    if is_taken:
+                        try:
+                            if {ordered}{claim}:
+                                if type(blocks) is int and type(threads) is int:
+                                    pack_1d(buffer, 0, blocks, {ones}, threads, {ones}, shared_memory,
+                                            queue.handle, {values})
+                                else:
+                                    pack_3d(buffer, 0, *triple(blocks), *triple(threads), shared_memory,
+                                            queue.handle, {values})
                                 {hold}
-                                return
-                        break
-                    finally:
-                        unlock()
-    except Exception:
-        pass
+                                if blocks and not call(*arguments):
+                                    return
+                        finally:
+                            queue.lock.release()
+                    break
+    except Exception as error:
+        if is_interrupt(error):
+            raise
 """
 _TAIL = """
-    slow(({arguments}*surplus,), dict(options, grid=grid, block=block, total_threads=total_threads,
-                                     shared_memory=shared_memory, stream=stream))
+    options["grid"], options["block"], options["total_threads"] = grid, block, total_threads
+    options["shared_memory"], options["stream"] = shared_memory, stream
+    slow(({arguments}*surplus,), options)
 """
 
 
@@ -101,11 +96,10 @@ class Launcher:
         self._types = types = [parameter.type for parameter in entry.signature.parameters]
         self._pointers = [position for position, ctype in enumerate(types) if ctype.kind == "pointer"]
         self._codes = [_code(ctype) or f"{ctype.size}s" for ctype in types]
-        sizes = (struct.calcsize("<" + code) for code in self._codes)
-        self._offsets = list(itertools.accumulate(sizes, initial=0))
-        self._is_simple = len(types) <= _MAX_PARAMETERS and self._offsets[-1] <= _MAX_ARGUMENT_BYTES
+        self._is_simple = len(types) <= _MAX_PARAMETERS
         self._nullable: set[int] = set()
         self._has_tensors = False
+        self._generated_for: tuple[int, bool] | None = None
         self._routes: dict[object, tuple[Any, ...]] = {}
         self._block_sizes: dict[tuple[object, int], int] = {}
         self._modules: dict[object, object] = {}
@@ -117,7 +111,10 @@ class Launcher:
         names: dict[str, Any] = {
             "slow": self._slow,
             "MISSING": _MISSING,
-            "Array": Array,
+            "is_interrupt": is_interrupt,
+            "hold_tensors": hold_tensors,
+            "claim": claim,
+            "StreamOwner": StreamOwner,
             "REALS": _REALS,
             "callback_threads": callback_threads,
             "triple": _triple,
@@ -128,41 +125,41 @@ class Launcher:
             "modules": self._modules,
             **{f"accepted{position}": keys for position, keys in self._accepted.items()},
         }
-        exec(self._source(branches=False), names)
+        exec(_compiled(self._source(branches=False)), names)
         function: Callable[..., None] = names.pop("launch")
         self._function = weakref.ref(function)
         return function
 
-    def _slow(self, given: tuple[Any, ...], options: dict[str, Any]) -> None:
-        values = [value for value in given if value is not _MISSING]
+    def _slow(self, values: tuple[Any, ...], options: dict[str, Any]) -> None:
+        while values and values[-1] is _MISSING:
+            values = values[:-1]
         launch = Launch(self._entry, values, options)
-        if launch.run() and self._is_simple:
+        is_plain = launch.run() and len(options) == 5
+        self._entry.spare_frames = [launch.frame]
+        if is_plain and self._is_simple:
             self._learn(launch, values)
 
     def _learn(self, launch: Launch, values: Sequence[Any]) -> None:
         """Open the fast path to calls like this one, which has passed every check."""
         queue = launch.queue
         names = self._function().__globals__
-        is_stale = "call" not in names
         torch = sys.modules.get("torch")
         for position in self._pointers:
             value = values[position]
-            if type(value) is Array:
+            if isinstance(value, ArrayBase):
                 self._accepted[position].add(value._layout.read_key)
             elif value is None:
-                is_stale |= position not in self._nullable
                 self._nullable.add(position)
             elif torch and type(value) in (torch.Tensor, torch.nn.Parameter) and not value.is_complex():
                 self._accepted[position].add(value.dtype)
-                is_stale |= not self._has_tensors
-                self._has_tensors = True
                 names.update(TENSORS={torch.Tensor, torch.nn.Parameter}, queues=_queues)
                 names.update(current_stream=torch._C._cuda_getCurrentRawStream)
                 _queues[value.get_device()] = primary_context(value.get_device()).queues
-        if is_stale:
+                self._has_tensors = True
+        if self._generated_for != (wanted := (len(self._nullable), self._has_tensors)):
             arguments = "".join(self._codes)
-            for position, ctype in enumerate(self._types):
-                names[f"convert{position}"] = functools.partial(convert, ctype)
+            for position, convert in enumerate(self._entry.converters):
+                names[f"convert{position}"] = convert
             names["pack_1d"] = struct.Struct(_CONFIG_1D + arguments).pack_into
             names["pack_3d"] = struct.Struct(_CONFIG_3D + arguments).pack_into
             names["call"] = driver.cuLaunchKernelEx
@@ -170,17 +167,19 @@ class Launcher:
                 if (key := _sole_key(self._types[position])) is not None:
                     names[f"key{position}"] = key
             made: dict[str, Any] = {}
-            exec(self._source(branches=True), names, made)
+            exec(_compiled(self._source(branches=True)), names, made)
             self._function().__code__ = made["launch"].__code__
+            self._generated_for = wanted
         if len(self._routes) > _MAX_ROUTES or len(self._block_sizes) > _MAX_ROUTES:
             for known in (self._routes, self._block_sizes, self._modules):
                 known.clear()
-        table = _table_into_scratch_space(queue, self._offsets)
-        self._modules[queue.key] = launch.function.loaded
         if block := launch.function.block_sizes.get(launch.shared_memory):
             self._block_sizes[queue.key, launch.shared_memory] = block
-        call = queue.config, launch.function.handle_for(queue), table, driver.NULL
-        self._routes[queue.key] = iter(queue.lock.acquire, False), queue.lock.release, call
+        if queue.key not in self._routes:
+            frame = Frame(self._entry.offsets)  # The queue's lock guards it.
+            self._modules[queue.key] = launch.function.loaded
+            call = frame.config, launch.function.handle_for(queue), frame.table, driver.NULL
+            self._routes[queue.key] = frame.buffer, call
 
     def _source(self, *, branches: bool) -> str:
         positions = range(len(self._types))
@@ -206,13 +205,13 @@ class Launcher:
             if not _code(ctype):  # Structs, vectors, tensor maps and the like take the plain conversion.
                 layouts.append(f"(b{position} := convert{position}({name}))")
                 ordered.append(f"is_settled(b{position}, queue, stream)")
-                values[-1] = f"b{position}.data"
+                values[-1] = f"b{position}[0]"
             elif _code(ctype) in "efd":
                 numbers += f" and (type({name}) is float or type({name}) in REALS)"
             elif _code(ctype) == "?":
                 numbers += f" and type({name}) is bool"
         if self._entry.module.binary.globals or self._entry.module.binary.is_opaque:
-            ordered.append("((code := modules[queue.key]).home is queue or queue in code.readers)")
+            ordered.append("((code := modules[queue.key].usage).home is queue or queue in code.readers)")
         return _BRANCH.format(
             numbers=numbers,
             layouts=" and ".join(layouts) or "True",
@@ -236,18 +235,32 @@ class Launcher:
 
         def ordered(n: int) -> str:
             # The local also keeps the memory alive, should another thread close the array meanwhile.
-            at_home = f"(m{n} := a{n}._resource).home is queue"
-            return f"{at_home} or queue in m{n}.readers" if _is_read(self._types[n]) else at_home
+            at_home = f"(m{n} := a{n}._resource).usage.home is queue"
+            return f"{at_home} or queue in m{n}.usage.readers" if _is_read(self._types[n]) else at_home
 
         own = f"a{self._pointers[0]}._resource.owner.queue if stream is None else " if self._pointers else ""
         return {
             "select": "",
             "find_queue": f"queue = {own}stream._resource.queue",
-            "layouts": self._each(layout),
+            "layouts": [_IS_STREAM, *self._each(layout)],
             "ordered": self._each(ordered),
+            "claim": self._claim(),
             "pointer": "a{}._ptr",
             "hold": "",
         }
+
+    def _claim(self) -> str:
+        """Orders arrays that are not at home, if the launch reaches nothing else."""
+        binary = self._entry.module.binary
+        if self._nullable or not all(map(_code, self._types)) or binary.globals or binary.is_opaque:
+            return ""
+        reads, writes = (
+            "".join(
+                f"(m{n} := a{n}._resource), " for n in self._pointers if _is_read(self._types[n]) is is_read
+            )
+            for is_read in (True, False)
+        )
+        return f" or claim(queue, ({reads}), ({writes}))"
 
     def _tensor_parts(self) -> dict[str, Any]:
         """Tensors alone, on PyTorch's current stream, where PyTorch's own ordering is all they need."""
@@ -259,14 +272,19 @@ class Launcher:
                 checks if n == first else f"type(a{n}) in TENSORS and a{n}.get_device() == index and {checks}"
             )
 
-        holds = self._each(lambda n: f"id(a{n}) in queue.tensors or queue.hold_tensor(a{n})")
+        are_held = " and ".join(self._each(lambda n: f"id(a{n}) in queue.held.tensors"))
         return {
             "select": f"type(a{first}) in TENSORS and ",
             "find_queue": f"index = a{first}.get_device(); queue = queues[index][current_stream(index) or 1]",
-            "layouts": ["(stream is None or stream._resource.queue is queue)", *self._each(layout)],
+            "layouts": [
+                _IS_STREAM,
+                "(stream is None or stream._resource.queue is queue)",
+                *self._each(layout),
+            ],
             "ordered": [],
+            "claim": "",
             "pointer": "a{}.data_ptr()",
-            "hold": "; ".join(holds),
+            "hold": f"{are_held} or hold_tensors(queue, {', '.join(f'a{n}' for n in self._pointers)})",
         }
 
 
@@ -278,7 +296,7 @@ def _code(ctype: CType) -> str:
     """The struct code of a parameter that needs no conversion before packing, else an empty string."""
     if ctype.kind == "pointer":
         return "Q"
-    return _CODES.get(ctype.dtype or "", "") if ctype.kind == "scalar" else ""
+    return CODES.get(ctype.dtype or "", "") if ctype.kind == "scalar" else ""
 
 
 def _is_read(pointer: CType) -> bool:
@@ -288,7 +306,7 @@ def _is_read(pointer: CType) -> bool:
 def _sole_key(pointer: CType) -> object:
     """The key of the one dtype that a pointer takes, or `None` if it takes several."""
     target = pointer.target
-    if target is None or target.kind not in ("scalar", "vector") or target.dtype not in _CODES:
+    if target is None or target.kind not in ("scalar", "vector") or target.dtype not in CODES:
         return None
     dtypes = element_dtypes(target)
     return element_key(dtypes[0]) if len(dtypes) == 1 else None
@@ -300,7 +318,7 @@ def _alignment_mask(pointer: CType) -> int:
     if (
         target is None
         or target.kind in ("void", "unknown")
-        or (target.kind == "scalar" and target.dtype in _CODES)
+        or (target.kind == "scalar" and target.dtype in CODES)
     ):
         return 0
     return target.alignment - 1
@@ -315,26 +333,21 @@ def _triple(given: Any) -> tuple[Any, ...]:
 
 def _cover(total: Any, block: Any) -> tuple[Any, ...]:
     """The grid for `total` threads."""
-    (x, y, z), (a, b, c) = _triple(total), _triple(block)
+    x, y, z, a, b, c = map(operator.index, (*_triple(total), *_triple(block)))
+    if min(x, y, z, a, b, c) < 1:
+        raise ValueError
     return -(-x // a), -(-y // b), -(-z // c)
 
 
 def _is_settled(argument: Argument, queue: Queue, stream: object) -> bool:
     """Whether what an argument reaches needs no wait, and has no say in the choice of stream."""
-    if not (argument.reads or argument.writes):
-        return True
-    return (
-        stream is not None
-        and all(resource.home is queue for resource in argument.writes)
-        and all(resource.home is queue or queue in resource.readers for resource in argument.reads)
-    )
+    _, reads, writes = argument
+    return not (reads or writes) or (stream is not None and is_at_home(queue, reads, writes))
 
 
-def _table_into_scratch_space(queue: Queue, offsets: list[int]) -> Any:
-    """Pointers to one kernel's arguments, in the buffer that the queue's launches share under its lock."""
-    with queue.lock:
-        if not hasattr(queue, "config"):
-            queue.buffer = bytearray(_CONFIG_BYTES + _MAX_ARGUMENT_BYTES)
-            queue.config = driver.cast("CUlaunchConfig *", np.frombuffer(queue.buffer, np.uint8).ctypes.data)
-    start = driver.cast("char *", queue.config) + _CONFIG_BYTES
-    return driver.new(f"void *[{len(offsets)}]", [start + offset for offset in offsets])
+@functools.lru_cache(256)
+def _compiled(source: str) -> CodeType:
+    """The code, under a file name whose lines tracebacks can show."""
+    name = f"<dynacuda launch {hash(source) % 2**32:08x}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    return compile(source, name, "exec")

@@ -16,6 +16,8 @@ Triple = tuple[int, int, int]
 
 
 def triple(given: Any, name: str, minimum: int = 1) -> Triple:
+    if type(given) is int and given >= minimum:
+        return given, 1, 1
     try:
         lengths = [operator.index(n) for n in (given if isinstance(given, tuple | list) else (given,))]
     except TypeError:
@@ -37,8 +39,10 @@ def count(given: Any, name: str) -> int:
 
 
 def allow_shared_memory(context: ContextState, function: Function, nbytes: int) -> None:
-    """Opt in to more than the default 48 KiB if needed. This and the rest need the context current."""
-    if nbytes and nbytes > function.attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES"):
+    """Opt in to more than the default 48 KiB if needed."""
+    if nbytes <= function.attributes["MAX_DYNAMIC_SHARED_SIZE_BYTES"]:
+        return
+    with context.current():
         most = context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - function.attribute(
             "SHARED_SIZE_BYTES"
         )
@@ -47,64 +51,114 @@ def allow_shared_memory(context: ContextState, function: Function, nbytes: int) 
         function.set_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES", most)
 
 
-def best_block_size(function: Function, shared_memory: int) -> int:
+def best_block_size(context: ContextState, function: Function, shared_memory: int) -> int:
     if shared_memory not in function.block_sizes:
-        _, block = driver.checked.cuOccupancyMaxPotentialBlockSize(
-            OUT, OUT, function.handle, None, shared_memory, 0
-        )
+        with context.current():
+            _, block = driver.checked.cuOccupancyMaxPotentialBlockSize(
+                OUT, OUT, function.handle, None, shared_memory, 0
+            )
         function.block_sizes[shared_memory] = block
     return function.block_sizes[shared_memory]
 
 
-def active_blocks(function: Function, threads: int, shared_memory: int) -> int:
-    calls = driver.checked
-    return int(
-        calls.cuOccupancyMaxActiveBlocksPerMultiprocessor(OUT, function.handle, threads, shared_memory)
-    )
+def active_blocks(context: ContextState, function: Function, threads: int, shared_memory: int) -> int:
+    blocks = function.occupancies.get((threads, shared_memory))
+    if blocks is None:
+        with context.current():
+            ask = driver.checked.cuOccupancyMaxActiveBlocksPerMultiprocessor
+            blocks = function.occupancies[threads, shared_memory] = ask(
+                OUT, function.handle, threads, shared_memory
+            )
+    return int(blocks)
 
 
 def resolve(
     context: ContextState, function: Function, grid: Any, block: Any, total_threads: Any, shared_memory: int
 ) -> tuple[Triple, Triple]:
     """The grid and the block."""
+    if type(grid) is int and type(block) is int and total_threads is None and not shared_memory:  # noqa: SIM102
+        if 0 <= grid <= function.limits[0] and 0 < block <= function.attributes["MAX_THREADS_PER_BLOCK"]:
+            return (grid, 1, 1), (block, 1, 1)
     if (grid is None) == (total_threads is None) or (grid is not None and block is None):
         raise TypeError("a launch needs either grid= and block=, or total_threads= (block= is then optional)")
-    allow_shared_memory(context, function, shared_memory)
+    if shared_memory:
+        allow_shared_memory(context, function, shared_memory)
     if grid is not None:
         blocks, threads = triple(grid, "grid", 0), triple(block, "block")
     else:
         total = triple(total_threads, "total_threads", 0)
         if block is None and total[1:] != (1, 1):
             raise TypeError("total_threads in 2 or 3 dimensions needs block=")
-        threads = triple(best_block_size(function, shared_memory) if block is None else block, "block")
-        x, y, z = (-(-wanted // each) for wanted, each in zip(total, threads, strict=True))
-        blocks = x, y, z
-    if math.prod(threads) > (most := function.attribute("MAX_THREADS_PER_BLOCK")):
+        threads = triple(
+            best_block_size(context, function, shared_memory) if block is None else block, "block"
+        )
+        blocks = -(-total[0] // threads[0]), -(-total[1] // threads[1]), -(-total[2] // threads[2])
+    if math.prod(threads) > (most := function.attributes["MAX_THREADS_PER_BLOCK"]):
         raise ValueError(f"the block has {math.prod(threads)} threads, but this kernel can have {most}")
-    for name, lengths in (("GRID", blocks), ("BLOCK", threads)):
-        for axis, length in zip("XYZ", lengths, strict=True):
-            if length > 1 and length > (most := context.attribute(f"MAX_{name}_DIM_{axis}")):
-                raise ValueError(f"the {name.lower()}'s {axis.lower()} is {length}, but at most {most} fits")
+    if any(too_long := list(map(operator.gt, blocks + threads, function.limits))):
+        at = too_long.index(True)
+        raise ValueError(
+            f"the {'grid' if at < 3 else 'block'}'s {'xyz'[at % 3]} is {(blocks + threads)[at]}, "
+            f"but at most {function.limits[at]} fits"
+        )
     return blocks, threads
 
 
-def check_cluster(context: ContextState, function: Function, cluster: Any, grid: Triple) -> Triple:
-    context.require("a cluster launch", function="cuLaunchKernelEx")
+def attributes(
+    context: ContextState,
+    function: Function,
+    grid: Triple,
+    block: Triple,
+    shared_memory: int,
+    cluster: object,
+    is_cooperative: bool,
+    overlaps: bool,
+) -> Any:
+    """Check these options, and give their `CUlaunchAttribute`s. `None` on a driver that predates those."""
+    lengths = None if cluster is None else _check_cluster(context, function, cluster, grid)
+    if is_cooperative:
+        _check_cooperative(context, function, grid, block, shared_memory)
+    key = lengths, is_cooperative, overlaps
+    if key not in function.launch_attributes:
+        wanted: dict[str, object] = {}
+        if lengths:
+            wanted["CLUSTER_DIMENSION"] = {"clusterDim": lengths}
+        if is_cooperative:
+            wanted["COOPERATIVE"] = {"cooperative": 1}
+        if overlaps:
+            context.require("a programmatic dependent launch", function="cuLaunchKernelEx")
+            if context.attribute("COMPUTE_CAPABILITY_MAJOR") < 9:
+                raise UnsupportedError(
+                    "a programmatic dependent launch needs compute capability 9.0 or later"
+                )
+            wanted["PROGRAMMATIC_STREAM_SERIALIZATION"] = {"programmaticStreamSerializationAllowed": 1}
+        made = None
+        if driver.has("cuLaunchKernelEx"):
+            made = driver.new(f"CUlaunchAttribute[{len(wanted)}]")
+            for slot, (name, value) in zip(made, wanted.items(), strict=True):
+                slot.id, slot.value = driver.declarations.constants["CU_LAUNCH_ATTRIBUTE_" + name], value
+        function.launch_attributes[key] = made
+    return function.launch_attributes[key]
+
+
+def _check_cluster(context: ContextState, function: Function, cluster: Any, grid: Triple) -> Triple:
     if not context.attribute("CLUSTER_LAUNCH"):
+        context.require("a cluster launch", function="cuLaunchKernelEx")
         raise UnsupportedError("a cluster launch needs a GPU of compute capability 9.0 or later")
     lengths = triple(cluster, "cluster")
-    if any(blocks % each for blocks, each in zip(grid, lengths, strict=True)):
+    if any(map(operator.mod, grid, lengths)):
         raise ValueError(f"the grid {grid} is not a whole number of clusters {lengths}")
-    if math.prod(lengths) > 8:
-        function.set_attribute("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+    if math.prod(lengths) > 8 and not function.attributes.get("NON_PORTABLE_CLUSTER_SIZE_ALLOWED"):
+        with context.current():
+            function.set_attribute("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
     return lengths
 
 
-def check_cooperative(
+def _check_cooperative(
     context: ContextState, function: Function, grid: Triple, block: Triple, shared_memory: int
 ) -> None:
     context.require("a cooperative launch", attribute="COOPERATIVE_LAUNCH")
-    most = active_blocks(function, math.prod(block), shared_memory) * context.attribute(
+    most = active_blocks(context, function, math.prod(block), shared_memory) * context.attribute(
         "MULTIPROCESSOR_COUNT"
     )
     if math.prod(grid) > most:

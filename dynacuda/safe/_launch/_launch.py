@@ -1,236 +1,136 @@
-"""One launch, fully checked and packed. Every launch that `_launcher` does not take comes through here."""
+"""One launch, fully checked and packed. Every launch that `_fast_path` does not take comes through here."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
-from ..._errors import CudaError, SymbolNotFoundError, UnsupportedError
-from ...sys import OUT, driver
-from .._compiler._signature import Signature
-from .._core._capture import capture_front
-from .._core._context_state import ContextState
-from .._core._handle import Handle
-from .._core._process import callback_threads
-from .._core._resource import Resource, own
-from .._core._work import Work
+from ...sys import driver
+from .._allocation._span import Memory
+from .._core._resource import Resource
+from .._core._work import Work, try_enqueue
 from .._interop._stream_choice import choose_owner, require_reachable
-from .._objects._array import asarray
 from . import _geometry
-from ._arguments import convert_all, describe
-from ._module import Function, Module
-from ._reads_writes import declared_resources
+from ._arguments import Argument, convert_all, describe
+from ._entrypoint import CONFIG_BYTES, Entrypoint, pack_geometry
+from ._reads_writes import listed
 
-_UPDATABLE = ("grid", "block", "total_threads", "shared_memory", "reads", "writes")
-OPTIONS = (*_UPDATABLE, "stream", "cluster", "cooperative", "unsafe_overlap")
-# The driver launches a graph of one kernel in half the host's time that the kernel itself takes.
-# Making that graph costs many launches, so a bound launch gets one at this call.
-_HOT = 256
-
-
-class Entrypoint:
-    """A kernel of a module, in whichever context it is asked for."""
-
-    def __init__(self, module: Module, symbol: str, signature: Signature) -> None:
-        self.module = module
-        self.symbol = symbol
-        self.signature = signature
-        self._functions: weakref.WeakKeyDictionary[ContextState, Function] = weakref.WeakKeyDictionary()
-
-    def function(self, context: ContextState) -> Function:
-        function = self._functions.get(context)
-        if function is None:
-            loaded = self.module.load(context)
-            with context:
-                function = self._functions.setdefault(context, Function(loaded, self.symbol))
-        return function
+UPDATABLE = ("grid", "block", "total_threads", "shared_memory", "reads", "writes")
+OPTIONS = (*UPDATABLE, "stream", "cluster", "cooperative", "unsafe_overlap")
+_NULL, _FIRST = driver.NULL, itemgetter(0)
+_KNOWN = frozenset(OPTIONS)
 
 
 class Launch:
     __slots__ = (
-        *("entry", "options", "owner", "queue", "function", "reads", "writes", "grid", "block"),
-        *("shared_memory", "buffers", "table", "attributes", "config", "route", "epoch", "call", "packed"),
-        *("calls", "graph"),
+        *("entry", "owner", "queue", "function", "reads", "writes", "declared"),
+        *("grid", "block", "shared_memory", "is_cooperative", "attributes", "frame"),
     )
 
-    def __init__(self, entry: Entrypoint, values: Sequence[object], options: dict[str, Any]) -> None:
-        if unknown := options.keys() - OPTIONS:
+    is_plain = True
+    """Whether `enqueue` does no more than `_call`."""
+
+    def __init__(self, entry: Entrypoint, values: Sequence[object], options: Mapping[str, Any]) -> None:
+        if not _KNOWN.issuperset(options):
             raise TypeError(
-                f"a launch has no option {min(unknown)!r}. The kernel's arguments go by position, "
-                f"and the options are {', '.join(OPTIONS)}"
+                f"a launch has no option {min(options.keys() - _KNOWN)!r}. The kernel's arguments go by "
+                f"position, and the options are {', '.join(OPTIONS)}"
             )
         self.entry = entry
-        self.options = dict(options)
-        self.route: object = self.options  # Matches no queue's, until a run has ordered everything.
-        self.epoch: object = None
-        self.calls = 0
-        self.graph: Resource | None = None
-        self._take_arguments(values, options)
-        self._take_geometry(options)
-
-    def _take_arguments(self, values: Sequence[object], options: dict[str, Any]) -> None:
-        signature = self.entry.signature
-        arguments = convert_all(signature, values)
-        reads, writes = _listed(options.get("reads", ())), _listed(options.get("writes", ()))
-        memories = [memory for argument in arguments for memory in argument.memories()]
-        memories += [item._live() for item in (*reads, *writes) if hasattr(item, "shape")]
-        self.owner = owner = choose_owner(options.get("stream"), memories)
-        self.queue = owner.queue
-        self.options["stream"] = None
-        self.reads, self.writes = declared_resources(reads, writes, owner)
-        # For `changed`, as handles of its own, which the caller cannot close.
-        self.options["reads"] = [Handle._wrap(resource) for resource in self.reads]
-        self.options["writes"] = [Handle._wrap(resource) for resource in self.writes]
-        for position, argument in enumerate(arguments):
-            for memory in argument.memories():
-                if memory.home is not self.queue:
-                    require_reachable(memory, owner, f"{describe(signature, position)}: the array")
-            self.reads += argument.reads
-            self.writes += argument.writes
-        self.buffers = [driver.new(f"char[{len(item.data)}]", item.data) for item in arguments]
-        self.table = driver.new(f"void *[{len(arguments) + 1}]", self.buffers)
-
-    def _take_geometry(self, options: dict[str, Any]) -> None:
+        arguments = convert_all(entry.signature, entry.converters, values)
+        self._choose_stream(arguments, options)
         context = self.queue.context
-        self.function = function = self.entry.function(context)
+        self.function = function = entry.function(context)
         self.reads.append(function.loaded)
-        self.shared_memory = shared = _geometry.count(options.get("shared_memory", 0), "shared_memory")
-        wanted: list[tuple[str, Any]] = []
-        with context:
-            self.grid, self.block = _geometry.resolve(
-                context,
-                function,
-                options.get("grid"),
-                options.get("block"),
-                options.get("total_threads"),
-                shared,
+        shared = options.get("shared_memory", 0)
+        if type(shared) is not int or shared < 0:
+            shared = _geometry.count(shared, "shared_memory")
+        self.shared_memory = shared
+        self.grid, self.block = _geometry.resolve(
+            context, function, options.get("grid"), options.get("block"), options.get("total_threads"), shared
+        )
+        cluster, overlaps = options.get("cluster"), bool(options.get("unsafe_overlap"))
+        self.is_cooperative = bool(options.get("cooperative"))
+        self.attributes = None
+        if cluster is not None or self.is_cooperative or overlaps:
+            self.attributes = _geometry.attributes(
+                context, function, self.grid, self.block, shared, cluster, self.is_cooperative, overlaps
             )
-            if options.get("cluster") is not None:
-                cluster = _geometry.check_cluster(context, function, options["cluster"], self.grid)
-                wanted.append(("CLUSTER_DIMENSION", {"clusterDim": cluster}))
-            if options.get("cooperative"):
-                _geometry.check_cooperative(context, function, self.grid, self.block, shared)
-                wanted.append(("COOPERATIVE", {"cooperative": 1}))
-        if options.get("unsafe_overlap"):
-            context.require("a programmatic dependent launch", function="cuLaunchKernelEx")
-            if context.attribute("COMPUTE_CAPABILITY_MAJOR") < 9:
-                raise UnsupportedError(
-                    "a programmatic dependent launch needs compute capability 9.0 or later"
-                )
-            wanted.append(
-                ("PROGRAMMATIC_STREAM_SERIALIZATION", {"programmaticStreamSerializationAllowed": 1})
-            )
-        self.config = None
-        if driver.has("cuLaunchKernelEx"):
-            self.config = config = driver.new("CUlaunchConfig", [*self.grid, *self.block, shared])
-            if wanted:
-                self.attributes = config.attrs = driver.new(f"CUlaunchAttribute[{len(wanted)}]")
-                config.numAttrs = len(wanted)
-                for slot, (name, value) in zip(self.attributes, wanted, strict=True):
-                    slot.id, slot.value = driver.declarations.constants["CU_LAUNCH_ATTRIBUTE_" + name], value
+        self.frame = frame = entry.take_frame()
+        pack_geometry(frame.buffer, 0, *self.grid, *self.block, shared)
+        frame.buffer[CONFIG_BYTES:] = b"".join(map(_FIRST, arguments))
+        if self.attributes is not None:
+            frame.config.attrs, frame.config.numAttrs = self.attributes, len(self.attributes)
 
-    def run(self, *, is_bound: bool = False) -> bool:
-        """Launch, and say whether the same again would need no ordering and no context."""
+    def _choose_stream(self, arguments: list[Argument], options: Mapping[str, Any]) -> None:
+        reads: list[Resource] = []
+        writes: list[Resource] = []
+        memories: list[Memory] = []
+        for _, read, written in arguments:
+            for resource in read:
+                reads.append(resource)
+                if isinstance(resource, Memory):
+                    memories.append(resource)
+            for resource in written:
+                writes.append(resource)
+                if isinstance(resource, Memory):
+                    memories.append(resource)
+        self.declared: tuple[Sequence[Resource], Sequence[Resource]] = (), ()
+        if "reads" in options or "writes" in options:
+            read = listed(options["reads"], "reads", memories) if "reads" in options else ()
+            written = listed(options["writes"], "writes", memories) if "writes" in options else ()
+            self.declared = read, written
+            reads += read
+            writes += written
+        self.owner = owner = choose_owner(options.get("stream"), memories)
+        self.queue = queue = owner.queue
+        self.reads, self.writes = reads, writes
+        for memory in memories:
+            if memory.usage.home is not queue and not memory.is_reachable_from(queue):
+                for position, (_, read, written) in enumerate(arguments):
+                    if memory in (*read, *written):
+                        require_reachable(
+                            memory, owner, f"{describe(self.entry.signature, position)}: the array"
+                        )
+                require_reachable(memory, owner)
+
+    def run(self) -> bool:
+        """Launch, unless the grid is empty. True if a fast path could do the same."""
         if 0 in self.grid:
             return False
-        queue, calls = self.queue, driver.checked
-        work = Work(queue, self.reads, self.writes)
-        with work as stream:
-            handle = self.function.handle_for(queue)
-            if self.config is not None:
-                self.config.hStream = stream
-                calls.cuLaunchKernelEx(self.config, handle, self.table, None)
-            elif self.options.get("cooperative"):
-                calls.cuLaunchCooperativeKernel(
-                    handle, *self.grid, *self.block, self.shared_memory, stream, self.table
-                )
-            else:
-                calls.cuLaunchKernel(
-                    handle, *self.grid, *self.block, self.shared_memory, stream, self.table, None
-                )
-            is_direct = work.member is None and self.function.portable is not None
-            if is_bound and work.member is not None:
-                step = work.member.capture.steps[-1]
-                step.launch, step.node = self, capture_front(stream)[1][0]
-            elif is_bound and is_direct and work.is_repeatable:
-                self._open_fast_path(handle)
-        return is_direct
-
-    def _open_fast_path(self, function: int) -> None:
         queue = self.queue
-        self.route, self.epoch = queue.key, queue.epoch
-        self.call: Any = driver.cuLaunchKernelEx
-        self.packed: tuple[Any, ...] = (self.config, function, self.table, driver.NULL)
-        # Another library that knows the stream might capture it, which a graph's launch would break.
-        if not (queue.is_foreign or queue.is_exposed):
-            if self.calls == _HOT and self.graph is None:
-                self._make_graph()
-            if self.graph is not None:
-                self.call, self.packed = driver.cuGraphLaunch, (self.graph.handle, queue.handle)
+        if (
+            self.is_plain
+            and self.function.portable
+            and try_enqueue(queue, self.reads, self.writes, self._call)
+        ):
+            return True
+        with Work(queue, self.reads, self.writes) as stream:
+            self.enqueue(stream)
+            return queue.member is None and self.function.portable is not None
 
-    def _make_graph(self) -> None:
-        context, calls = self.queue.context, driver.checked
-        if hasattr(self, "attributes") or context is not context.primary:
-            return
-        try:
-            template = calls.cuGraphCreate(OUT, 0)
-            try:
-                calls.cuGraphAddKernelNode(OUT, template, None, 0, self.node_parameters())
-                handle = calls.cuGraphInstantiateWithFlags(OUT, template, 0)
-            finally:
-                driver.cuGraphDestroy(template)
-        except (CudaError, SymbolNotFoundError):
-            return  # The kernel is already queued, and plain launches do the same work.
-        self.graph = own(context, handle, calls.cuGraphExecDestroy, keep=self.function.loaded)
-        self.graph.home = self.queue
+    def _call(self, stream: int) -> int:
+        frame = self.frame
+        frame.config.hStream = stream
+        return driver.cuLaunchKernelEx(frame.config, self.function.handle_for(self.queue), frame.table, _NULL)
 
-    def changed(self, values: Sequence[object], options: dict[str, Any]) -> Launch:
-        """The same launch with other arguments, for a graph's node."""
-        if fixed := options.keys() - _UPDATABLE:
-            raise TypeError(f"update() cannot change {min(fixed)!r}, only {', '.join(_UPDATABLE)}")
-        kept = dict(self.options, stream=Handle._wrap(self.owner))
-        if options.keys() & {"grid", "total_threads"}:
-            kept.update(grid=None, total_threads=None)
-        launch = Launch(self.entry, values, kept | options)
-        if 0 in launch.grid:
-            raise ValueError("a launch in a graph cannot be updated to zero blocks")
-        return launch
+    def enqueue(self, stream: int) -> None:
+        """Inside the `Work`."""
+        frame, handle, calls = self.frame, self.function.handle_for(self.queue), driver.checked
+        if frame.config is not None:
+            frame.config.hStream = stream
+            calls.cuLaunchKernelEx(frame.config, handle, frame.table, driver.NULL)
+        elif self.is_cooperative:
+            calls.cuLaunchCooperativeKernel(
+                handle, *self.grid, *self.block, self.shared_memory, stream, frame.table
+            )
+        else:
+            calls.cuLaunchKernel(
+                handle, *self.grid, *self.block, self.shared_memory, stream, frame.table, None
+            )
 
-    def node_parameters(self) -> Any:
+    def node_parameters(self) -> object:
         parameters = driver.new("CUDA_KERNEL_NODE_PARAMS", [self.function.handle, *self.grid, *self.block])
-        parameters.sharedMemBytes, parameters.kernelParams = self.shared_memory, self.table
+        parameters.sharedMemBytes, parameters.kernelParams = self.shared_memory, self.frame.table
         return parameters
-
-
-def _listed(items: Iterable[object]) -> Any:
-    if hasattr(items, "shape"):
-        raise TypeError("reads= and writes= take a list of arrays, not one array")
-    return [item if isinstance(item, Handle) else asarray(item) for item in items if item is not None]
-
-
-class BoundLaunch(Handle):
-    """A launch that `Kernel.bind` checked and packed once. It keeps its arrays and its stream alive."""
-
-    __slots__ = ()
-
-    def __init__(self) -> None:
-        raise TypeError("a BoundLaunch is made by kernel.bind()")
-
-    @property
-    def handle(self) -> int:
-        """The kernel's `CUfunction`."""
-        return int(self._live().function.handle)
-
-    def __call__(self) -> None:
-        """Launch."""
-        # While the queue's epoch stands, it still has every right that the last run got for it.
-        launch = self._resource
-        if launch is not None:
-            queue = launch.queue
-            launch.calls += 1
-            if not callback_threads and queue.route is launch.route and launch.calls != _HOT:
-                with queue.lock:
-                    if queue.epoch is launch.epoch and not launch.call(*launch.packed):
-                        return
-        self._live().run(is_bound=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from typing import Any
 
 from ..._errors import CompileError, CudaError, Error, StateError, UnsupportedError
 from ...sys import OUT, driver
@@ -21,12 +22,12 @@ class Loaded(Memory):
 
     __slots__ = ("is_library", "is_exclusive")
 
-    def __init__(self, context: ContextState, handle: int, *, is_library: bool) -> None:
+    def __init__(self, context: ContextState, *, is_library: bool, keep: object) -> None:
         unload = driver.checked.cuLibraryUnload if is_library else driver.checked.cuModuleUnload
         self.is_library = is_library
         self.is_exclusive = False
         """Set once a variable has been viewed: any kernel may write it, so launches then take turns."""
-        super().__init__(context.default_owner(), Release(context, unload, handle, blocks=True))
+        super().__init__(context.default_owner(), Release(context, unload, keep=keep, blocks=True))
 
     def module(self) -> int:
         """The `CUmodule` in the current context."""
@@ -41,7 +42,7 @@ class Module:
 
     def __init__(self, binary: Binary) -> None:
         self.binary = binary
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._loaded: dict[ContextState, Loaded] = {}
 
     def load(self, context: ContextState) -> Loaded:
@@ -51,7 +52,7 @@ class Module:
         loaded = self._loaded.get(context)
         if loaded is None:
             context.default_owner()
-            with context, self._lock:
+            with context.current(), self._lock:
                 loaded = self._loaded.get(context) or self._load(context, is_library)
                 self._loaded[context] = loaded
         return loaded
@@ -64,15 +65,12 @@ class Module:
         text = driver.new(f"char[{_LOG_BYTES}]")
         values = driver.new("void *[2]", [text, driver.cast("void *", _LOG_BYTES - 1)])
         calls = driver.checked
+        # The driver loads lazily, and may write to the log's buffer whenever it does.
+        loaded = Loaded(context, is_library=is_library, keep=(image, text, values))
         try:
             if not is_library:
-                return Loaded(
-                    context, calls.cuModuleLoadDataEx(OUT, image, 2, options, values), is_library=False
-                )
-            handle = calls.cuLibraryLoadData(OUT, image, options, values, 2, None, None, 0)
-            loaded = Loaded(context, handle, is_library=True)
-            # The driver loads lazily, and may write to the log's buffer whenever it does.
-            loaded.pending_release().keep = (image, text, values)  # type: ignore[union-attr]
+                return loaded.create(calls.cuModuleLoadDataEx, OUT, image, 2, options, values)
+            loaded.create(calls.cuLibraryLoadData, OUT, image, options, values, 2, None, None, 0)
             loaded.module()
             return loaded
         except CudaError as error:
@@ -113,9 +111,18 @@ class Module:
 class Function:
     """One kernel in one context."""
 
-    __slots__ = ("loaded", "handle", "portable", "attributes", "block_sizes")
+    __slots__ = (
+        "loaded",
+        "handle",
+        "portable",
+        "attributes",
+        "block_sizes",
+        "occupancies",
+        "launch_attributes",
+        "limits",
+    )
 
-    def __init__(self, loaded: Loaded, symbol: str) -> None:
+    def __init__(self, context: ContextState, loaded: Loaded, symbol: str) -> None:
         """The context must be current."""
         calls = driver.checked
         self.loaded = loaded
@@ -128,6 +135,13 @@ class Function:
             self.handle = calls.cuModuleGetFunction(OUT, loaded.handle, symbol)
         self.attributes: dict[str, int] = {}
         self.block_sizes: dict[int, int] = {}
+        self.occupancies: dict[tuple[int, int], int] = {}
+        self.launch_attributes: dict[tuple[object, ...], Any] = {}
+        self.limits = [
+            context.attribute(f"MAX_{name}_DIM_{axis}") for name in ("GRID", "BLOCK") for axis in "XYZ"
+        ]
+        self.attribute("MAX_THREADS_PER_BLOCK")
+        self.attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
 
     def attribute(self, name: str) -> int:
         """Named without its prefix. The context must be current."""
@@ -140,6 +154,7 @@ class Function:
         code = driver.declarations.constants["CU_FUNC_ATTRIBUTE_" + name]
         driver.checked.cuFuncSetAttribute(self.handle, code, value)
         self.attributes[name] = value
+        self.occupancies.clear()
 
     def handle_for(self, queue: Queue) -> int:
         # On a default stream a CUkernel would run in whichever context is current. A CUfunction fails

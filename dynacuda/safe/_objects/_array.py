@@ -19,9 +19,8 @@ from .._copy import _host_data, _with_host
 from .._copy._fast_path import try_download, try_upload
 from .._copy._on_device import copy, dense_copy
 from .._core._context_state import primary_context
-from .._core._handle import once
-from .._core._queue import StreamOwner
 from .._core._release import Release
+from .._core._stream_owner import StreamOwner
 from .._interop import _export
 from .._interop._foreign_arrays import as_span, ordinal_of, require_aligned, required_span
 from .._interop._stream_choice import as_owner, choose_owner, require_reachable
@@ -74,8 +73,8 @@ class Array(ArrayBase):
         owner = context.default_owner() if stream is None else as_owner(stream)
         if layout.size and owner.queue.context.ordinal != context.ordinal:
             raise ValueError(f"the memory is on device {context.ordinal}, but the stream is not")
-        memory = Memory(owner, Release(context, release and once(release), ptr, keep=keep, blocks=True))
-        memory.home = owner.queue
+        memory = Memory(owner, Release(context, release, ptr, keep=keep, blocks=True, once=True))
+        memory.usage.home = owner.queue
         return array_of(Span(memory, ptr, layout))
 
     @property

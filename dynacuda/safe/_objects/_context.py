@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING
 
-from ..._errors import CaptureError
 from ...sys import OUT, driver
 from .._core._context_state import ContextState, primary_context, start
+from .._core._current import Current
 from .._core._handle import Handle
-from .._core._process import process
-from .._core._release import Release, drain
-from .._core._resource import own
+from .._core._held_arrays import release_held_arrays
+from .._core._resource import Resource, own
+from .._core._waits import after_waiting
 from ._stream import Stream, stream_of
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ class Context(Handle):
     """A CUDA context, made by a `Device`. Work runs in the context of its stream."""
 
     __slots__ = ()
+    _resource: ContextState | None
 
     def __init__(self) -> None:
         raise TypeError("a Context is made by device.create_context()")
@@ -30,14 +31,11 @@ class Context(Handle):
     def unsafe_from_handle(handle: int, *, owned: bool = False) -> Context:
         """Use a `CUcontext`, and with `owned`, destroy it in the end. Else it must outlive its streams."""
         start()
-        calls = driver.checked
-        calls.cuCtxPushCurrent(operator.index(handle))
-        try:
-            primary = primary_context(calls.cuCtxGetDevice(OUT))
-        finally:
-            calls.cuCtxPopCurrent(OUT)
+        with Current(operator.index(handle)):
+            primary = primary_context(driver.checked.cuCtxGetDevice(OUT))
         if handle != primary.handle:
-            return _secondary(primary, handle, is_owned=owned)
+            resource = own(primary, driver.checked.cuCtxDestroy, handle, blocks=True) if owned else None
+            return _secondary(primary, handle, resource)
         if owned:
             raise ValueError("a primary context cannot be owned")
         return Context._wrap(primary)
@@ -47,7 +45,7 @@ class Context(Handle):
         state = self._context
         if state.resource is None or state.green is not None:
             raise ValueError("only a context that dynacuda owns, and that is not green, can be given up")
-        state.resource.release_by(Release(state.primary))
+        state.resource.usage.cancel()
         self.close()
         return state.handle
 
@@ -62,7 +60,7 @@ class Context(Handle):
     def sm_count(self) -> int:
         """The multiprocessors that its kernels can use."""
         state = self._context
-        return int(state.lazy.get("sm count") or state.attribute("MULTIPROCESSOR_COUNT"))
+        return int(state.sm_count or state.attribute("MULTIPROCESSOR_COUNT"))
 
     def create_stream(self, *, priority: int = 0) -> Stream:
         """A new non-blocking stream. Lower priorities run first."""
@@ -71,14 +69,11 @@ class Context(Handle):
     def synchronize(self) -> None:
         """Wait for all work in the context, other libraries' too."""
         state = self._context
-        if state.is_capturing():
-            raise CaptureError("a device cannot be waited for while one of its streams is being captured")
-        for queue in state.all_queues():
-            queue.try_let_go()
-        with state:
+        with state.device_wide("waiting for the device"):
+            for queue in state.all_queues():
+                release_held_arrays(queue)
             driver.checked.cuCtxSynchronize()
-        drain("if idle")
-        process.require_results()
+        after_waiting()
 
     @property
     def _context(self) -> ContextState:
@@ -87,15 +82,19 @@ class Context(Handle):
 
 
 def create_context(primary: ContextState) -> Context:
-    calls = driver.checked
-    process.require_cuda()
-    if driver.has("cuCtxCreate_v4"):
-        handle = calls.cuCtxCreate_v4(OUT, None, 0, primary.ordinal)
-    else:
-        handle = calls.cuCtxCreate(OUT, 0, primary.ordinal)
-    context = _secondary(primary, handle, is_owned=True)
-    calls.cuCtxPopCurrent(OUT)
-    return context
+    calls, popped = driver.checked, driver.new("CUcontext")
+    resource, pop = own(primary, calls.cuCtxDestroy, blocks=True), driver.cuCtxPopCurrent
+    slot = resource.usage.slot
+    with primary.current():
+        try:
+            if driver.has("cuCtxCreate_v4"):
+                resource.create(calls.cuCtxCreate_v4, OUT, None, 0, primary.ordinal)
+            else:
+                resource.create(calls.cuCtxCreate, OUT, 0, primary.ordinal)
+        finally:
+            if slot[0]:  # A new context is pushed.
+                pop(popped)
+    return _secondary(primary, resource.handle, resource)
 
 
 def create_green_contexts(primary: ContextState, count: int, sm_count: int) -> list[Context]:
@@ -107,26 +106,24 @@ def create_green_contexts(primary: ContextState, count: int, sm_count: int) -> l
     whole, groups = driver.new("CUdevResource"), driver.new(f"CUdevResource[{count}]")
     made = driver.new("unsigned int", count)
     contexts = []
-    with primary:
+    with primary.current():
         calls.cuDeviceGetDevResource(primary.ordinal, whole, driver.CU_DEV_RESOURCE_TYPE_SM)
         calls.cuDevSmResourceSplitByCount(groups, made, whole, None, 0, sm_count)
         if made[0] < count:
             raise ValueError(f"this GPU splits into only {made[0]} groups of {sm_count} multiprocessors")
         for index in range(count):
             description = calls.cuDevResourceGenerateDesc(OUT, groups + index, 1)
-            green = calls.cuGreenCtxCreate(
-                OUT, description, primary.ordinal, driver.CU_GREEN_CTX_DEFAULT_STREAM
-            )
-            resource = own(primary, green, calls.cuGreenCtxDestroy, blocks=True)
+            resource = own(primary, calls.cuGreenCtxDestroy, blocks=True)
+            flags = driver.CU_GREEN_CTX_DEFAULT_STREAM
+            green = resource.create(calls.cuGreenCtxCreate, OUT, description, primary.ordinal, flags).handle
             state = ContextState(calls.cuCtxFromGreenCtx(OUT, green), primary.ordinal, primary)
             state.resource, state.green = resource, green
-            state.lazy["sm count"] = groups[index].sm.smCount
+            state.sm_count = groups[index].sm.smCount
             contexts.append(Context._wrap(state))
     return contexts
 
 
-def _secondary(primary: ContextState, handle: int, *, is_owned: bool) -> Context:
+def _secondary(primary: ContextState, handle: int, resource: Resource | None) -> Context:
     state = ContextState(handle, primary.ordinal, primary)
-    if is_owned:
-        state.resource = own(primary, handle, driver.checked.cuCtxDestroy, blocks=True)
+    state.resource = resource
     return Context._wrap(state)

@@ -9,7 +9,9 @@ from ..._errors import UnsupportedError
 from ..._public_names import public
 from ...sys import OUT, driver
 from .._allocation import _allocator
+from .._allocation._out_of_memory import trim
 from .._core._context_state import ContextState, primary_context, start
+from .._core._interrupts import is_interrupt
 from .._core._queue import PER_THREAD
 from .._interop import _foreign_streams
 from ._context import Context, create_context, create_green_contexts
@@ -69,7 +71,7 @@ class Device:
     @property
     def priority_range(self) -> range:
         """The priorities that its streams can have, most urgent first."""
-        with self._context:
+        with self._context.current():
             least, greatest = driver.checked.cuCtxGetStreamPriorityRange(OUT, OUT)
         return range(greatest, least + 1)
 
@@ -115,22 +117,22 @@ class Device:
 
     def get_limit(self, name: str) -> int:
         """A limit of the primary context, such as `"stack_size"`."""
-        with self._context:
+        with self._context.current():
             return int(driver.checked.cuCtxGetLimit(OUT, _constant("CUlimit", "CU_LIMIT_", name)))
 
     def set_limit(self, name: str, value: int) -> None:
         """Change a limit of the primary context."""
-        with self._context:
+        with self._context.current():
             driver.checked.cuCtxSetLimit(_constant("CUlimit", "CU_LIMIT_", name), value)
 
     def memory_info(self) -> MemoryInfo:
         """The `free` and `total` bytes, as the driver sees them. Cached memory is not free."""
-        with self._context:
+        with self._context.current():
             return MemoryInfo(*driver.checked.cuMemGetInfo(OUT, OUT))
 
     def trim(self) -> None:
         """Wait for dynacuda's streams on the device, and give its cached memory back."""
-        _allocator.trim(self._context)
+        trim(self._context)
 
     def synchronize(self) -> None:
         """Wait for all work in the primary context, other libraries' too."""
@@ -150,7 +152,7 @@ class Device:
             raise UnsupportedError(
                 f"{self} needs NVLink or PCIe peer access to another device, such as {peer}"
             )
-        with self._context:
+        with self._context.current():
             status = driver.cuCtxEnablePeerAccess(peer._context.handle, 0)
             if status not in (0, driver.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED):
                 raise driver._error(status, "cuCtxEnablePeerAccess")
@@ -181,7 +183,9 @@ def is_available() -> bool:
     """Whether a GPU can be used. It never raises. It calls `cuInit`, so a later fork cannot use CUDA."""
     try:
         return _count() > 0
-    except Exception:
+    except Exception as error:
+        if is_interrupt(error):
+            raise
         return False
 
 

@@ -8,8 +8,8 @@ from ..._errors import CaptureError
 from ...sys import OUT, driver
 from .._core._handle import Handle
 from .._core._process import process
-from .._core._release import drain
-from .._core._resource import Marker
+from .._core._recorded_event import RecordedEvent
+from .._core._waits import after_waiting
 
 if TYPE_CHECKING:
     from .._core._capture import Capture
@@ -19,6 +19,7 @@ class Event(Handle):
     """A point in a stream's work, made by `Stream.record`."""
 
     __slots__ = ("_has_timing", "_capture")
+    _resource: RecordedEvent | None
     _has_timing: bool
     _capture: Capture | None
 
@@ -28,34 +29,31 @@ class Event(Handle):
     @property
     def is_done(self) -> bool:
         """Whether the work before it has finished."""
-        is_done = self._marker().is_done()
+        is_done = self._recorded().is_done()
         process.require_results()
         return is_done
 
     def synchronize(self) -> None:
         """Wait until the work before it has finished."""
-        marker = self._marker()
-        with marker.context:
-            driver.checked.cuEventSynchronize(marker.handle)
-        drain("if idle")
-        process.require_results()
+        self._recorded().synchronize()
+        after_waiting()
 
     def elapsed_ms(self, start: Event) -> float:
         """The milliseconds from `start` to this event. It waits for both."""
         if not (isinstance(start, Event) and self._has_timing and start._has_timing):
             raise ValueError("both events must come from record(timing=True)")
-        first, last = start._marker(), self._marker()
+        first, last = start._recorded(), self._recorded()
         if first.context.ordinal != last.context.ordinal:
             raise ValueError("the two events are on different devices")
         start.synchronize()
         self.synchronize()
-        with last.context:
+        with last.context.current():
             return float(driver.checked.cuEventElapsedTime(OUT, first.handle, last.handle))
 
-    def _marker(self) -> Marker:
-        marker: Marker = self._live()
+    def _recorded(self) -> RecordedEvent:
+        event = self._live()
         if self._capture is not None:
             raise CaptureError(
                 "this event was recorded in a capture; only streams in that capture can wait for it"
             )
-        return marker
+        return event

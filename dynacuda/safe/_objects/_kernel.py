@@ -11,9 +11,10 @@ from ...sys import driver
 from .._compiler._signature import Signature
 from .._core._context_state import ContextState, context_of
 from .._launch import _geometry
+from .._launch._bound import Binding, BoundLaunch
+from .._launch._entrypoint import Entrypoint
 from .._launch._fast_path import Launcher
 from .._launch._geometry import Dimensions
-from .._launch._launch import BoundLaunch, Entrypoint, Launch
 from .._launch._module import Function
 
 if TYPE_CHECKING:
@@ -65,13 +66,13 @@ class Kernel(functools.partial[None]):
 
     def bind(self, /, *arguments: object, **options: Unpack[LaunchOptions]) -> BoundLaunch:
         """Check and pack a launch once. Each call of the result launches it."""
-        return BoundLaunch._wrap(Launch(self._entry, arguments, dict(options)))
+        return BoundLaunch._wrap(Binding(self._entry, arguments, options))
 
     def attributes(self, *, device: Device | None = None) -> dict[str, int]:
         """The function attributes, such as `num_regs` and `max_threads_per_block`."""
         context, function = self._on(device)
         value = driver.new("int")
-        with context:
+        with context.current():
             return {
                 name: value[0]
                 for name, code in _attribute_codes().items()
@@ -83,26 +84,28 @@ class Kernel(functools.partial[None]):
         if name not in _attribute_codes():
             raise ValueError(f"there is no attribute {name!r}; there are {', '.join(_attribute_codes())}")
         context, function = self._on(device)
-        with context:
+        with context.current():
             function.set_attribute(name.upper(), value)
 
     def best_block_size(self, *, shared_memory: int = 0, device: Device | None = None) -> int:
         """The block size with the highest occupancy."""
         context, function = self._on(device)
-        with context:
-            _geometry.allow_shared_memory(context, function, _geometry.count(shared_memory, "shared_memory"))
-            return _geometry.best_block_size(function, shared_memory)
+        _geometry.allow_shared_memory(context, function, _geometry.count(shared_memory, "shared_memory"))
+        return _geometry.best_block_size(context, function, shared_memory)
 
     def max_active_blocks(
         self, block: Dimensions, *, shared_memory: int = 0, device: Device | None = None
     ) -> int:
         """How many such blocks fit on one multiprocessor at a time."""
         context, function = self._on(device)
-        with context:
-            _geometry.allow_shared_memory(context, function, _geometry.count(shared_memory, "shared_memory"))
-            return _geometry.active_blocks(
-                function, math.prod(_geometry.triple(block, "block")), shared_memory
-            )
+        _geometry.allow_shared_memory(context, function, _geometry.count(shared_memory, "shared_memory"))
+        return _geometry.active_blocks(
+            context, function, math.prod(_geometry.triple(block, "block")), shared_memory
+        )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Kernel:
+        # From Python 3.14 a `partial` that is a class attribute would take the instance as an argument.
+        return self
 
     def __repr__(self) -> str:
         return f"<Kernel {self.signature}>"

@@ -19,7 +19,7 @@ from .._core._context_state import context_of, primary_context
 from .._core._handle import Handle
 from .._core._work import Work
 from .._interop._foreign_arrays import require_aligned
-from .._launch._launch import Entrypoint
+from .._launch._entrypoint import Entrypoint
 from .._launch._module import Function, Module, arch_of
 from ._array import Array, array_of
 from ._kernel import Kernel, kernel_of
@@ -35,6 +35,7 @@ class Program(Handle):
     """Compiled code. `program[name]` is a kernel. The code is loaded onto a device on first use there."""
 
     __slots__ = ("_kernels",)
+    _resource: Module | None
     _kernels: dict[str, Kernel]
 
     def __init__(self) -> None:
@@ -45,7 +46,7 @@ class Program(Handle):
         """The `CUmodule` in device 0's primary context."""
         context = primary_context(0)
         loaded = self._module().load(context)
-        with context:
+        with context.current():
             return loaded.module()
 
     @property
@@ -102,7 +103,7 @@ class Program(Handle):
         context = context_of(device)
         loaded = module.load(context)
         try:
-            with context:
+            with context.current():
                 symbol = module.binary.globals.get(name, name)
                 ptr, nbytes = driver.checked.cuModuleGetGlobal(OUT, OUT, loaded.module(), symbol)
         except CudaError as error:
@@ -220,9 +221,9 @@ def _ask_driver(module: Module, symbol: str) -> Signature:
     loaded = module.load(context)
     parameters: list[Parameter] = []
     offset, size = driver.new("size_t"), driver.new("size_t")
-    with context:
+    with context.current():
         try:
-            function = Function(loaded, symbol)
+            function = Function(context, loaded, symbol)
         except CudaError as error:
             if error.name != "CUDA_ERROR_NOT_FOUND":
                 raise

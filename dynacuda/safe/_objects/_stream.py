@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import operator
-import weakref
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from math import gcd
+from sys import getrefcount
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+from weakref import ref
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ...sys import OUT, driver
-from .._allocation._allocator import PooledMemory, allocate
+from .._allocation._allocator import PooledMemory, allocate, size_class
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._copy import _host_data
 from .._copy._on_device import dense_copy, try_memset
 from .._core._callback import add_callback
 from .._core._context_state import context_of
+from .._core._free_lists import UNSHARED
 from .._core._handle import Handle
+from .._core._interrupts import UserScope, is_interrupt
 from .._core._process import process
-from .._core._queue import PER_THREAD, StreamOwner
-from .._core._resource import NOBODY, Marker, is_ready
-from .._core._work import GuardedWork, Work
+from .._core._queue import PER_THREAD
+from .._core._recorded_event import RecordedEvent, is_ready
+from .._core._stream_owner import StreamOwner
+from .._core._work import Work
 from .._interop import _foreign_streams
 from .._interop._foreign_arrays import as_span
 from .._interop._stream_choice import StreamLike, as_owner, choose_owner, stream_device
@@ -37,6 +44,7 @@ if TYPE_CHECKING:
     from ._device import Device
 
 T = TypeVar("T")
+_ABSENT = object()
 _MAX_REMEMBERED_SHAPES = 4096
 
 
@@ -44,6 +52,7 @@ class Stream(Handle):
     """An ordered queue of GPU work, made by `Device.create_stream`. It is safe to share among threads."""
 
     __slots__ = ("_is_borrowed",)
+    _resource: StreamOwner | None
     _is_borrowed: bool
 
     def __init__(self) -> None:
@@ -73,7 +82,7 @@ class Stream(Handle):
                 raise ValueError("this stream already has an owner")
             stream = _new_stream(owner)
             if owned:
-                owner.queue.is_foreign = False
+                owner.take_over()
             elif owner.queue.is_foreign:
                 stream._is_borrowed = True
                 owner.borrowers += 1
@@ -81,7 +90,7 @@ class Stream(Handle):
 
     def unsafe_detach(self) -> int:
         """Close this object and return the `CUstream` for the caller to destroy. Its arrays carry on."""
-        owner: StreamOwner = self._live()
+        owner = self._live()
         if owner.queue.is_foreign or owner.queue.mirror:
             raise ValueError("only a stream that dynacuda owns can be given up")
         handle = owner.move_out()
@@ -91,7 +100,7 @@ class Stream(Handle):
     @property
     def handle(self) -> int:
         """The `CUstream`. Work queued on it directly lies outside the safety promise."""
-        owner: StreamOwner = self._live()
+        owner = self._live()
         queue, member = owner.queue, owner.queue.member
         if not queue.is_exposed:
             queue.is_exposed, queue.epoch = True, object()
@@ -121,44 +130,48 @@ class Stream(Handle):
         """Whether all queued work has finished."""
         owner = self._live()
         with Work(owner.queue, (), (), on_host="asking whether work is done") as stream:
+            owner.queue.require_no_foreign_capture("asking whether work is done")
             is_done = is_ready(driver.cuStreamQuery(stream), "cuStreamQuery")
         process.require_results()
         return is_done
 
     def empty(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
         """A new array, with whatever its memory held before."""
-        # The fast path is `allocate` and `array_of` written out: the calls would triple its cost.
+        # The fast path is `reuse` and `array_of` written out: the calls would triple its cost.
         try:
             owner = self._resource
-            layout, blocks = owner.shapes[dtype][shape]
-            address = blocks.pop()
-        except (AttributeError, LookupError, TypeError):
-            pass
-        else:
-            memory = PooledMemory()
-            memory.owner = owner
-            memory.home = owner.queue
-            memory.readers = NOBODY
-            memory.free_list = blocks
-            array = Array()
-            array._resource = memory
-            array._ptr = memory.handle = address
-            array._layout = layout
-            return array
+            layout, free_list = owner.shortcuts[dtype][shape]  # type: ignore[union-attr, misc]
+            if type(shape) is int or gcd(*shape) >= 0:  # type: ignore[misc]  # 2.0 equals 2, but is no length.
+                memory, array = PooledMemory(), Array()
+                for block in free_list.popping:
+                    memory.__del__ = block.give_back
+                    if getrefcount(block.token) != UNSHARED:
+                        block.leave_free_list()
+                        break
+                    memory.token = block.token
+                    memory.usage = block
+                    memory.owner = owner  # type: ignore[assignment]
+                    array._resource = memory
+                    array._ptr = memory.handle = block.address
+                    array._layout = layout
+                    return array
+        except (AttributeError, LookupError, TypeError) as error:
+            if is_interrupt(error):
+                raise
         return self._empty(shape, dtype)
 
     def _empty(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
-        owner: StreamOwner = self._live()
+        owner = self._live()
         span = allocate(owner, Layout(as_shape(shape), as_dtype(dtype)))
-        blocks = span.memory.free_list
-        if blocks is not None and isinstance(shape, Hashable) and isinstance(dtype, Hashable):
-            try:
-                shapes = owner.shapes.setdefault(dtype, {})
-                if len(shapes) >= _MAX_REMEMBERED_SHAPES:
-                    shapes.clear()
-                shapes[shape] = (span.layout, blocks)
-            except TypeError:
-                pass  # A tuple that holds something unhashable.
+        queue, layout = owner.queue, span.layout
+        # Dtypes that compare equal can differ in their flags and metadata.
+        is_plain = isinstance(dtype, str | type | np.dtype) and layout.dtype.metadata is None
+        if is_plain and queue.member is None and not queue.is_foreign:
+            shapes = owner.shortcuts.setdefault(dtype, {})
+            if len(shapes) >= _MAX_REMEMBERED_SHAPES:
+                shapes.clear()
+            key = layout.shape if isinstance(shape, tuple | list) else layout.shape[0]
+            shapes[key] = layout, queue.free_lists[size_class(layout.nbytes)]
         return array_of(span)
 
     def zeros(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
@@ -184,13 +197,12 @@ class Stream(Handle):
         """An event that follows the work queued so far."""
         owner = self._live()
         queue = owner.queue
-        work = Work(queue, (), (), on_host="recording a timing event" if timing else None)
-        with work as stream:
-            if work.member is not None:
-                work.member.capture.require_outside_bodies("recording an event")
-            event = Event._wrap(Marker(queue.context, stream, timing=timing))
-            event._has_timing = timing
-            event._capture = work.member.capture if work.member else None
+        with Work(queue, (), (), on_host="recording a timing event" if timing else None) as stream:
+            capture = queue.member.capture if queue.member else None
+            if capture is not None:
+                capture.require_outside_blocks("recording an event")
+            event = Event._wrap(RecordedEvent(queue.context, stream, timing=timing))
+            event._has_timing, event._capture = timing, capture
         return event
 
     def wait(self, other: Event | StreamLike) -> None:
@@ -198,14 +210,14 @@ class Stream(Handle):
 
         Waiting for a stream or an event of a capture joins this stream to that capture.
         """
-        owner: StreamOwner = self._live()
+        owner = self._live()
         event = other if isinstance(other, Event) else stream_of(as_owner(other)).record()
-        marker = event._live()
+        recorded = event._live()
         if event._capture is not None:
-            event._capture.join(owner, marker)
+            event._capture.join(owner, recorded)
             return
         with Work(owner.queue, (), (), outside=True) as stream:
-            driver.checked.cuStreamWaitEvent(stream, marker.handle, 0)
+            driver.checked.cuStreamWaitEvent(stream, recorded.handle, 0)
 
     def fork(self) -> Stream:
         """A new stream that starts after the work queued so far. `wait` joins it again."""
@@ -216,7 +228,8 @@ class Stream(Handle):
     def synchronize(self) -> None:
         """Wait until the queued work has finished. A kernel's fault is raised here."""
         owner = self._live()  # Keeps the stream, should another thread close it meanwhile.
-        owner.queue.synchronize()
+        with Work(owner.queue, (), (), on_host="waiting for the stream", wait=True):
+            pass
 
     def add_callback(
         self, function: Callable[[], object], *, reads: Iterable[object] = (), writes: Iterable[object] = ()
@@ -227,20 +240,20 @@ class Stream(Handle):
         """
         if not callable(function):
             raise TypeError(f"a callback must be callable, unlike this {type(function).__name__}")
-        owner: StreamOwner = self._live()
+        owner = self._live()
         add_callback(owner.queue, function, *declared_resources(reads, writes, owner))
 
     def capture(self) -> AbstractContextManager[Graph]:
         """`with stream.capture() as graph:` records the block's work, instead of running it."""
-        return capture(self._live())
+        return UserScope(partial(capture, self._live()))
 
     def capture_if(self, condition: object) -> AbstractContextManager[None]:
         """In a capture, a block that runs only if the one integer or bool in `condition` is not zero."""
-        return conditional(self._live(), asarray(condition)._span(), is_loop=False)
+        return UserScope(partial(conditional, self._live(), asarray(condition)._span(), False))
 
     def capture_while(self, condition: object) -> AbstractContextManager[None]:
         """In a capture, a block that repeats while the one integer or bool in `condition` is not zero."""
-        return conditional(self._live(), asarray(condition)._span(), is_loop=True)
+        return UserScope(partial(conditional, self._live(), asarray(condition)._span(), True))
 
     def enqueue(
         self, *, reads: Iterable[object] = (), writes: Iterable[object] = ()
@@ -251,30 +264,31 @@ class Stream(Handle):
         current, the `CUstream` `handle` waits for conflicting uses, and other threads are kept out.
         The block must not start other dynacuda work.
         """
-        owner: StreamOwner = self._live()
-        return GuardedWork(owner.queue, *declared_resources(reads, writes, owner))
+        owner = self._live()
+        return Work(owner.queue, *declared_resources(reads, writes, owner), keep=owner)
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """The stream's value for `key`, such as a library's handle. `make()` runs in its context."""
-        owner: StreamOwner = self._live()
-        try:
-            value: T = owner.cache[key]
-        except KeyError:
-            with owner.queue.context:
-                value = owner.cache.setdefault(key, make())
-        return value
+        owner = self._live()
+        return _cached(owner, owner.user_cache, key, make)
+
+    def _cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`cached` for dynacuda's own modules, whose keys must not meet the user's."""
+        owner = self._live()
+        return _cached(owner, owner.library_cache, key, make)
 
     def close(self) -> None:
-        owner: StreamOwner | None = self._resource
+        owner = self._resource
         if owner is not None:
             if self._is_borrowed:
+                if owner.borrowers == 1:
+                    owner.move_out()
                 with owner.queue.context.lock:
-                    if owner.borrowers == 1:
-                        owner.move_out()
-                    owner.borrowers -= 1
+                    owner.borrowers -= self._is_borrowed
                     self._is_borrowed = False
-            owner.cache.clear()
-            owner.queue.flush_free_lists()
+            owner.user_cache.clear()
+            owner.library_cache.clear()
+            owner.queue.free_lists.flush()
         del owner
         super().close()
 
@@ -282,21 +296,40 @@ class Stream(Handle):
         return 0, self.handle
 
     def __repr__(self) -> str:
-        return super().__repr__() if self.closed else f"<Stream {self.handle:#x} of {self.device}>"
+        if (owner := self._resource) is None:
+            return super().__repr__()
+        handle = PER_THREAD if owner.queue.mirror else owner.handle
+        return f"<Stream {handle:#x} of Device({owner.queue.context.ordinal})>"
+
+
+def _cached(owner: StreamOwner, cache: dict[Hashable, object], key: Hashable, make: Callable[[], T]) -> T:
+    value = cache.get(key, _ABSENT)
+    if value is _ABSENT:
+        member = owner.queue.member
+        spares = member.spares if member else {}
+        with owner.queue.context.current():
+            try:
+                if member:  # What is kept must not share memory with a graph's temporaries.
+                    member.spares = {}
+                value = cache.setdefault(key, make())
+            finally:
+                if member:
+                    member.spares = spares
+    return cast("T", value)
 
 
 def _new_stream(owner: StreamOwner) -> Stream:
     stream = Stream._wrap(owner)
     stream._is_borrowed = False
-    if (known := owner.stream()) is None or known.closed:
-        owner.stream = weakref.ref(stream)
+    if not isinstance(known := owner.stream(), Stream) or known.closed:
+        owner.stream = ref(stream)
     return stream
 
 
 def stream_of(owner: StreamOwner) -> Stream:
     """The open `Stream` of `owner`, made anew if there is none."""
-    stream: Stream | None = owner.stream()
-    return _new_stream(owner) if stream is None or stream._resource is None else stream
+    stream = owner.stream()
+    return stream if isinstance(stream, Stream) and stream._resource is not None else _new_stream(owner)
 
 
 def stream_for(*arrays: object, stream: StreamLike | None = None) -> Stream:

@@ -15,7 +15,7 @@ def stream_reaching(stream: StreamLike | None, **arrays: Array | None) -> Stream
     memories = {name: array._live() for name, array in arrays.items() if array is not None}
     owner = choose_owner(stream, list(memories.values()))
     for name, memory in memories.items():
-        if memory.home is not owner.queue:
+        if memory.usage.home is not owner.queue:
             require_reachable(memory, owner, name)
     return stream if type(stream) is Stream else stream_of(owner)
 

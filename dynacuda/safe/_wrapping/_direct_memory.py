@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeVar
 
-from .._allocation._allocator import with_room
+from .._allocation._out_of_memory import explained
 from .._core._context_state import ContextState
 from .._core._release import drain
+from .._core._resource import Resource
 from .._objects._device import Device
 
+R = TypeVar("R", bound=Resource)
 _SLACK, _OVERHEAD = 256 << 20, 1 << 20
 
 
@@ -20,16 +23,13 @@ def context_of(device: Device | None) -> ContextState:
     return device._context
 
 
-def acquire(context: ContextState, nbytes: int, request: Callable[[], int]) -> int:
-    """`request()` with the context current, asked again with the caches emptied if memory runs out."""
-    # Freeing such memory may wait for the whole GPU, so finalizers leave it for later. A program that keeps
-    # the GPU busy would never get there, and pinned or managed memory runs out only when the machine does.
-    grown = context.lazy.get("grown directly", 0) + nbytes + _OVERHEAD
-    context.lazy["grown directly"] = 0 if grown > _SLACK else grown
+def acquire(resource: R, nbytes: int, function: Callable[..., object], *arguments: object) -> R:
+    """`resource.create`, for a call that takes `nbytes` of memory."""
+    # Freeing such memory may wait for the whole GPU, so it is left for later. A program that keeps the GPU
+    # busy would never get there, and pinned or managed memory runs out only when the machine does.
+    context = resource.usage.context
+    grown = context.direct_growth + nbytes + _OVERHEAD
+    context.direct_growth = 0 if grown > _SLACK else grown
     drain("always" if grown > _SLACK else "if idle")
-
-    def ask() -> int:
-        with context:
-            return request()
-
-    return with_room(context, nbytes, ask)
+    with context.current():
+        return explained(context, nbytes, lambda: resource.create(function, *arguments))

@@ -34,7 +34,7 @@ class Session(Handle):
 
 
 def session_of(stream: Stream, library: Library, prefix: str) -> Session:
-    return stream.cached((Session, prefix), lambda: Session(library, prefix, stream.device))
+    return stream._cached((Session, prefix), lambda: Session(library, prefix, stream.device))
 
 
 class Descriptors(Handle):

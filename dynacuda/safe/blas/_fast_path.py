@@ -10,8 +10,7 @@ from typing import Any
 
 from .._allocation._allocator import PooledMemory
 from .._allocation._layout import Layout
-from .._core._process import process
-from .._core._work import Work
+from .._core._work import Work, try_enqueue
 from .._interop._stream_choice import StreamLike, choose_owner, require_reachable
 from .._objects._array import Array
 from .._objects._stream import Stream, stream_of
@@ -38,7 +37,7 @@ def repeat_matmul(a: Array, b: Array, out: Array | None, tf32: bool, stream: Str
         owner = choose_owner(stream, (first, second, written or first))
     # Arrays that a stream allocates share their layout objects, which compare far faster than their values.
     same = x, y, z, bits & -bits, tf32
-    repeats = owner.cache.get(_REPEATS, _NONE)
+    repeats: Any = owner.library_cache.get(_REPEATS, _NONE)
     repeat = repeats.get(same) or repeats.get(_by_value(*same))
     if repeat is None:
         return _first_matmul(a, b, out, tf32, stream_of(owner), same)
@@ -50,30 +49,14 @@ def repeat_matmul(a: Array, b: Array, out: Array | None, tf32: bool, stream: Str
         return _first_matmul(a, b, out, tf32, stream_of(owner), same)
 
     queue, result = owner.queue, out._ptr
-    if queue.route is not None and not process.callback_threads:
-        with queue.lock:
-            # This is `Work` for memory that is at home, which also says that it is on the right device.
-            if (
-                queue.route is not None
-                and written.home is queue
-                and (first.home is queue or queue in first.readers)
-                and (second.home is queue or queue in second.readers)
-                and (scratch is None or scratch.home is queue)
-            ):
-                # And this is `with context: gemm.call(...)`. A failure is left to those, to explain.
-                context = queue.context
-                matmul, library, operation, of_b, of_a, of_out, algorithm = gemm.parts
-                if not context._push(context.handle):
-                    try:
-                        status = matmul(
-                            library, operation, one, right, of_b, left, of_a, zero, result, of_out,
-                            result, of_out, algorithm, scratch_ptr, scratch_size, queue.handle,
-                        )  # fmt: skip
-                    finally:
-                        if context._pop(context._popped):
-                            context._pop(context._popped)
-                    if not status:
-                        return out
+    matmul, library, operation, of_b, of_a, of_out, algorithm = gemm.parts
+    # At home also says that the memory is on the right device.
+    if try_enqueue(
+        queue, (first, second), (written, gemm._resource, scratch or written), matmul,
+        library, operation, one, right, of_b, left, of_a, zero, result, of_out,
+        result, of_out, algorithm, scratch_ptr, scratch_size,
+    ):  # fmt: skip
+        return out
     for name, memory in (("a", first), ("b", second), ("out", written)):
         require_reachable(memory, owner, name)
     with Work(queue, (first, second), (written, gemm._resource, scratch or written)) as raw_stream:
@@ -94,7 +77,7 @@ def _first_matmul(
     product = product_for(request, stream)
     result, gemm = product.run(request, 1, 0, stream), product.gemm
     if gemm is not None and gemm.is_swapped and product.is_direct and request.a is a and request.b is b:
-        repeats: dict[Hashable, tuple[Any, ...]] = stream.cached(_REPEATS, dict)
+        repeats: dict[Hashable, tuple[Any, ...]] = stream._cached(_REPEATS, dict)
         if len(repeats) >= 2 * CACHED_PRODUCTS:
             repeats.clear()
         scratch = workspace(stream) if gemm.algorithm[1] else None

@@ -82,7 +82,7 @@ class Gemm(Handle):
             for matrix in "ABCD":
                 prefer(f"MIN_ALIGNMENT_{matrix}_BYTES", "uint32_t", alignment)
             a, b, c = self.layouts
-            with stream._live().queue.context:
+            with stream._live().queue.context.current():
                 count = calls.cublasLtMatmulAlgoGetHeuristic(
                     self.library.handle, operation, a, b, c, c, preference, choices, results, OUT
                 )

@@ -161,7 +161,7 @@ def make_request(
 
 
 def product_for(request: Request, stream: Stream) -> Product:
-    products: Recent[Product] = stream.cached("matmul products", lambda: Recent(CACHED_PRODUCTS))
+    products: Recent[Product] = stream._cached("matmul products", lambda: Recent(CACHED_PRODUCTS))
     return products.get(request.key(), lambda: Product(request))
 
 

@@ -17,12 +17,12 @@ def workspace_size(stream: Stream) -> int:
 
 
 def workspace(stream: Stream) -> Array:
-    return stream.cached("cublas workspace", lambda: stream.empty(workspace_size(stream), "uint8"))
+    return stream._cached("cublas workspace", lambda: stream.empty(workspace_size(stream), "uint8"))
 
 
 def lt_handle(stream: Stream) -> Handle:
     calls = cublaslt.checked
-    return stream.cached(
+    return stream._cached(
         "cublaslt", lambda: Handle(calls.cublasLtCreate(OUT), calls.cublasLtDestroy, device=stream.device)
     )
 
@@ -33,7 +33,7 @@ def classic_call(
 ) -> Iterator[int]:
     """`Stream.enqueue` for cuBLAS's classic API. It gives the handle. `scalars` says where those lie."""
     calls = cublas.checked
-    library = stream.cached(
+    library = stream._cached(
         "cublas", lambda: Handle(calls.cublasCreate(OUT), calls.cublasDestroy, device=stream.device)
     )
     scratch, handle = workspace(stream), library.handle

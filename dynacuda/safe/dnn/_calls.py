@@ -79,7 +79,7 @@ def session(stream: Stream) -> Session:
 
 def cache_of(stream: Stream) -> dict[Hashable, Any]:
     """The stream's descriptors and engines. Ever new shapes must not fill the host's memory."""
-    cache: dict[Hashable, Any] = stream.cached(cache_of, dict)
+    cache: dict[Hashable, Any] = stream._cached(cache_of, dict)
     if len(cache) > _MAX_CACHED:
         cache.clear()
     return cache

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from ..._errors import UnsupportedError
+from ..._errors import CaptureError, UnsupportedError
 from ...sys import OUT, cufft, driver
 from .._core._handle import Handle
+from .._core._resource import own
 from .._objects._array import Array
 from .._objects._stream import Stream
 from .._wrapping._checks import deliver
@@ -31,29 +32,27 @@ class Engine(Handle):
         lengths, batch = transform.lengths, transform.batch
         side: tuple[Any, int, int] = (lengths, batch, 1) if transform.is_interleaved else (None, 1, 0)
         context = stream._live().queue.context
-        # For such a length cuFFT does something that makes every capture on the device fail.
-        if context.is_capturing() and not all(map(_has_small_factors, lengths)):
-            raise UnsupportedError(
-                f"cuFFT cannot plan the lengths {lengths} during a capture, for a prime factor above "
-                f"{_LARGEST_RADIX}. Before the capture, make a Plan or run it once on this stream."
-            )
-        with context:
-            plan = calls.cufftCreate(OUT)
-            try:
+        self._resource = resource = own(context.primary, calls.cufftDestroy, blocks=True)
+        # For a large prime factor cuFFT does something that makes every capture on the device fail.
+        is_harmless = all(map(_has_small_factors, lengths))
+        try:
+            with context.current() if is_harmless else context.device_wide("planning"):
+                plan = resource.create(calls.cufftCreate, OUT).handle
                 calls.cufftSetAutoAllocation(plan, 0)
                 self.workspace_size: int = calls.cufftMakePlanMany64(
                     plan, len(lengths), lengths, *side, *side, getattr(cufft, transform.c_type), batch, OUT
                 )
                 # The plan's tables are filled on the legacy stream, which ours do not follow.
                 driver.checked.cuStreamSynchronize(None)
-            except BaseException:
-                cufft.cufftDestroy(plan)
-                raise
-        super().__init__(plan, calls.cufftDestroy, device=stream.device)
+        except CaptureError:
+            raise UnsupportedError(
+                f"cuFFT cannot plan the lengths {lengths} during a capture, for a prime factor above "
+                f"{_LARGEST_RADIX}. Before the capture, make a Plan or run it once on this stream."
+            ) from None
 
 
 def cached_engine(transform: Transform, stream: Stream) -> Engine:
-    engines: Recent[Engine] = stream.cached("cufft plans", lambda: Recent(_PLANS))
+    engines: Recent[Engine] = stream._cached("cufft plans", lambda: Recent(_PLANS))
     key: Hashable = transform.lengths, transform.batch, transform.is_interleaved, transform.c_type
     return engines.get(key, lambda: Engine(transform, stream))
 

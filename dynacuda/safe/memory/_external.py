@@ -63,10 +63,9 @@ def unsafe_import_external(
     else:
         source.handle.win32.handle = driver.cast("void *", handle)
     try:
-        with context:
-            imported = own(
-                context, calls.cuImportExternalMemory(OUT, source), calls.cuDestroyExternalMemory, blocks=True
-            )
+        with context.current():
+            imported = own(context, calls.cuDestroyExternalMemory, blocks=True)
+            imported.create(calls.cuImportExternalMemory, OUT, source)
     except Exception as error:
         if is_fd:
             _close_if_open(source.handle.fd, handle)
@@ -75,11 +74,9 @@ def unsafe_import_external(
         )
         raise
     whole = driver.new("CUDA_EXTERNAL_MEMORY_BUFFER_DESC", {"size": nbytes})
-    address = acquire(
-        context, nbytes, lambda: calls.cuExternalMemoryGetMappedBuffer(OUT, imported.handle, whole)
-    )
-    memory = Memory(owner, Release(context, calls.cuMemFree, address, keep=imported, blocks=True))
-    return array_of(Span(memory, address, Layout((nbytes,), as_dtype("uint8"))))
+    memory = Memory(owner, Release(context, calls.cuMemFree, keep=imported, blocks=True))
+    acquire(memory, nbytes, calls.cuExternalMemoryGetMappedBuffer, OUT, imported.handle, whole)
+    return array_of(Span(memory, memory.handle, Layout((nbytes,), as_dtype("uint8"))))
 
 
 def _close_if_open(duplicate: int, original: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from itertools import starmap
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -10,13 +11,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..._errors import CudaError, OutOfMemoryError
 from ...sys import OUT, driver
-from .._allocation._allocator import trim
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
+from .._allocation._out_of_memory import trim
 from .._allocation._span import Memory, Span
 from .._copy._host_data import as_host_array
 from .._copy._with_host import viewed_span
-from .._core._context_state import ContextState
 from .._core._release import Release
 from .._core._work import Work
 from .._interop._foreign_arrays import require_aligned
@@ -54,12 +54,12 @@ def pinned(
         # Without this attribute, kernels would know such memory by another address.
         context.require("write-combined memory", attribute="CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM")
         flags |= driver.CU_MEMHOSTALLOC_WRITECOMBINED
+    memory = PinnedMemory(owner, Release(context, driver.checked.cuMemFreeHost, blocks=True))
     try:
-        address = acquire(context, size, lambda: driver.checked.cuMemHostAlloc(OUT, size, flags))
+        acquire(memory, size, driver.checked.cuMemHostAlloc, OUT, size, flags)
     except OutOfMemoryError as error:
         raise _cannot_lock(size, error) from None
-    memory = PinnedMemory(owner, Release(context, driver.checked.cuMemFreeHost, address, blocks=True))
-    return array_of(Span(memory, address, layout))
+    return array_of(Span(memory, memory.handle, layout))
 
 
 def register(array: NDArray[Any], *, device: Device | None = None) -> Array:
@@ -84,19 +84,27 @@ def register(array: NDArray[Any], *, device: Device | None = None) -> Array:
     flags = driver.CU_MEMHOSTREGISTER_PORTABLE | driver.CU_MEMHOSTREGISTER_DEVICEMAP
     if layout.is_readonly and context.attribute("READ_ONLY_HOST_REGISTER_SUPPORTED"):
         flags |= driver.CU_MEMHOSTREGISTER_READ_ONLY
-    if not _try_register(context, ptr + low, high - low, flags):
+    memory = PinnedMemory(owner, Release(context, driver.checked.cuMemHostUnregister, keep=host, blocks=True))
+    if not _try_register(memory, ptr + low, high - low, flags):
         # An earlier registration may be closed, and only waiting for its work.
         gc.collect()
         trim(context)
-        if not _try_register(context, ptr + low, high - low, flags):
+        if not _try_register(memory, ptr + low, high - low, flags):
             raise ValueError("this memory is already pinned, in whole or in part; use the array that pins it")
-    release = Release(context, driver.checked.cuMemHostUnregister, ptr + low, keep=host, blocks=True)
-    return array_of(Span(PinnedMemory(owner, release), ptr, layout))
+    return array_of(Span(memory, ptr, layout))
 
 
-def _try_register(context: ContextState, address: int, size: int, flags: int) -> bool:
+def _try_register(memory: Memory, address: int, size: int, flags: int) -> bool:
+    def pin() -> None:
+        # A `for` is no call, so no interrupt comes between the pinning and the note of it.
+        for status in starmap(driver.cuMemHostRegister, [(driver.cast("void *", address), size, flags)]):
+            memory.usage.slot[0] = 0 if status else address
+            if status:
+                driver.checked.cuMemHostRegister(address, size, flags)  # It makes room, or explains.
+                memory.usage.slot[0] = address
+
     try:
-        acquire(context, size, lambda: driver.checked.cuMemHostRegister(address, size, flags))
+        acquire(memory, size, pin)
     except OutOfMemoryError as error:
         raise _cannot_lock(size, error) from None
     except CudaError as error:
@@ -118,9 +126,9 @@ def managed(shape: ShapeLike, dtype: DTypeLike, *, device: Device | None = None)
     context.require("managed memory", attribute="MANAGED_MEMORY")
     owner, size = context.default_owner(), max(layout.nbytes, 1)
     flags = driver.CU_MEM_ATTACH_GLOBAL
-    address = acquire(context, size, lambda: driver.checked.cuMemAllocManaged(OUT, size, flags))
-    memory = ManagedMemory(owner, Release(context, driver.checked.cuMemFree, address, blocks=True))
-    return array_of(Span(memory, address, layout))
+    memory = ManagedMemory(owner, Release(context, driver.checked.cuMemFree, blocks=True))
+    acquire(memory, size, driver.checked.cuMemAllocManaged, OUT, size, flags)
+    return array_of(Span(memory, memory.handle, layout))
 
 
 def prefetch(array: Array, to: Device | Literal["host"], *, stream: StreamLike | None = None) -> None:
@@ -149,7 +157,7 @@ def advise(
     code = driver.declarations.constants[f"CU_MEM_ADVISE_{'UNSET' if unset else 'SET'}_{advice.upper()}"]
     context = memory.owner.queue.context
     location = _location(Device(context.ordinal) if place is None else place)
-    with context:
+    with context.current():
         if size and isinstance(location, int):
             driver.checked.cuMemAdvise(address, size, code, location)
         elif size:

@@ -6,6 +6,7 @@ They travel as file descriptors, which the system counts, so either side may go 
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 import weakref
@@ -20,7 +21,9 @@ from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Span
 from .._core._context_state import ContextState
 from .._core._handle import Handle
-from .._core._resource import Marker, own
+from .._core._interrupts import on_death
+from .._core._recorded_event import RecordedEvent
+from .._core._resource import own
 from .._core._work import Work
 from .._objects._array import Array, array_of, asarray
 from .._objects._device import Device, devices
@@ -32,7 +35,8 @@ class _Export:
     """An allocation's file descriptor, with a `name` that is the same in every process."""
 
     def __init__(self, fd: int, name: bytes, gpu: bytes, size: int) -> None:
-        weakref.finalize(self, os.close, fd).atexit = False  # A queue's thread may still be sending it.
+        # Not at exit, when a queue's thread may still be sending it.
+        on_death(self, functools.partial(os.close, fd))
         os.set_inheritable(fd, False)
         self.fd, self.name, self.gpu, self.size = fd, name, gpu, size
 
@@ -61,8 +65,8 @@ class _Mapping:
 
 
 # A process maps each allocation once, because uses through two mappings would not be ordered.
-_mappings: weakref.WeakValueDictionary[bytes, _Mapping] = weakref.WeakValueDictionary()
-_opening = threading.Lock()
+_mappings: dict[bytes, weakref.ref[_Mapping]] = {}
+_opening = threading.RLock()
 
 
 class _SharedMemory(VirtualMemory):
@@ -74,22 +78,24 @@ class _SharedMemory(VirtualMemory):
 
     def publish(self, export: _Export) -> None:
         self.export = export
-        release = self.pending_release()
-        assert release is not None
-        release.keep = _mappings[export.name] = _Mapping(self)
+        for name in [name for name, known in list(_mappings.items()) if known() is None]:
+            _mappings.pop(name, None)
+        self.addresses.usage.keep = mapping = _Mapping(self)
+        _mappings[export.name] = weakref.ref(mapping)
 
 
 class _Ticket(NamedTuple):
     export: _Export
     offset: int
     layout: tuple[tuple[int, ...], DType, tuple[int, ...], bool]
-    ready: Marker | None = None
+    ready: RecordedEvent | None = None
 
 
 class SharedArray(Handle):
     """What `share` gives: a claim on an array, which `multiprocessing` can send to another process."""
 
     __slots__ = ()
+    _resource: _Ticket | None
 
     def __init__(self) -> None:
         raise TypeError("a SharedArray is made by memory.share()")
@@ -109,8 +115,7 @@ class SharedArray(Handle):
     def __reduce__(self) -> tuple[Any, ...]:  # type: ignore[override]
         ticket: _Ticket = self._live()
         if ticket.ready is not None:
-            with ticket.ready.context:
-                driver.checked.cuEventSynchronize(ticket.ready.handle)
+            ticket.ready.synchronize()
         return SharedArray._wrap, (ticket._replace(ready=None),)
 
 
@@ -119,10 +124,10 @@ def shareable(shape: ShapeLike, dtype: DTypeLike, *, device: Device | None = Non
     layout = Layout(as_shape(shape), as_dtype(dtype))
     context = context_of(device)
     memory = _SharedMemory(context, layout.nbytes)
-    physical = memory.create(memory.capacity)
+    physical = memory.new_physical(memory.capacity)
     memory.append(physical, memory.capacity)
     gpu, fd = _uuid(context.ordinal), driver.new("int")
-    with context:
+    with context.current():
         driver.checked.cuMemExportToShareableHandle(
             fd, physical.handle, driver.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0
         )
@@ -140,15 +145,15 @@ def share(array: Array) -> SharedArray:
         raise ValueError("this array's memory cannot be shared; copy it into one from memory.shareable()")
     queue = memory.owner.queue
     with Work(queue, (), (memory,), on_host="sharing an array") as stream:
-        ready = Marker(queue.context, stream)
+        ready = RecordedEvent(queue.context, stream)
     described = layout.shape, layout.dtype, layout.strides, layout.is_readonly
     return SharedArray._wrap(_Ticket(memory.export, ptr - memory.handle, described, ready))
 
 
 def _memory_of(export: _Export) -> _SharedMemory:
-    mapping = _mappings.get(export.name)
+    mapping = known() if (known := _mappings.get(export.name)) else None
     memory = mapping and mapping.memory()
-    if memory and memory.pending_release():
+    if memory:
         return memory
     device = next((device for device in devices() if _uuid(device.ordinal) == export.gpu), None)
     if device is None:
@@ -157,11 +162,11 @@ def _memory_of(export: _Export) -> _SharedMemory:
         device.synchronize()  # The work through the earlier mapping may be unfinished.
     context = device._context
     memory = _SharedMemory(context, export.size)
-    with context:
-        handle = driver.checked.cuMemImportFromShareableHandle(
-            OUT, export.fd, driver.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-        )
-    memory.append(own(context, handle, driver.checked.cuMemRelease), export.size)
+    with context.current():
+        kind = driver.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+        physical = own(context, driver.checked.cuMemRelease)
+        physical.create(driver.checked.cuMemImportFromShareableHandle, OUT, export.fd, kind)
+    memory.append(physical, export.size)
     memory.publish(export)
     return memory
 

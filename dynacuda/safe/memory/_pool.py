@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import weakref
 from typing import NamedTuple
 
 from numpy.typing import DTypeLike
@@ -12,10 +12,11 @@ from ...sys import driver
 from .._allocation import _allocator
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
+from .._allocation._out_of_memory import finish_frees
 from .._core._context_state import ContextState
 from .._core._handle import Handle
 from .._core._release import drain
-from .._core._resource import own
+from .._core._resource import Resource
 from .._interop._stream_choice import StreamLike, as_owner
 from .._launch import _geometry
 from .._objects._array import Array, array_of
@@ -36,15 +37,15 @@ class Pool(Handle):
     """Device memory that is kept, counted and trimmed apart from the streams' own."""
 
     __slots__ = ("_context",)
+    _resource: Resource | None
 
     def __init__(self, *, device: Device | None = None) -> None:
         self._context = context = context_of(device)
         context.require("a memory pool", attribute="MEMORY_POOLS_SUPPORTED")
         drain("if idle")
-        pool = _allocator.create_pool(context)
+        self._resource = pool = _allocator.create_pool(context)
         with context.lock:
-            context.pools.add(pool)
-        self._resource = own(context, pool, functools.partial(_destroy, context), blocks=True)
+            context.user_pools = [*filter(lambda known: known(), context.user_pools), weakref.ref(pool)]
 
     @property
     def device(self) -> Device:
@@ -60,7 +61,7 @@ class Pool(Handle):
             raise ValueError(
                 f"the pool is on device {context.ordinal}, but the stream is on device {ordinal}"
             )
-        return array_of(_allocator.allocate_from_pool(owner, layout, pool.handle, pool))
+        return array_of(_allocator.allocate_from_pool(owner, layout, pool))
 
     def statistics(self) -> Statistics:
         """How much memory it holds."""
@@ -70,9 +71,9 @@ class Pool(Handle):
     def trim(self, *, keep_bytes: int = 0) -> None:
         """Wait for the device's streams, and give cached memory back until `keep_bytes` are reserved."""
         pool, keep = self._live(), _geometry.count(keep_bytes, "keep_bytes")
-        if _allocator.finish_frees(self._context):
-            with self._context:
-                driver.checked.cuMemPoolTrimTo(pool.handle, keep)
+        finish_frees(self._context)
+        with self._context.current():
+            driver.checked.cuMemPoolTrimTo(pool.handle, keep)
 
 
 def statistics(*, device: Device | None = None) -> Statistics:
@@ -82,21 +83,14 @@ def statistics(*, device: Device | None = None) -> Statistics:
     pools = [_measure(context, pool) for pool in _allocator.device_pools(context)]
     used, _, reserved = map(sum, zip(*pools, strict=True))
     # To the driver, what lies in the streams' free lists is in use.
-    lists = [item for queue in context.all_queues() for item in list(queue.free_lists.items())]
-    in_use = max(used - sum(size * len(blocks) for size, blocks in lists), 0)
+    in_use = max(used - sum(queue.free_lists.nbytes() for queue in context.all_queues()), 0)
     return Statistics(in_use, reserved - in_use, reserved)
 
 
 def _measure(context: ContextState, pool: int) -> Statistics:
     drain("never")
     used, reserved = driver.new("unsigned long long"), driver.new("unsigned long long")
-    with context:
+    with context.current():
         driver.checked.cuMemPoolGetAttribute(pool, driver.CU_MEMPOOL_ATTR_USED_MEM_CURRENT, used)
         driver.checked.cuMemPoolGetAttribute(pool, driver.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, reserved)
     return Statistics(used[0], reserved[0] - used[0], reserved[0])
-
-
-def _destroy(context: ContextState, pool: int) -> None:
-    with context.lock:
-        context.pools.discard(pool)
-    driver.checked.cuMemPoolDestroy(pool)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import operator
 import threading
+from itertools import starmap
 from typing import Any
 
 from numpy.typing import DTypeLike
 
+from ..._errors import StateError
 from ...sys import OUT, driver
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
@@ -24,7 +26,7 @@ from .._wrapping._direct_memory import acquire, context_of
 class VirtualMemory(Memory):
     """A range of at least `nbytes` addresses, which is backed from its start, a chunk at a time."""
 
-    __slots__ = ("capacity", "chunks", "usable", "granularity", "properties")
+    __slots__ = ("capacity", "addresses", "mappings", "mapped", "usable", "granularity", "properties")
 
     def __init__(self, context: ContextState, nbytes: int, handle_types: int = 0) -> None:
         context.require("virtual memory", attribute="VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED")
@@ -32,53 +34,54 @@ class VirtualMemory(Memory):
         self.properties = properties = driver.new("CUmemAllocationProp")
         properties.type, properties.requestedHandleTypes = driver.CU_MEM_ALLOCATION_TYPE_PINNED, handle_types
         properties.location.type, properties.location.id = driver.CU_MEM_LOCATION_TYPE_DEVICE, context.ordinal
-        with context:
+        with context.current():
             self.granularity: int = calls.cuMemGetAllocationGranularity(
                 OUT, properties, driver.CU_MEM_ALLOC_GRANULARITY_MINIMUM
             )
         self.capacity = capacity = self.rounded(max(nbytes, 1))
         self.usable = 0
-        chunks: list[tuple[int, int]] = []
-        self.chunks = chunks
-        """The address and size of each mapping."""
-
-        def unmap(address: int) -> None:
-            while chunks:
-                calls.cuMemUnmap(*chunks[-1])
-                chunks.pop()
-            calls.cuMemAddressFree(address, capacity)
-
-        address = acquire(context, capacity, lambda: calls.cuMemAddressReserve(OUT, capacity, 0, 0, 0))
-        super().__init__(owner, Release(context, unmap, address, blocks=True))
+        self.mappings: list[Resource] = []
+        """Each unmaps a chunk, and keeps the addresses reserved until then."""
+        self.mapped = 0
+        self.addresses = Resource(Release(context, calls.cuMemAddressFree, more=(capacity,)))
+        acquire(self.addresses, capacity, calls.cuMemAddressReserve, OUT, capacity, 0, 0, 0)
+        super().__init__(
+            owner, Release(context, None, self.addresses.handle, keep=[self.addresses, self.mappings])
+        )
 
     @property
     def context(self) -> ContextState:
         return self.owner.queue.context
 
-    @property
-    def mapped(self) -> int:
-        return sum(self.chunks[-1]) - self.handle if self.chunks else 0
-
     def rounded(self, nbytes: int) -> int:
         return -(-nbytes // self.granularity) * self.granularity
 
-    def create(self, size: int) -> Resource:
+    def new_physical(self, size: int) -> Resource:
         """New physical memory. It lasts until this resource and every mapping of it are gone."""
         calls = driver.checked
-        handle = acquire(self.context, size, lambda: calls.cuMemCreate(OUT, size, self.properties, 0))
-        return own(self.context, handle, calls.cuMemRelease)
+        return acquire(
+            own(self.context, calls.cuMemRelease), size, calls.cuMemCreate, OUT, size, self.properties, 0
+        )
 
     def append(self, physical: Resource, size: int) -> None:
-        address = self.handle + self.mapped
-        with self.context:
-            driver.checked.cuMemMap(address, size, 0, physical.handle, 0)
-        self.chunks.append((address, size))
+        address, unmap, map_raw = self.handle + self.mapped, driver.checked.cuMemUnmap, driver.cuMemMap
+        mapping = Resource(
+            Release(self.context, None, address, more=(size,), keep=self.addresses, blocks=True)
+        )
+        with self.context.current():
+            # A `for` is no call, so no interrupt comes between the mapping and the note of it.
+            for status in starmap(map_raw, [(address, size, 0, physical.handle, 0)]):
+                if status:
+                    raise driver._error(status, "cuMemMap")
+                mapping.usage.function = unmap
+                self.mappings += [mapping]
+                self.mapped += size
         self.allow_access()
 
     def allow_access(self) -> None:
         access: Any = driver.new("CUmemAccessDesc")
         access.location, access.flags = self.properties.location, driver.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-        with self.context:
+        with self.context.current():
             driver.checked.cuMemSetAccess(self.handle + self.usable, self.mapped - self.usable, access, 1)
         self.usable = self.mapped
 
@@ -87,12 +90,13 @@ class GrowableMemory(Handle):
     """Device memory that grows in place, up to `max_bytes`. Only addresses are set aside at first."""
 
     __slots__ = ("_max_bytes", "_lock")
+    _resource: VirtualMemory | None
 
     def __init__(self, max_bytes: int, *, device: Device | None = None) -> None:
         self._max_bytes = operator.index(max_bytes)
         if self._max_bytes <= 0:
             raise ValueError(f"max_bytes must be positive, not {max_bytes}")
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._resource = VirtualMemory(context_of(device), self._max_bytes)
 
     @property
@@ -113,10 +117,12 @@ class GrowableMemory(Handle):
             raise ValueError(
                 f"this array needs {layout.nbytes:,} bytes, but max_bytes is {self._max_bytes:,}"
             )
+        if self._lock._is_owned():  # type: ignore[attr-defined]
+            raise StateError("this memory is being grown by the call that a signal handler has interrupted")
         with self._lock:
             if layout.nbytes > memory.mapped:
                 size = memory.rounded(layout.nbytes) - memory.mapped
-                memory.append(memory.create(size), size)
+                memory.append(memory.new_physical(size), size)
             elif layout.nbytes > memory.usable:  # The last growth failed halfway.
                 memory.allow_access()
         return array_of(Span(memory, memory.handle, layout))

@@ -78,7 +78,7 @@ def abort(handles: Sequence[int], context: ContextState) -> bool:
     """Abort after a failed call of this thread's. False if NCCL is still at it."""
 
     def run() -> None:
-        with context:
+        with context.current():
             for handle in handles:
                 nccl.ncclCommAbort(handle)
 
@@ -98,11 +98,11 @@ def create(identity: bytes, size: int, ranks: dict[int, ContextState], timeout: 
     config = _non_blocking_config()
     slots = [nccl.new("ncclComm_t") for _ in ranks]
     first = next(iter(ranks.values()))
-    with first:
+    with first.current():
         try:
             with grouped():
                 for slot, (rank, context) in zip(slots, ranks.items(), strict=True):
-                    with context:
+                    with context.current():
                         status = nccl.ncclCommInitRankConfig(slot, size, unique[0], rank, config)
                     check(status, "ncclCommInitRankConfig")
             handles = [slot[0] for slot in slots]

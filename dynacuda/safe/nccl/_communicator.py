@@ -11,7 +11,7 @@ from ..._public_names import public
 from ...sys import nccl
 from .._core._handle import Handle
 from .._core._process import process
-from .._core._queue import StreamOwner
+from .._core._stream_owner import StreamOwner
 from .._interop._stream_choice import StreamLike, choose_owner
 from .._objects._array import Array, asarray
 from .._objects._device import Device
@@ -44,6 +44,7 @@ class Communicator(Handle):
     """
 
     __slots__ = ()
+    _resource: Link | None
 
     def __init__(self) -> None:
         raise TypeError("a Communicator is made by from_unique_id, from_devices, from_mpi or from_torch")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -16,12 +16,13 @@ from .._allocation._allocator import allocate
 from .._allocation._layout import Layout
 from .._allocation._span import Span
 from .._copy._on_device import copy, dense_copy
-from .._core._joint_work import jointly
+from .._core._interrupts import Outcome, Steps, UserScope
 from .._core._process import process
-from .._core._queue import Queue, StreamOwner
+from .._core._queue import Queue
 from .._core._release import Release
-from .._core._resource import NOBODY, Resource
-from .._core._work import Foreign, Work
+from .._core._resource import Foreign, Resource
+from .._core._stream_owner import StreamOwner
+from .._core._work import JointWork, Work
 from .._interop._export import host_view
 from .._objects._stream import stream_of
 from . import _calls as calls
@@ -44,13 +45,10 @@ class _Guard(Foreign):
     __slots__ = ("watchdog",)
 
     def __init__(self, watchdog: Watchdog) -> None:
-        self.home, self.readers, self.watchdog = watchdog.context.unused, NOBODY, watchdog
+        self.usage, self.watchdog = watchdog.context.nowhere, watchdog
 
     def detour(self, queue: Queue) -> None:
         self.watchdog.require_sound()
-
-    def hold_on(self, queue: Queue) -> None:
-        """The graph holds the communicator."""
 
 
 @dataclass(slots=True)
@@ -74,20 +72,24 @@ _open = _Open()
 _leaked: list[object] = []
 
 
-@contextmanager
-def group() -> Iterator[None]:
+def group() -> UserScope[None]:
     """`with nccl.group():` runs this thread's operations in the block together, at its end.
 
     Until then no result has its value. None may write what another uses. An exception drops them all.
     """
+    return UserScope(_group)
+
+
+def _group(outcome: Outcome) -> Steps[None]:
     outer = _open.operations
     operations: list[Operation] = []
-    _open.operations = operations
     try:
+        _open.operations = operations
         yield
     finally:
         _open.operations = outer
-    submit(operations)
+    if not outcome.has_raised:
+        submit(operations)
 
 
 def submit(operations: list[Operation]) -> None:
@@ -139,13 +141,13 @@ def _enqueue(operations: list[Operation], leads: dict[Link, StreamOwner]) -> Non
         reads += [operation.source.memory] if operation.source else []
         writes += [operation.target.memory] if operation.target else []
     works = [Work(queue, *used) for queue, used in uses.items()]
-    with jointly(works) as handles:
+    with JointWork(works) as handles:
         by_queue = dict(zip(uses, handles, strict=True))
         streams = {link.watchdog: by_queue[owner.queue] for link, owner in leads.items()}
         # Not under the watchdogs' locks: these calls block when a stuck stream is full.
         try:
             for watchdog, stream in streams.items():
-                watchdog.was_captured |= works[0].member is not None
+                watchdog.was_captured |= works[0].queue.member is not None
                 watchdog.note_start(stream)
             _call_or_abort(operations, streams)
         finally:

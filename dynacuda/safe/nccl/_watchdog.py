@@ -44,7 +44,7 @@ class Watchdog:
         self.was_captured = False
         self.is_released = False
         self._wake = threading.Event()
-        with context:
+        with context.current():
             self._address = driver.checked.cuMemHostAlloc(OUT, 8, driver.CU_MEMHOSTALLOC_PORTABLE)
         self.words = driver.cast("unsigned int *", self._address)
         self.words[BUSY] = self.words[FRESH] = 0
@@ -53,11 +53,11 @@ class Watchdog:
         self.thread.start()
 
     def note_start(self, stream: int) -> None:
-        with self.context:
+        with self.context.current():
             driver.checked.cuMemsetD32Async(self._address, 1, 2, stream)
 
     def note_end(self, stream: int) -> None:
-        with self.context:
+        with self.context.current():
             driver.checked.cuMemsetD32Async(self._address, 0, 1, stream)
 
     def require_sound(self) -> None:
@@ -95,7 +95,7 @@ class Watchdog:
         # Destroying frees memory, which would otherwise invalidate another library's capture.
         mode = driver.new("CUstreamCaptureMode", driver.CU_STREAM_CAPTURE_MODE_RELAXED)
         driver.cuThreadExchangeStreamCaptureMode(mode)
-        with self.context:
+        with self.context.current():
             self._watch()
             self._give_up()
             self._wake.wait()

@@ -115,9 +115,9 @@ def _wait_for_gpus() -> None:
     _require_no_capture()
     # Touching a GPU that the process does not use would create a context there.
     used = [one for one in devices() if driver.checked.cuDevicePrimaryCtxGetState(one.ordinal, OUT, OUT)[1]]
-    contexts = {queue.context for queue in _context_state._all_queues()}
+    contexts = {queue.context for queue in process.queues()}
     for context in contexts.union(one._context for one in used):
-        with context:
+        with context.device_wide("ending a recording"):
             driver.checked.cuCtxSynchronize()
 
 

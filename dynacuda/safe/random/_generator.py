@@ -11,6 +11,7 @@ from ..._public_names import public
 from ...sys import OUT, curand
 from .._allocation._layout import ShapeLike
 from .._core._handle import Handle
+from .._core._resource import own
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array
 from .._objects._stream import Stream, stream_for, stream_of
@@ -53,10 +54,12 @@ class Generator(Handle):
             )
         self._owner = chosen._live()
         calls = curand.checked
-        with chosen.enqueue():
-            generator = calls.curandCreateGenerator(OUT, self._settings.c_kind)
-        super().__init__(generator, calls.curandDestroyGenerator, device=chosen.device)
-        with chosen.enqueue(writes=[self]) as raw_stream:
+        context = self._owner.queue.context
+        # Seeding spoils any capture on the device.
+        with context.device_wide("making a Generator"):
+            self._resource = own(context.primary, calls.curandDestroyGenerator, blocks=True)
+            generator = self._resource.create(calls.curandCreateGenerator, OUT, self._settings.c_kind).handle
+        with chosen.enqueue(writes=[self]) as raw_stream, context.device_wide("making a Generator"):
             calls.curandSetStream(generator, raw_stream)
             self._settings.apply(generator)
 

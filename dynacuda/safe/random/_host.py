@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
-import weakref
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from ...sys import OUT, curand
 from .._allocation._layout import ShapeLike
 from .._core._handle import Handle
+from .._core._interrupts import on_death
 from ._draws import Draw, Kind, Settings
 
 
@@ -22,7 +23,7 @@ class _State:
     def __init__(self, settings: Settings) -> None:
         self.lock = threading.Lock()
         self.handle: int = curand.checked.curandCreateGeneratorHost(OUT, settings.c_kind)
-        weakref.finalize(self, curand.curandDestroyGenerator, self.handle).atexit = False
+        on_death(self, functools.partial(curand.curandDestroyGenerator, self.handle))
         settings.apply(self.handle)
 
 
@@ -30,6 +31,7 @@ class HostGenerator(Handle):
     """A `Generator` that needs no GPU and returns NumPy arrays. The same settings give the same bits."""
 
     __slots__ = ("_settings",)
+    _resource: _State | None
 
     def __init__(
         self, seed: int | None = None, *, kind: Kind = "philox", offset: int = 0, dimensions: int = 1

@@ -90,7 +90,7 @@ def _handles(stream: Stream) -> tuple[Session, Handle]:
         calls = cusolver.checked
         return Handle(calls.cusolverDnCreateParams(OUT), calls.cusolverDnDestroyParams, device=stream.device)
 
-    return session_of(stream, cusolver, "cusolverDn"), stream.cached(_handles, make_parameters)
+    return session_of(stream, cusolver, "cusolverDn"), stream._cached(_handles, make_parameters)
 
 
 def _values(arguments: Sequence[object]) -> list[object]:

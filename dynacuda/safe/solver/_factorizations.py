@@ -29,6 +29,7 @@ class LU(Handle):
     """A square matrix's LU factorization with row pivoting, from `lu`."""
 
     __slots__ = ()
+    _resource: tuple[Array, Array] | None
 
     def __init__(self) -> None:
         raise TypeError("an LU is made by solver.lu()")

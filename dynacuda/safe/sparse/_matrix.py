@@ -40,6 +40,7 @@ class Matrix(Handle):
     """
 
     __slots__ = ()
+    _resource: Parts | None
 
     def __init__(self) -> None:
         raise TypeError("a Matrix is made by Matrix.from_scipy(), from_csr() or from_coo()")

@@ -12,8 +12,8 @@ from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, Span
 from .._copy._host_data import as_host_array
 from .._core._handle import Handle
-from .._core._queue import StreamOwner
 from .._core._release import Release
+from .._core._stream_owner import StreamOwner
 from .._core._work import Work
 from .._interop._foreign_arrays import as_span
 from .._interop._stream_choice import StreamLike, choose_owner, require_reachable
@@ -32,6 +32,7 @@ class CudaArray(Handle):
     """
 
     __slots__ = ("_layout", "_texels")
+    _resource: Memory | None
 
     def __init__(
         self, shape: ShapeLike, dtype: DTypeLike, *, channels: int = 1, stream: StreamLike | None = None
@@ -46,8 +47,8 @@ class CudaArray(Handle):
         wanted.Format, wanted.NumChannels = texels.format, texels.channels
         if not texels.excess(context, "SURFACE"):
             wanted.Flags = driver.CUDA_ARRAY3D_SURFACE_LDST
-        handle = acquire(context, layout.nbytes, lambda: calls.cuArray3DCreate(OUT, wanted))
-        self._resource = Memory(owner, Release(context, calls.cuArrayDestroy, handle, blocks=True))
+        memory = Memory(owner, Release(context, calls.cuArrayDestroy, blocks=True))
+        self._resource = acquire(memory, layout.nbytes, calls.cuArray3DCreate, OUT, wanted)
 
     @classmethod
     def from_array(cls, source: object, *, channels: int = 1, stream: StreamLike | None = None) -> CudaArray:

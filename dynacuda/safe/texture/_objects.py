@@ -27,13 +27,18 @@ class _View(Resource):
 
     __slots__ = ("memory",)
 
-    def __init__(self, memory: Memory, create: Callable[[], int], destroy: Callable[[int], object]) -> None:
+    def __init__(
+        self,
+        memory: Memory,
+        destroy: Callable[[int], object],
+        create: Callable[..., object],
+        *arguments: object,
+    ) -> None:
         self.memory = memory
-        # It is dropped by a release, perhaps in the middle of emptying the free lists, so it bypasses them.
-        memory.free_list = None
         context = memory.owner.queue.context
-        with context:
-            super().__init__(Release(context, destroy, create(), keep=memory))
+        super().__init__(Release(context, destroy, keep=memory))
+        with context.current():
+            self.create(create, OUT, *arguments)
 
     def detour(self, queue: Queue) -> None:
         if _namespace(queue.context) is not _namespace(self.memory.owner.queue.context):
@@ -46,6 +51,7 @@ def _namespace(context: ContextState) -> ContextState:
 
 class _TexelAccess(KernelArgument):
     __slots__ = ()
+    _resource: _View | None
     _is_written: ClassVar[bool]
 
     def _used_resources(self) -> list[Resource]:
@@ -59,8 +65,8 @@ class _TexelAccess(KernelArgument):
         view = self._live()
         data = view.handle.to_bytes(8, "little")
         if self._is_written:
-            return Argument(data, reads=(view,), writes=(view.memory,))
-        return Argument(data, reads=(view, view.memory))
+            return data, (view,), (view.memory,)
+        return data, (view, view.memory), ()
 
 
 class Surface(_TexelAccess):
@@ -76,9 +82,7 @@ class Surface(_TexelAccess):
         if excess := array._texels.excess(memory.owner.queue.context, "SURFACE"):
             raise ValueError(excess)
         source = _describe_array(memory)
-        self._resource = _View(
-            memory, lambda: calls.cuSurfObjectCreate(OUT, source), calls.cuSurfObjectDestroy
-        )
+        self._resource = _View(memory, calls.cuSurfObjectDestroy, calls.cuSurfObjectCreate, source)
 
 
 class Texture(_TexelAccess):
@@ -142,7 +146,7 @@ class Texture(_TexelAccess):
         colour = _border_bits(border, texels, gives_integers)
         driver.cast("unsigned int *", sampling.borderColor)[0 : len(colour)] = colour
         self._resource = _View(
-            memory, lambda: calls.cuTexObjectCreate(OUT, source, sampling, None), calls.cuTexObjectDestroy
+            memory, calls.cuTexObjectDestroy, calls.cuTexObjectCreate, source, sampling, None
         )
 
 

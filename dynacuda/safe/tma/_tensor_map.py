@@ -39,6 +39,7 @@ class TensorMap(KernelArgument):
     """
 
     __slots__ = ()
+    _resource: _Encoded | None
 
     def __init__(self) -> None:
         raise TypeError("a TensorMap is made by tma.tiled() or tma.im2col()")
@@ -68,8 +69,8 @@ class TensorMap(KernelArgument):
             )
         encoded: _Encoded = self._live()
         if encoded.is_readonly:
-            return Argument(encoded.data, reads=(encoded.memory,))
-        return Argument(encoded.data, writes=(encoded.memory,))
+            return encoded.data, (encoded.memory,), ()
+        return encoded.data, (), (encoded.memory,)
 
 
 @public(".safe.tma")
@@ -144,7 +145,7 @@ def _encode(mode: str, span: Span, count: int, readonly: bool, *arguments: objec
     if not readonly:
         rules.require_storable(span)
     struct = driver.new("CUtensorMap")
-    with context:
+    with context.current():
         getattr(driver.checked, "cuTensorMapEncode" + mode)(struct, *arguments)
     if 10 <= context.attribute("COMPUTE_CAPABILITY_MAJOR") <= 12 and span.layout.extent()[1] < 128 << 10:
         # Drivers set bit 85 wrongly for small arrays on Blackwell, and loads then fault now and then.

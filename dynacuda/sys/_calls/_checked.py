@@ -7,6 +7,7 @@ from keyword import iskeyword
 from .._declared._host_memory import allocator, array_of
 from .._declared._types import ffi
 from ._arguments import OUT, Out, Pointer, describe, reader
+from ._status import recover
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,12 +73,18 @@ def checked({parameters}):
 """
 _CHECK = """
     if {failed}:
-        raise _error(_result, _name)"""
+        _recover(_library, _result, _name, ({arguments}))"""
 
 
 def _specialise(library: Library, function: Function, name: str) -> Callable[..., Any]:
     ctype = function._ctype
-    scope = {"_raw": getattr(library, name), "_error": library._error, "_name": name, "_OUT": OUT}
+    scope = {
+        "_raw": getattr(library, name),
+        "_library": library,
+        "_recover": recover,
+        "_name": name,
+        "_OUT": OUT,
+    }
     scope |= {"_type": type, "_int": int, "_cast": ffi.cast, "_CData": type(ffi.NULL)}
     scope["_explain"] = lambda cause, arguments: _explain(function, cause, arguments)
     names, conversions = [], ""
@@ -106,7 +113,7 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
         parameters=f"{listed}/, {rest}" if names else rest,
         arguments=listed + rest,
         conversions=conversions,
-        check=_CHECK.format(failed=failed) if has_status else "",
+        check=_CHECK.format(failed=failed, arguments=listed + rest) if has_status else "",
         value=value,
         single="False" if has_value else "_slots[-1] is _slots[0]",
         first=f"{value}, " if has_value else "",
@@ -116,6 +123,9 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
     checked.__name__ = checked.__qualname__ = name
     parameters = ", ".join(f"{parameter.type} {parameter.name}".strip() for parameter in function.parameters)
     checked.__doc__ = f"{function.result} {name}({parameters})"
+    if has_status and ctype.result.kind != "struct":
+        # For callers that can afford no Python between a step of their own and the C call.
+        vars(checked).update(_raw=scope["_raw"], _error=library._error)
     return checked
 
 

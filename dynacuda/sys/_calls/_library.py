@@ -48,6 +48,7 @@ class Library:
         self._facts = facts
         self._bind_on_use = bind
         self._allocators: dict[str, tuple[Callable[..., Any], Any]] = {}
+        self._has: dict[str, bool] = {}
         self._status_names: dict[int, str] = {}
         self.checked = Checked(self)
 
@@ -84,8 +85,10 @@ class Library:
 
     def has(self, name: str) -> bool:
         """Whether a function is declared in this release and exported by this file."""
-        functions = self.declarations.functions
-        return name in functions and _os.address(self._file.dll, functions[name].symbol) != 0
+        if name not in self._has:
+            functions = self.declarations.functions
+            self._has[name] = name in functions and _os.address(self._file.dll, functions[name].symbol) != 0
+        return self._has[name]
 
     def address(self, name: str) -> int:
         """The address of a function, for calling it from C, Cython or Numba."""

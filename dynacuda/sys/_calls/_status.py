@@ -6,6 +6,7 @@ from ..._errors import CudaError, OutOfMemoryError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from ._library import Library
@@ -37,6 +38,40 @@ _OUT_OF_MEMORY = (
     "cudaErrorMemoryAllocation",
     "NVML_ERROR_MEMORY",
 )
+
+
+# What some libraries answer when they cannot allocate while making a handle or a plan.
+_PERHAPS_OUT_OF_MEMORY = ("INTERNAL_ERROR", "NOT_INITIALIZED", "INITIALIZATION_FAILED")
+_ON_THE_HOST = ("nvrtc", "nvjitlink", "nvml", "cupti")
+
+retry_with_room: Callable[[Callable[[], bool], bool], None] | None = None
+"""Set by the safe layer, whose caches may hold the memory that a call lacks."""
+
+
+def recover(library: Library, status: Any, function: str, arguments: tuple[object, ...]) -> None:
+    """Raise for a failed call, unless it lacked memory and works once there is more."""
+    failures = [error(library, status, function)]
+    is_certain = isinstance(failures[0], OutOfMemoryError)
+    is_making = any([word in function for word in ("Create", "Plan")])  # noqa: C419
+    is_possible = is_making and failures[0].name.endswith(_PERHAPS_OUT_OF_MEMORY)
+
+    def call() -> bool:
+        raw = getattr(library, function)
+        status = raw(*arguments)
+        # After a failed allocation, cuRAND's next call only reports that there was one.
+        if status and library._status_names.get(status) == "CURAND_STATUS_PREEXISTING_FAILURE":
+            status = raw(*arguments)
+        if not status:
+            failures.clear()
+            return True
+        failures[1:] = [error(library, status, function)]
+        return failures[1].code != failures[0].code
+
+    if retry_with_room and isinstance(status, int) and (is_certain or is_possible):  # noqa: SIM102
+        if library._facts.name not in _ON_THE_HOST:
+            retry_with_room(call, is_certain)
+    if failures:
+        raise failures.pop()
 
 
 def error(library: Library, status: Any, function: str) -> CudaError:

@@ -51,7 +51,7 @@ def moves(monkeypatch, device):
 
     monkeypatch.setattr(_staging.ctypes, "memmove", slowly)
     yield threads
-    with device._context:
+    with device._context.current():
         for address in buffers._addresses:
             driver.checked.cuMemFreeHost(address)
 
@@ -127,7 +127,7 @@ def test_no_more_threads_work_than_there_are_cpus(stream, moves, monkeypatch, cp
 
 def test_pinned_host_memory_is_not_staged(device, stream, moves):
     source = noise(256 * KIB)
-    with device._context:
+    with device._context.current():
         address = driver.checked.cuMemHostAlloc(OUT, source.nbytes, 0)
         pinned = np.frombuffer((ctypes.c_char * source.nbytes).from_address(address), np.uint8)
         pinned[:] = source
@@ -359,14 +359,21 @@ def test_the_allowance_is_the_lesser_of_affinity_and_quota(monkeypatch, affinity
     assert _cpus.cpu_allowance() == cpus
 
 
-def test_a_small_round_trip_makes_three_driver_calls(stream, fake):
+def test_a_small_round_trip_makes_two_copies_and_one_wait(stream, fake):
     source = noise(4 * KIB)
     x = stream.to_device(source)
     x.to_numpy()
     fake.clear_calls()
     x.copy_from(source[::-1])
     np.testing.assert_array_equal(x.to_numpy(), source[::-1])
-    assert fake.call_log()[:3] == ["cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuStreamSynchronize"]
+    mode = "cuThreadExchangeStreamCaptureMode"  # Keeps the wait from spoiling another library's capture.
+    assert fake.call_log()[:5] == [
+        "cuMemcpyHtoDAsync",
+        mode,
+        "cuMemcpyDtoHAsync",
+        "cuStreamSynchronize",
+        mode,
+    ]
 
 
 @pytest.mark.parametrize("dtype", ["f4", "bfloat16", "i2,f8", "?"])

@@ -44,5 +44,7 @@ def test_a_failed_call_raises_a_typed_error_leaks_nothing_and_later_work_goes_on
         if failed is None:
             break
         assert (census(), fake.violations()) == (before, []), f"after call {position}, {failed}"
-    assert {"cuLibraryLoadData", "cuLaunchKernelEx", "cuStreamEndCapture", "cuEventRecord"} <= raised
+    retried = {"cuLibraryLoadData", "cuLaunchKernelEx", "cuEventRecord"}
+    assert "cuStreamEndCapture" in raised
+    assert raised & retried == (set() if status == "OUT_OF_MEMORY" else retried)
     assert workflow(device) == list(range(64))

@@ -132,15 +132,16 @@ def test_a_wrapped_handle_is_released_after_its_work_and_before_what_it_keeps(de
     assert log == [2, 1]
 
 
-def test_a_release_that_raises_is_called_once_and_stays_quiet(device):
+def test_a_release_that_raises_is_called_once_and_reported(device):
     log = []
-    dc.Handle(1, lambda handle: (log.append(handle), 1 / 0), device=device).close()
-    for _ in range(3):
-        device.trim()
-    assert log == [1]
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError") as caught:
+        dc.Handle(1, lambda handle: (log.append(handle), 1 / 0), device=device).close()
+        for _ in range(3):
+            device.trim()
+    assert (log, len(caught)) == ([1], 1)
 
 
-def test_an_array_revived_from_garbage_is_closed_rather_than_dangling(stream):
+def test_an_array_revived_from_garbage_keeps_its_memory(stream):
     revived = []
 
     class Keeper:
@@ -152,8 +153,10 @@ def test_an_array_revived_from_garbage_is_closed_rather_than_dangling(stream):
     add(keeper.array, keeper.array)
     del keeper
     gc.collect()
-    with pytest.raises(dc.ClosedError, match="garbage collector"):
-        add(revived[0], revived[0])
+    revived[0].fill(7)
+    others = [stream.zeros(64, "int32") for _ in range(8)]
+    assert revived[0].ptr not in [other.ptr for other in others]
+    assert revived[0].to_numpy().tolist() == [7] * 64
 
 
 def test_a_long_lived_array_does_not_keep_the_streams_that_read_it(device, stream, census):

@@ -76,7 +76,7 @@ def test_closing_an_array_during_its_launch_does_not_recycle_it_early(fake, stre
         thread.start()
         wait()
         x.close()
-        assert address not in stream._resource.queue.free_lists[512]
+        assert address not in [block.address for block in stream._resource.queue.free_lists[512]]
     thread.join()
     assert stream.empty(64, "int32").ptr == address
 

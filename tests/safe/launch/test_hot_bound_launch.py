@@ -42,7 +42,7 @@ def test_it_can_be_captured(stream):
 def test_another_library_can_capture_it(stream):
     step, x = hot_increment(stream)
     calls, handle = driver.checked, stream.handle
-    with stream.device._context:
+    with stream.device._context.current():
         calls.cuStreamBeginCapture(handle, driver.CU_STREAM_CAPTURE_MODE_GLOBAL)
         step()
         step()

@@ -19,7 +19,7 @@ def test_a_signal_never_leaves_the_stream_locked_by_a_launch(python):
                 while True:
                     store(y, 0, 1, grid=1, block=1)
             except KeyboardInterrupt:
-                assert not stream._resource.queue.lock.locked()
+                assert not stream._resource.queue.is_held_here()
         """
     )
     assert result.returncode == 0, result.stderr

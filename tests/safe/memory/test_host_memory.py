@@ -68,7 +68,7 @@ def test_a_view_keeps_the_memory_and_empty_arrays_work(make, device):
 def test_pinned_memory_is_write_combined_only_on_request(device, write_combined):
     # The driver puts small allocations into shared blocks, and then reports the block's flags.
     x = memory.pinned(4 << 20, "uint8", **({"write_combined": True} if write_combined else {}))
-    with device._context:
+    with device._context.current():
         flags = driver.checked.cuMemHostGetFlags(OUT, x.ptr)
     assert bool(flags & driver.CU_MEMHOSTALLOC_WRITECOMBINED) == write_combined
     assert flags & driver.CU_MEMHOSTALLOC_PORTABLE and x.kind == "pinned"
@@ -115,7 +115,7 @@ def test_registering_keeps_strides_and_read_only(stream):
 
 def range_attribute(x, name):
     value = np.zeros(1, "int32")
-    with x.device._context:
+    with x.device._context.current():
         code = getattr(driver, "CU_MEM_RANGE_ATTRIBUTE_" + name)
         driver.checked.cuMemRangeGetAttribute(value, 4, code, x.ptr, x.nbytes)
     return value[0]

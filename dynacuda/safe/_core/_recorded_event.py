@@ -1,0 +1,40 @@
+"""Events."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ...sys import OUT, driver
+from ._release import Release
+from ._resource import Resource
+
+if TYPE_CHECKING:
+    from ._context_state import ContextState
+
+
+class RecordedEvent(Resource):
+    """An event, recorded on `stream`. `context` must be current."""
+
+    __slots__ = ("context",)
+
+    def __init__(self, context: ContextState, stream: int, *, timing: bool = False) -> None:
+        calls = driver.checked
+        super().__init__(Release(context, calls.cuEventDestroy))
+        self.context = context
+        self.create(calls.cuEventCreate, OUT, 0 if timing else driver.CU_EVENT_DISABLE_TIMING)
+        calls.cuEventRecord(self.handle, stream)
+
+    def is_done(self) -> bool:
+        with self.context.current():
+            return is_ready(driver.cuEventQuery(self.handle), "cuEventQuery")
+
+    def synchronize(self) -> None:
+        with self.context.current():
+            driver.checked.cuEventSynchronize(self.handle)
+
+
+def is_ready(status: int, function: str) -> bool:
+    """The answer of a query."""
+    if status and status != driver.CUDA_ERROR_NOT_READY:
+        raise driver._error(status, function)
+    return not status
