@@ -1,10 +1,13 @@
-"""Random programs over several streams and devices equal a sequential NumPy model.
+"""Random programs over several streams, threads and devices equal a sequential NumPy model.
 
 The test driver finds races, uses after free, wrong contexts and leaks. It runs copies but no kernel, so
-there the model leaves kernels out. On a GPU the kernels are slow, and a missing wait gives a wrong value.
+there the model leaves kernels out, and runs each conditional block once. On a GPU the kernels are slow, and
+a missing wait gives a wrong value.
 """
 
+import functools
 import gc
+import types
 
 import numpy as np
 import pytest
@@ -19,13 +22,23 @@ from hypothesis.stateful import (
 )
 
 import dynacuda as dc
-from dynacuda.safe._core._capture import Member
 from dynacuda.safe._core._queue import Queue
 from tests.safe import kernels
+from tests.safe.core.calls import in_thread
 
 LENGTH = 32
 picks = st.integers(0, 1000)
 pauses = st.sampled_from([0, 0, 300, 1500])
+# A block is a list of work, (source, sink), and of conditional blocks, (is_loop, turns, block).
+blocks = st.lists(
+    st.recursive(
+        st.tuples(picks, picks),
+        lambda inner: st.tuples(st.booleans(), st.integers(0, 2), st.lists(inner, min_size=1, max_size=2)),
+        max_leaves=3,
+    ),
+    min_size=1,
+    max_size=3,
+)
 
 
 def pick(items, number):
@@ -93,7 +106,7 @@ class Programs(RuleBasedStateMachine):
         x, x_model, y, y_model = self.operands(source, sink)
         options = {"total_threads": LENGTH, "stream": self.stream_near(stream, x)}
         bound = kernels.program()["slow_add"].bind(x, y, step, LENGTH, pause, **options)
-        self.replays.append((bound, [(x_model, y_model, step)]))
+        self.replays.append((bound, [functools.partial(self.add_to_model, x_model, y_model, step)]))
 
     @rule(origin=picks, work=st.lists(st.tuples(picks, picks, picks, pauses), min_size=1, max_size=3))
     def capture(self, origin, work):
@@ -108,8 +121,68 @@ class Programs(RuleBasedStateMachine):
                     scratch = branch.empty(LENGTH, "int32")
                     kernels.add(x, scratch, 1, pause=pause, stream=branch)
                     kernels.add(scratch, y, 1, stream=stream)
-                    steps.append((x_model, y_model, 2))
+                    steps.append(functools.partial(self.add_to_model, x_model, y_model, 2))
         self.replays.append((graph, steps))
+
+    @rule(origin=picks, block=blocks)
+    def capture_blocks(self, origin, block):
+        stream = pick(self.streams, origin)
+        with stream.capture() as graph:
+            steps = self.record(stream, block)
+        self.replays.append((graph, steps))
+
+    def record(self, stream, block):
+        steps = []
+        for item in block:
+            steps += self.record_chain(stream, *item) if len(item) == 2 else self.record_body(stream, *item)
+        return steps
+
+    def record_chain(self, stream, source, sink):
+        """y = x + 1, through temporaries that the capture may use again."""
+        x, x_model, y, y_model = self.operands(source, sink)
+        if x.device is not stream.device:
+            return []
+        scratch = x.copy(stream=stream).copy()
+        kernels.add(scratch, scratch)
+        y.copy_from(scratch.copy(), stream=stream)
+        return [lambda: np.copyto(y_model, x_model + (not self.fake))]
+
+    def record_body(self, stream, is_loop, turns, block):
+        counter = stream.empty(1, "int32")
+        counter.fill(turns)
+        with stream.capture_while(counter) if is_loop else stream.capture_if(counter):
+            steps = self.record(stream, block)
+            kernels.add(counter, counter, -1)
+        return steps * (1 if self.fake else turns if is_loop else min(turns, 1))
+
+    @rule(source=picks, streams=st.lists(picks, min_size=2, max_size=3), pause=pauses)
+    def share_among_threads(self, source, streams, pause):
+        """All at once, each thread reads one array into a new one. Another thread then overwrites it."""
+        x, model = pick(self.arrays, source)
+
+        def work(stream):
+            y = x[:LENGTH].copy(stream=stream).copy()
+            kernels.add(x[:LENGTH], y, 1, pause=pause, stream=stream)
+            return y
+
+        futures = [in_thread(functools.partial(work, self.stream_near(each, x))) for each in streams]
+        self.arrays += [(future.result(30), model[:LENGTH] + (not self.fake)) for future in futures]
+        in_thread(lambda: x.fill(source, stream=self.stream_near(source, x))).result(30)
+        model[:] = source
+
+    @rule(array=picks, stream=picks, protocol=st.sampled_from(["interface", "dlpack"]))
+    def export(self, array, stream, protocol):
+        x, model = pick(self.arrays, array)
+        if protocol == "interface":
+            foreign = types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+        else:
+            foreign = types.SimpleNamespace(__dlpack__=x.__dlpack__, __dlpack_device__=x.__dlpack_device__)
+        np.testing.assert_array_equal(dc.asarray(foreign).to_numpy(stream=self.stream_near(stream, x)), model)
+
+    @rule(stream=picks, how=st.sampled_from(["synchronize", "trim"]), is_elsewhere=st.booleans())
+    def wait_for_device(self, stream, how, is_elsewhere):
+        wait = getattr(pick(self.streams, stream).device, how)
+        in_thread(wait).result(30) if is_elsewhere else wait()
 
     @precondition(lambda self: self.replays)
     @rule(replay=picks, times=st.integers(1, 2))
@@ -118,7 +191,7 @@ class Programs(RuleBasedStateMachine):
         for _ in range(times):
             handle.launch() if isinstance(handle, dc.Graph) else handle()
             for step in steps:
-                self.add_to_model(*step)
+                step()
 
     @rule(
         kind=st.sampled_from(["arrays", "replays"]),
@@ -163,6 +236,9 @@ class Programs(RuleBasedStateMachine):
 
 
 def run(fake, census, examples):
+    for device in dc.devices():  # The kernel that tests a condition is loaded once, and kept.
+        with device.create_stream() as stream, stream.capture(), stream.capture_if(stream.zeros(1, "int32")):
+            pass
     options = settings(
         settings.default,
         max_examples=examples,
@@ -176,7 +252,8 @@ def run(fake, census, examples):
 @pytest.fixture
 def no_waits(monkeypatch):
     """Takes one wait out of the product: that between streams which are not being captured."""
-    monkeypatch.setattr(Member, "follow", Queue.follow, raising=False)
+    for captured in Queue.__subclasses__():
+        monkeypatch.setattr(captured, "follow", captured.follow)
     monkeypatch.setattr(Queue, "follow", lambda self, other: None)
 
 
