@@ -7,12 +7,13 @@ from ._core._handle import Handle
 from ._interop._stream_choice import StreamLike
 from ._launch._bound import BoundLaunch
 from ._objects._array import Array, asarray
+from ._objects._compile import compile, link
 from ._objects._context import Context
 from ._objects._device import Device, MemoryInfo, devices, is_available
 from ._objects._event import Event
 from ._objects._graph import Graph
 from ._objects._kernel import Kernel, LaunchOptions
-from ._objects._program import Program, compile, link, load_program
+from ._objects._program import Program, load_program
 from ._objects._stream import Stream, stream_for
 
 _keep_pickles_loading(".safe._device", ".safe", "Device", "MemoryInfo")

@@ -1,0 +1,85 @@
+"""Compiling and linking."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ..._errors import CudaError, LibraryNotFoundError
+from .. import _compiler
+from .._core._context_state import context_of
+from .._launch._module import arch_of
+from ._program import Path, Program, program_of
+
+if TYPE_CHECKING:
+    from ...sys._calls._library import Library
+    from ._device import Device
+
+
+def compile(
+    source: str,
+    *,
+    arch: str | None = None,
+    device: Device | None = None,
+    name: str | None = None,
+    options: Sequence[str] = (),
+    include_dirs: Sequence[Path] = (),
+    headers: Mapping[str, str] | None = None,
+    instantiate: Sequence[str] = (),
+    relocatable: bool = False,
+    lto: bool = False,
+    nvrtc: Library | None = None,
+    cache: bool = True,
+) -> Program:
+    """Compile CUDA C++ with NVRTC, for `device` (by default the first) or, needing no GPU, for `arch`.
+
+    `name` is the file name in messages. `headers` maps names to text for `#include`. `instantiate` lists
+    template kernels, such as `"k<float>"`. `relocatable` and `lto` make input for `link`.
+    """
+    binary = _compiler.build(
+        source,
+        arch=_target(arch, device),
+        lower=arch is None,
+        name=name,
+        options=options,
+        include_dirs=include_dirs,
+        headers=headers,
+        instantiate=instantiate,
+        relocatable=relocatable,
+        lto=lto,
+        nvrtc=nvrtc,
+        cache=cache,
+    )
+    return program_of(binary)
+
+
+def link(
+    inputs: Iterable[Program | bytes | Path],
+    *,
+    arch: str | None = None,
+    device: Device | None = None,
+    options: Sequence[str] = (),
+    nvjitlink: Library | None = None,
+    cache: bool = True,
+) -> Program:
+    """Link programs, PTX text, images and files with nvJitLink, by default for the first program's `arch`."""
+    if isinstance(inputs, Program | bytes | str):
+        raise TypeError("link() takes a list of inputs")
+    parts = [part._module().binary if isinstance(part, Program) else part for part in inputs]
+    if arch is None and device is None:
+        archs = (part.arch for part in parts if isinstance(part, _compiler.Binary))
+        arch = next((arch for arch in archs if arch and arch.startswith("sm_")), None)
+    arch = _target(arch, device)
+    return program_of(_compiler.link(parts, arch=arch, options=options, nvjitlink=nvjitlink, cache=cache))
+
+
+def _target(arch: str | None, device: Device | None) -> str:
+    if arch is not None:
+        if device is not None:
+            raise TypeError("give either arch= or device=, not both")
+        return arch
+    try:
+        return arch_of(context_of(device))
+    except (LibraryNotFoundError, CudaError) as error:
+        error.args = (f"{error}\nTo compile without a GPU, name the target, as in arch='sm_90'.",)
+        raise
