@@ -1,1 +1,1 @@
-"""A strict stand-in for libcuda. See docs/testing.md."""
+"""The tests of the test driver, which is in dynacuda/testing. See docs/testing.md."""

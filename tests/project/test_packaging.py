@@ -34,7 +34,8 @@ def test_the_wheel_is_pure_small_and_runs(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert "dynacuda/py.typed" in names
-    assert all(name.startswith("dynacuda") and not name.endswith((".so", ".h")) for name in names)
+    assert all(name.startswith("dynacuda") and not name.endswith(".so") for name in names)
+    assert {str(Path(name).parent) for name in names if name.endswith(".h")} == {"dynacuda/testing/_driver"}
     assert_demo_runs(wheel, tmp_path)
 
 

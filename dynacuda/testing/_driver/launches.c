@@ -1,7 +1,7 @@
 /* Checks a launch, works out what it accesses, and logs it. Nothing is run. */
 #include "driver.h"
 
-/* Mirrored in control.py. Followed by the name, then each argument as a 32-bit size and its bytes. */
+/* Mirrored in _controls.py. Followed by the name, then each argument as a 32-bit size and its bytes. */
 typedef struct {
     uint64_t size, stream;
     uint32_t grid[3], block[3], shared, attribute_count, name_size, argument_count;
