@@ -129,14 +129,15 @@ class Controls:
     def calls(self) -> Counter[str]:
         """A Counter of the calls since `clear_calls`, by name without `_v2` and the like."""
         counts: Counter[str] = Counter()
-        self.library.fake_counts(REPORT(lambda name, n: counts.update({(name or b"").decode(): n})))
+        self.library.fake_counts(REPORT(lambda name, count: counts.update({name.decode(): count})))
         return counts
 
     def call_log(self, *, exact: bool = False) -> list[str]:
         """The last 65,536 of those calls in order; with `exact`, as symbols such as `cuMemAlloc_v2`."""
         symbols = (c_char_p * (1 << 16))()
         count = self.library.fake_history(symbols, len(symbols))
-        return [symbol.decode() if exact else symbol.decode().partition("_")[0] for symbol in symbols[:count]]
+        names = [symbol.decode() for symbol in symbols[:count] if symbol]
+        return names if exact else [name.partition("_")[0] for name in names]
 
     def clear_calls(self) -> None:
         self.library.fake_clear_calls()
