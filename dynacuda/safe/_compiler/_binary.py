@@ -1,9 +1,10 @@
 """Compiled device code, with the kernels and variables in it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from ._signature import Signature
+from ._request import arch_number
+from ._signature import CType, Signature
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,25 @@ class Binary:
     """The symbols that no other input of a link may define too."""
     is_opaque: bool = False
     """True if the image may hold more than `kernels` and `globals` list, as a compressed fatbin does."""
+    members: tuple["Binary", ...] = field(default=(), repr=False)
+    """The code for each architecture, if there are several. `combine` makes such a binary."""
+
+    @property
+    def archs(self) -> list[str]:
+        return [member.arch for member in self.members or [self] if member.arch]
+
+    def member_for(self, major: int, minor: int) -> "Binary | None":
+        """The best code for a GPU of this compute capability: a cubin, or else PTX without its cubin."""
+        if self.fatbin is not None:
+            return self
+        newest_first = sorted(self.members or [self], key=_age, reverse=True)
+        for member in newest_first:
+            if member.cubin is not None and _runs_on(member.arch, major, minor, is_ptx=False):
+                return member
+        for member in newest_first:
+            if member.ptx is not None and _runs_on(member.arch, major, minor, is_ptx=True):
+                return replace(member, cubin=None)
+        return None
 
     def find(self, name: str) -> Entry:
         """The kernel with this name, however it is spaced, or with this symbol."""
@@ -62,6 +82,63 @@ class Binary:
             example = name if "<" in name else f"{name}<float>"
             message += f". A template is compiled only on request, as with instantiate=[{example!r}]"
         return message
+
+
+def combine(binaries: Sequence[Binary], *, keep_ptx: bool = True) -> Binary:
+    """One binary from the same source compiled for several architectures.
+
+    Without `keep_ptx`, only the `compute_` architectures hold PTX.
+    """
+    members = [each if keep_ptx or each.cubin is None else replace(each, ptx=None) for each in binaries]
+    if len(members) == 1:
+        return members[0]
+    if not members:
+        raise ValueError("a program needs at least one architecture")
+    kernels: dict[str, Entry] = {}
+    for member in members:
+        for name, entry in member.kernels.items():
+            if _layout(kernels.setdefault(name, entry)) != _layout(entry):
+                raise ValueError(
+                    f"the parameters of {name} are not the same for {member.arch} as for the architectures "
+                    "before it; make them independent of __CUDA_ARCH__, or compile separate programs"
+                )
+    with_ptx = [member for member in members if member.ptx is not None]
+    return Binary(
+        members[0].producer,
+        ptx=max(with_ptx, key=_age).ptx if with_ptx else None,
+        log="\n".join(dict.fromkeys(member.log for member in members if member.log)),
+        is_loadable=all(member.is_loadable for member in members),
+        kernels=kernels,
+        globals={name: symbol for member in members for name, symbol in member.globals.items()},
+        members=tuple(members),
+    )
+
+
+def _layout(entry: Entry) -> object:
+    return entry.signature and [_parts(each.type) for each in entry.signature.parameters]
+
+
+def _parts(ctype: CType) -> object:
+    fields = [
+        (each.name, each.offset, each.shape, each.bits, _parts(each.type)) for each in ctype.fields or ()
+    ]
+    return ctype.kind, ctype.size, ctype.dtype, ctype.is_const, ctype.target and _parts(ctype.target), fields
+
+
+def _age(binary: Binary) -> tuple[int, bool, bool]:
+    """Of two targets with one number, the more specific counts as newer."""
+    arch = binary.arch
+    return (arch_number(arch), arch.endswith("a"), arch.endswith("f")) if arch else (0, False, False)
+
+
+def _runs_on(arch: str | None, major: int, minor: int, *, is_ptx: bool) -> bool:
+    """An `a` target runs on one model, a cubin or an `f` target on later minors, and PTX on later GPUs."""
+    if arch is None:
+        return True
+    made, found = arch_number(arch), 10 * major + minor
+    if arch.endswith("a"):
+        return found == made
+    return found >= made and (major == made // 10 or (is_ptx and not arch.endswith("f")))
 
 
 def _squeeze(name: str) -> str:

@@ -5,17 +5,15 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import Any
 
 from ... import __version__
 from ...sys._settings._config import config
-from ._binary import Binary, Entry
-from ._signature import CType, Parameter, Signature
+from . import _saved
+from ._binary import Binary
 from ._stamps import Stamp, is_current
 
 # Raise this whenever the same request would give another entry.
-_FORMAT = 3
+_FORMAT = 4
 _SUFFIX = ".dynacuda"
 _DIGEST_SIZE = 32
 # Each shard keeps its own share of the limits, so that a store lists only one small folder.
@@ -47,24 +45,19 @@ def load(key: str) -> Binary | None:
         return None
     if checksum != _checksum(key, body):
         return None
-    text, _, code = body.partition(b"\n")
-    stamps, cubin_size, fields = json.loads(text)
-    if not all(is_current(Stamp(*stamp)) for stamp in stamps):
+    stamps, _, saved = body.partition(b"\n")
+    if not all(is_current(Stamp(*stamp)) for stamp in json.loads(stamps)):
         return None
     try:
         os.utime(path)  # The least recently used entries are the first to go.
     except OSError:
         pass
-    fields["kernels"] = {name: _entry(**entry) for name, entry in fields["kernels"].items()}
-    fields["exports"] = tuple(fields["exports"])
-    return Binary(**fields, cubin=code[:cubin_size] or None, ltoir=code[cubin_size:] or None)
+    return _saved.load(saved)
 
 
 def store(key: str, binary: Binary, stamps: Sequence[Stamp] = ()) -> None:
     """Keeps `binary`, which came from the files that `stamps` describe, if there is room."""
-    fields = asdict(binary)
-    cubin, ltoir = fields.pop("cubin") or b"", fields.pop("ltoir") or b""
-    body = b"".join([json.dumps([stamps, len(cubin), fields]).encode(), b"\n", cubin, ltoir])
+    body = json.dumps(stamps).encode() + b"\n" + _saved.dump(binary)
     room = MAX_BYTES // len(_SHARDS) - len(body) - _DIGEST_SIZE
     if room < 0:
         return
@@ -118,14 +111,3 @@ def _path(key: str) -> str:
 def _checksum(key: str, body: bytes) -> bytes:
     """Covers the key too, so that an entry under another's name is refused."""
     return hashlib.sha256(key.encode() + body).digest()
-
-
-def _entry(symbol: str, signature: dict[str, Any] | None) -> Entry:
-    if signature is None:
-        return Entry(symbol, None)
-    parameters = (Parameter(each["name"], _ctype(**each["type"])) for each in signature["parameters"])
-    return Entry(symbol, Signature(signature["name"], tuple(parameters)))
-
-
-def _ctype(target: dict[str, Any] | None, **fields: Any) -> CType:
-    return CType(**fields, target=None if target is None else _ctype(**target))

@@ -2,6 +2,7 @@
 
 import os
 
+from . import _saved
 from ._binary import Binary
 from ._cubin import ELF_MAGIC, is_cubin, read_cubin
 from ._fatbin import FATBIN_MAGIC, read_fatbin
@@ -42,6 +43,8 @@ def parse(data: bytes, label: str) -> Binary:
     """Tells the image's format by its first bytes."""
     cubin = ptx = fatbin = None
     try:
+        if data.startswith(_saved.MAGIC[:4]) or data[1:7] == _saved.MAGIC[1:7]:
+            return _saved.load(data)
         if data.startswith(LTOIR_MAGIC):
             return Binary(label, ltoir=data, is_loadable=False)
         if data.startswith(FATBIN_MAGIC):

@@ -1,11 +1,16 @@
 """A kernel's C parameter types, as plain data."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ..._public_names import public
 
 Kind = Literal["scalar", "vector", "pointer", "struct", "tensor_map", "void", "unknown"]
+MAX_PARAMETER_BYTES = 1 << 16
+"""More than any GPU takes."""
+MAX_DEPTH, MAX_PARTS = 48, 1 << 14
+"""A struct that is nested deeper, or has more members at all levels together, is known only by its size."""
 
 
 @public()
@@ -27,6 +32,32 @@ class CType:
     is_const: bool = False
     target: "CType | None" = None
     """What a pointer points to."""
+    # Not compared, so that a signature still equals one that was stored before these were known.
+    fields: "tuple[Field, ...] | None" = field(default=None, compare=False, repr=False)
+    """The members of a struct or union, those of its bases first. `None` where they are not known."""
+    is_inferred: bool = field(default=False, compare=False, repr=False)
+    """True if it was read from a symbol in code that was compiled elsewhere."""
+
+
+@public()
+@dataclass(frozen=True)
+class Field:
+    """One member of a struct. The members of a union overlap."""
+
+    name: str
+    type: CType
+    """For an array, the type of one element."""
+    offset: int
+    """In bytes, from the start of the struct."""
+    shape: tuple[int, ...] = ()
+    """An array's lengths."""
+    bits: tuple[int, int] | None = None
+    """For a bit-field, its lowest bit within the byte at `offset`, and its width."""
+
+    @property
+    def size(self) -> int:
+        """The bytes that it touches."""
+        return self.type.size * math.prod(self.shape) if self.bits is None else -(-sum(self.bits) // 8)
 
 
 @public()

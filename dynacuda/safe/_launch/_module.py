@@ -20,10 +20,12 @@ _LOG_BYTES = 1 << 14
 class Loaded(Memory):
     """Code on one device. Launches read it; it is also the memory of its global variables."""
 
-    __slots__ = ("is_library", "is_exclusive")
+    __slots__ = ("binary", "is_library", "is_exclusive")
 
-    def __init__(self, context: ContextState, *, is_library: bool, keep: object) -> None:
+    def __init__(self, context: ContextState, binary: Binary, *, is_library: bool, keep: object) -> None:
         unload = driver.checked.cuLibraryUnload if is_library else driver.checked.cuModuleUnload
+        self.binary = binary
+        """The code for this device's architecture."""
         self.is_library = is_library
         self.is_exclusive = False
         """Set once a variable has been viewed: any kernel may write it, so launches then take turns."""
@@ -58,7 +60,8 @@ class Module:
         return loaded
 
     def _load(self, context: ContextState, is_library: bool) -> Loaded:
-        image = self._image(context)
+        binary = self._choose(context)
+        image = binary.fatbin or binary.cubin or (binary.ptx or "").encode()
         options = driver.new(
             "CUjit_option[2]", [driver.CU_JIT_ERROR_LOG_BUFFER, driver.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         )
@@ -66,7 +69,7 @@ class Module:
         values = driver.new("void *[2]", [text, driver.cast("void *", _LOG_BYTES - 1)])
         calls = driver.checked
         # The driver loads lazily, and may write to the log's buffer whenever it does.
-        loaded = Loaded(context, is_library=is_library, keep=(image, text, values))
+        loaded = Loaded(context, binary, is_library=is_library, keep=(image, text, values))
         try:
             if not is_library:
                 return loaded.create(calls.cuModuleLoadDataEx, OUT, image, 2, options, values)
@@ -75,21 +78,24 @@ class Module:
             return loaded
         except CudaError as error:
             log = driver.string(text)
-            raise self._explain(error, log if isinstance(log, str) else log.decode(), context) from None
+            raise self._explain(
+                binary, error, log if isinstance(log, str) else log.decode(), context
+            ) from None
 
-    def _image(self, context: ContextState) -> bytes:
+    def _choose(self, context: ContextState) -> Binary:
         binary = self.binary
         if not binary.is_loadable:
             raise StateError("this program was compiled for linking; pass it to dynacuda.link() first")
-        if binary.fatbin is not None:
-            return binary.fatbin
-        if binary.cubin is not None and (binary.ptx is None or _runs_on(binary.arch, context)):
-            return binary.cubin
-        assert binary.ptx is not None
-        return binary.ptx.encode()
+        major, minor = (context.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        if (member := binary.member_for(major, minor)) is None:
+            raise UnsupportedError(
+                f"this program was compiled for {', '.join(binary.archs)}, and device {context.ordinal} is "
+                f"{arch_of(context)}. Compile it for that too, or add PTX of that architecture or an older "
+                "one, such as compute_75"
+            )
+        return member
 
-    def _explain(self, error: CudaError, log: str, context: ContextState) -> Error:
-        binary = self.binary
+    def _explain(self, binary: Binary, error: CudaError, log: str, context: ContextState) -> Error:
         if error.name == "CUDA_ERROR_UNSUPPORTED_PTX_VERSION":
             version = re.search(r"^\s*\.version\s+(\S+)", binary.ptx or "", re.MULTILINE)
             return CompileError(
@@ -166,13 +172,3 @@ def arch_of(context: ContextState) -> str:
     return (
         f"sm_{context.attribute('COMPUTE_CAPABILITY_MAJOR')}{context.attribute('COMPUTE_CAPABILITY_MINOR')}"
     )
-
-
-def _runs_on(arch: str | None, context: ContextState) -> bool:
-    """Whether a cubin for `arch` runs on this GPU: on later minors too, unless it is an `a` target."""
-    match = re.fullmatch(r"sm_(\d+)(\d)([a-z]?)", arch or "")
-    if match is None:
-        return True
-    minor = context.attribute("COMPUTE_CAPABILITY_MINOR")
-    fits_minor = minor == int(match[2]) if match[3] == "a" else minor >= int(match[2])
-    return fits_minor and context.attribute("COMPUTE_CAPABILITY_MAJOR") == int(match[1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
@@ -32,9 +33,11 @@ Path = str | os.PathLike[str]
 class Program(Handle):
     """Compiled code. `program[name]` is a kernel. The code is loaded onto a device on first use there."""
 
-    __slots__ = ("_kernels",)
+    __slots__ = ("_kernels", "_instantiate")
     _resource: Module | None
     _kernels: dict[str, Kernel]
+    _instantiate: Callable[[str], Program] | None
+    """Compiles the source again, with one more instance of a template."""
 
     def __init__(self) -> None:
         raise TypeError("a Program is made by dynacuda.compile(), link() or load_program()")
@@ -82,10 +85,23 @@ class Program(Handle):
         module = self._module()
         kernel = self._kernels.get(name)
         if kernel is None:
-            entry = module.binary.find(name)
-            signature = entry.signature or _ask_driver(module, entry.symbol)
-            kernel = self._kernels.setdefault(name, kernel_of(Entrypoint(module, entry.symbol, signature)))
+            kernel = self._kernels.setdefault(name, self._find(module, name))
         return kernel
+
+    def _find(self, module: Module, name: str) -> Kernel:
+        try:
+            entry = module.binary.find(name)
+        except KeyError:
+            if self._instantiate is None or "<" not in name:
+                raise
+        else:
+            signature = entry.signature or _ask_driver(module, entry.symbol)
+            return kernel_of(Entrypoint(module, entry.symbol, signature))
+        instance = self._instantiate(name)[name]
+        for known, entry in module.binary.kernels.items():
+            if entry.symbol == instance._entry.symbol:
+                return self[known]
+        return instance
 
     __iter__ = None  # Else Python would try program[0], program[1] ...
 
@@ -136,9 +152,9 @@ def load_program(image: bytes | Path) -> Program:
     return program_of(_compiler.read(image))
 
 
-def program_of(binary: _compiler.Binary) -> Program:
+def program_of(binary: _compiler.Binary, instantiate: Callable[[str], Program] | None = None) -> Program:
     program = Program._wrap(Module(binary))
-    program._kernels = {}
+    program._kernels, program._instantiate = {}, instantiate
     return program
 
 
