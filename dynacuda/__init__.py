@@ -41,7 +41,9 @@ __all__ = [
     "MemoryInfo",
     "OutOfMemoryError",
     "Parameter",
+    "ProbeResult",
     "Program",
+    "Report",
     "ShapeLike",
     "Signature",
     "StateError",
@@ -54,14 +56,18 @@ __all__ = [
     "config",
     "configure",
     "devices",
+    "doctor",
     "is_available",
     "link",
     "load_program",
+    "probe",
     "stream_for",
 ]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._diagnosis._doctor import Report, doctor
+    from ._diagnosis._probe import ProbeResult, probe
     from .safe import (
         Array,
         BoundLaunch,
@@ -91,6 +97,16 @@ if TYPE_CHECKING:
     from .sys._loading import configure
     from .sys._settings._config import Config, config
 else:
+    # Where each name lives that is not the safe layer's.
+    _HOMES = {
+        "Config": ".sys._settings._config",
+        "ProbeResult": "._diagnosis._probe",
+        "Report": "._diagnosis._doctor",
+        "config": ".sys._settings._config",
+        "configure": ".sys._loading",
+        "doctor": "._diagnosis._doctor",
+        "probe": "._diagnosis._probe",
+    }
 
     def __getattr__(name):
         from importlib import import_module
@@ -99,9 +115,7 @@ else:
             return import_module(f"{__name__}.{name}")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        settings = ".sys._settings._config"
-        home = {"Config": settings, "config": settings, "configure": ".sys._loading"}.get(name, ".safe")
-        value = globals()[name] = getattr(import_module(home, __name__), name)
+        value = globals()[name] = getattr(import_module(_HOMES.get(name, ".safe"), __name__), name)
         return value
 
     def __dir__():

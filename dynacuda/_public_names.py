@@ -2,7 +2,6 @@
 
 import sys
 
-# Annotations are quoted, since importing `__future__` would add a third to the time of `import dynacuda`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable

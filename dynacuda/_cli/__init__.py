@@ -1,6 +1,7 @@
 """The `dynacuda` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -11,6 +12,9 @@ _COMMANDS = ("demo", "doctor", "compile", "cache")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        # Redirected output on Windows is in the ANSI code page, which lacks most letters of a path or a log.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="dynacuda", description="Call CUDA from Python.")
     parser.add_argument("--version", action="version", version=f"dynacuda {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)

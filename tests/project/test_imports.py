@@ -27,6 +27,7 @@ FLOORS = [
     "safe._objects",
     "safe._wrapping safe.__init__",
     " ".join(f"safe.{name}" for name in WRAPPERS.split()),
+    "_diagnosis",
     "__init__",
     "torch jax compat testing _cli",
     "__main__",

@@ -15,6 +15,8 @@ def folder(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("DYNACUDA_")]:
         monkeypatch.delenv(name)
     monkeypatch.setattr(_config, "configured", {})
+    monkeypatch.setattr(_config, "_files_read", {})
+    monkeypatch.setattr(_config, "_variables_read", {})
     monkeypatch.setattr(_opened, "defaults", {})
     monkeypatch.chdir(tmp_path)
     return tmp_path.resolve()

@@ -10,11 +10,8 @@ def test_without_a_driver_import_works_and_first_use_raises(machine):
     assert message.startswith("LibraryNotFoundError") and "display driver" in message
 
 
-def test_without_a_driver_nothing_is_available(python):
-    result = python(
-        "import dynacuda; print(dynacuda.is_available())", env={"DYNACUDA_DRIVER_PATH": "/no/file"}
-    )
-    assert (result.stdout, result.stderr) == ("False\n", "")
+def test_without_a_driver_nothing_is_available(machine):
+    assert machine.run("import dynacuda; print(dynacuda.is_available())") == "False"
 
 
 @pytest.mark.parametrize("folder", ["usr/lib/wsl/lib", "usr/lib/aarch64-linux-gnu/tegra"])

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 from ..._errors import UnsupportedError
 from ..._public_names import public
 from ...sys import OUT, driver
+from ...sys._settings._blame import warn_if_due_to_a_setting
 from .._allocation import _allocator
 from .._allocation._out_of_memory import trim
 from .._core._context_state import ContextState, primary_context, start
@@ -180,12 +181,16 @@ def devices() -> list[Device]:
 
 
 def is_available() -> bool:
-    """Whether a GPU can be used. It never raises. It calls `cuInit`, so a later fork cannot use CUDA."""
+    """Whether a GPU can be used. It never raises, but warns if a setting is why the answer is False.
+
+    It calls `cuInit`, so a later fork cannot use CUDA. `probe` does not.
+    """
     try:
         return _count() > 0
     except Exception as error:
         if is_interrupt(error):
             raise
+        warn_if_due_to_a_setting(error, "dynacuda.is_available() is False")
         return False
 
 

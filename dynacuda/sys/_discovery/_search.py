@@ -10,14 +10,14 @@ from ..._errors import LibraryNotFoundError
 from .._declared._declarations import versions
 from .._settings._config import LibraryRequest
 from .._version import Version
-from . import _os
+from . import _gpus, _os
 from ._candidates import candidates, files_beside
 from ._dependencies import Dependencies, open_parts
 from ._library_file import LibraryFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
 
 class LibrarySearch:
@@ -33,6 +33,7 @@ class LibrarySearch:
         self.tried: list[LibraryFile] = []
         self.opened: list[str] = []  # Real paths of the files that this search brought into the process.
         self.warning = ""
+        self.architectures: Callable[[], list[int]] = _gpus.architectures
         self._untried = candidates(request)
         self._broken: set[LibraryFile] = set()
 
@@ -41,7 +42,8 @@ class LibrarySearch:
         request = self.request
         pin = request.pin or request.cuda_pin
         preferred = (file for file in self._all_files() if not file.missed_pin(prefer)) if prefer else ()
-        chosen = self._open_first(chain(preferred, self._all_files()), pinned=True, runnable=True)
+        files = chain(preferred, self._for_old_gpus(), self._all_files())
+        chosen = self._open_first(files, pinned=True, runnable=True)
         # A pin overrides the driver's limit, but in a range a copy that can run comes first.
         if chosen is None and (request.cuda_pin if self.facts.kind == "separate" else pin):
             chosen = self._open_first(self._all_files(), pinned=True, runnable=False)
@@ -53,7 +55,10 @@ class LibrarySearch:
         if chosen is None:
             from ._advice import not_found_message
 
-            raise LibraryNotFoundError(not_found_message(request, self.tried, self.useful_major))
+            error = LibraryNotFoundError(not_found_message(request, self.tried, self.useful_major))
+            is_excluded = any(file.missed_pin(request) for file in self.tried)
+            vars(error)["_is_due_to_a_setting"] = bool(request.path or request.root or is_excluded)
+            raise error
         chosen.singled_out = request.singled_out
         return chosen
 
@@ -66,6 +71,22 @@ class LibrarySearch:
             ahead = "the chosen one is at least as new" if same_place else "a better place has one"
             file.reason = file.reason or self._objection(file, pinned=True, runnable=True) or ahead
         return others
+
+    def was_meant_for_use(self, file: LibraryFile) -> bool:
+        """Whether a copy that was passed over belongs to the release in use, as far as its names tell."""
+        return not self._objection(file, pinned=True, runnable=False)
+
+    def _for_old_gpus(self) -> Iterator[LibraryFile]:
+        """The copies from before CUDA 13, if there is a choice and the GPUs need one of those."""
+        if self.major or not _gpus.may_be_too_old(self.driver):
+            return
+        files = [file for file in self._all_files() if not self._objection(file, pinned=True, runnable=True)]
+        older = [file for file in files if 0 < min(file.majors, default=0) <= _gpus.LAST_MAJOR_BEFORE_TURING]
+        if older and older[0] is not files[0] and _gpus.are_too_old(self.architectures()):
+            for file in files:
+                if file not in older:
+                    file.reason = "it is for a CUDA that no longer supports these GPUs"
+            yield from older
 
     def _all_files(self) -> Iterator[LibraryFile]:
         yield from list(self.tried)
@@ -140,4 +161,7 @@ class LibrarySearch:
 
 def _is_absent(file: LibraryFile) -> bool:
     """Whether this is only a name, for which the system's loader found no file."""
-    return not os.path.isabs(file.path) and file.reason.startswith(("cannot open", "Could not find"))
+    if os.path.isabs(file.path) or "needed by" in file.reason:  # That is musl, missing a dependency.
+        return False
+    glibc_or_windows = file.reason.startswith(("cannot open", "Could not find"))
+    return glibc_or_windows or (file.path in file.reason and "no such file" in file.reason.lower())

@@ -32,6 +32,10 @@ _FILE_KEYS = ["cuda-version", "fallback", "root", "cache-dir", "versions", "path
 _PATH_SETTINGS = ("root", "cache_dir", "paths")
 
 configured: Settings = {}
+# What has been read holds for the process, so that `os.chdir` neither drops a pin nor moves a relative path.
+# Files are kept by the value of DYNACUDA_CONFIG, and variables by their name and value.
+_files_read: dict[str, tuple[str, Settings]] = {}
+_variables_read: dict[tuple[str, str], str] = {}
 
 
 @public()
@@ -123,7 +127,10 @@ def _validated_value(key: str, value: object, where: str, folder: str = "") -> s
         path = os.fspath(value) if isinstance(value, os.PathLike) else value
         if not isinstance(path, str) or not path or "\0" in path:
             raise ConfigError(f"{where}: {value!r:.80} is not a path.")
-        return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+        path = os.path.expanduser(path)
+        if path.partition(os.sep)[0] == "~":
+            raise ConfigError(f"{where}: {path!r:.80} starts with '~', but this user has no home folder.")
+        return os.path.abspath(os.path.join(folder, path))
     if key == "fallback":
         choice = str(value).strip().lower()
         if choice not in ("none", "latest"):
@@ -133,12 +140,13 @@ def _validated_value(key: str, value: object, where: str, folder: str = "") -> s
 
 
 def _from_environment() -> Settings:
-    values = {variable: os.environ.get(variable, "").strip() for variable in _VARIABLES}
-    return {
-        key: (_validated_value(key, values[variable], variable), variable)
-        for variable, key in _VARIABLES.items()
-        if values[variable]
-    }
+    settings: Settings = {}
+    for variable, key in _VARIABLES.items():
+        if text := os.environ.get(variable, "").strip():
+            if (variable, text) not in _variables_read:
+                _variables_read[variable, text] = _validated_value(key, text, variable)
+            settings[key] = _variables_read[variable, text], variable
+    return settings
 
 
 def unknown_variables() -> dict[str, str]:
@@ -153,6 +161,8 @@ def unknown_variables() -> dict[str, str]:
 
 def _from_file() -> tuple[str | None, Settings]:
     named = os.environ.get("DYNACUDA_CONFIG", "").strip()
+    if named in _files_read:
+        return _files_read[named]
     if named:
         path = os.path.abspath(os.path.expanduser(named))
         table = _config_file.read(path) or {}
@@ -176,4 +186,4 @@ def _from_file() -> tuple[str | None, Settings]:
                 "entering a folder could load code from it. If you trust it, name it in DYNACUDA_CONFIG."
             )
         given[name] = value
-    return path, validated(given, path, os.path.dirname(path))
+    return _files_read.setdefault(named, (path, validated(given, path, os.path.dirname(path))))
