@@ -42,7 +42,8 @@ def test_with_no_driver_first_use_raises_and_compiling_still_works(python, tmp_p
     result = python(
         """
         import pytest, dynacuda as dc
-        assert dc.is_available() is False
+        with pytest.warns(RuntimeWarning, match="DYNACUDA_DRIVER_PATH"):
+            assert dc.is_available() is False
         with pytest.raises(dc.LibraryNotFoundError, match="libcuda"):
             dc.Device(0)
         with pytest.raises(dc.LibraryNotFoundError, match="arch='sm_90'"):
