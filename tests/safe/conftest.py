@@ -2,6 +2,7 @@ import gc
 
 import pytest
 
+from tests import libraries
 from tests.conftest import FAKE
 from tests.safe import kernels
 
@@ -13,6 +14,12 @@ def is_real(pytestconfig):
     for name, positions in kernels.READS.items() if fake else ():
         fake.declare_reads(name, positions)
     return fake is None
+
+
+@pytest.fixture(autouse=True)
+def _real_libraries_afterwards():
+    yield
+    libraries.restore()
 
 
 @pytest.fixture

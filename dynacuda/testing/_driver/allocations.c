@@ -211,6 +211,8 @@ EXPORT size_t fake_live_bytes(bool host) {
 }
 
 /* An access that the driver cannot see: the host's own, or another library's on its stream. */
+EXPORT bool fake_in_arena(uintptr_t address) { return in_arena(address); }
+
 EXPORT CUresult fake_access(bool by_host, CUstream handle, uintptr_t start, size_t size, bool write) {
     LOCK();
     calling = "fake.access";
