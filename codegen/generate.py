@@ -7,6 +7,7 @@ from pathlib import Path
 from codegen import derive, parse, sources, starts, stubs, table
 from codegen.libraries import LIBRARIES
 from codegen.sources import Source
+from dynacuda.sys._libraries import KNOWN_LIBRARIES
 
 OUTPUT = Path(__file__).parent.parent / "dynacuda" / "sys" / "_generated"
 
@@ -25,4 +26,4 @@ def generate(names: Iterable[str], local: Iterable[Source] = ()) -> Iterator[tup
             for release, base in bases.items():
                 releases[release] = derive.derive(release, found[name, base], releases[base])
             yield f"{name}.tsv", table.render(releases, derived=bases)
-            yield f"{name}.pyi", stubs.render(name, releases)
+            yield f"{name}.pyi", stubs.render(name, releases, [KNOWN_LIBRARIES[name].status])

@@ -74,15 +74,33 @@ def test_the_stub_has_every_name_of_every_release(library):
 @pytest.mark.skipif(not importlib.util.find_spec("mypy"), reason="needs mypy")
 def test_mypy_knows_functions_and_constants(tmp_path):
     code = """
-from dynacuda.sys import OUT, driver, load
+from typing import assert_type
+import dynacuda
+from dynacuda.sys import OUT, Library, driver, load, nvrtc, runtime
 status: int = driver.cuInit(0)
-name: str = driver.CUDA_SUCCESS
-driver.cuInit("0")
-driver.checked.cuInit()
-major, minor = load("nvrtc", version="12").checked.nvrtcVersion(OUT, OUT)
-load("nvrtc").nvrtcVersion(OUT)
+name: str = driver.CUDA_SUCCESS  # wrong
+driver.cuInit("0")  # wrong
+driver.checked.cuInit()  # wrong
+load("nvrtc").nvrtcVersion(OUT)  # wrong
+driver.cuMemAloc  # wrong
+driver.checked.cuMemAloc(OUT, 4)  # wrong
+runtime.cudaSucess  # wrong
+driver.checked.CUDA_SUCCESS  # wrong
 driver.checked.cuStreamSynchronize(None)
+driver.checked.cuStreamSynchronize(dynacuda.Device().default_stream)
+assert_type(load("nvrtc", version="12").checked.nvrtcVersion(OUT, OUT), tuple[int, int])
+assert_type(driver.checked.cuMemAlloc(OUT, 4), int)
+assert_type(runtime.checked.cudaMalloc(OUT, 4), int)
+assert_type(driver.checked.cuEventElapsedTime(OUT, 1, 2), float)
+assert_type(driver.checked.cuDeviceGetName(OUT(9), 9, 0), str)
+assert_type(driver.checked.cuMemcpyDtoH(OUT(9), 1, 9), bytes)
+assert_type(nvrtc.checked.nvrtcGetSupportedArchs(OUT(9)), list[int])
+assert_type(nvrtc.checked.nvrtcGetErrorString(0), str | None)
+nvrtc.checked.nvrtcVersion(nvrtc.new("int"), OUT) + 1
+some: Library = driver
+some.whichever_library_this_is
 """
+    wrong = [str(number) for number, line in enumerate(code.splitlines(), 1) if line.endswith("# wrong")]
     command = [
         sys.executable,
         "-m",
@@ -93,7 +111,7 @@ driver.checked.cuStreamSynchronize(None)
         "--follow-imports=silent",
     ]
     output = subprocess.run([*command, "-c", code], cwd=ROOT, capture_output=True, text=True).stdout
-    assert re.findall(r"<string>:(\d+): error", output) == ["4", "5", "6", "8"], output
+    assert re.findall(r"<string>:(\d+): error", output) == wrong, output
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

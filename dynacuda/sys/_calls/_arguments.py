@@ -11,11 +11,17 @@ from .._declared._types import ffi
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, Literal, Protocol
 
     from .._declared._declarations import Function
 
     Reader = Callable[[Any], Any] | None
+
+    class Outs(Protocol):
+        """`OUT(n)`, which the stubs tell from `OUT` by `_is_one`."""
+
+        _is_one: Literal[False]
+
 
 _BYTES = ffi.typeof("char[]")
 
@@ -28,16 +34,17 @@ class Out:
     """
 
     __slots__ = ("_count",)
+    _is_one: Literal[True]  # For type checkers alone.
 
     def __init__(self, count: int | None = None) -> None:
         self._count = count
 
-    def __call__(self, count: int) -> Out:
+    def __call__(self, count: int) -> Outs:
         if not hasattr(count, "__index__"):
             raise TypeError(f"OUT(n) takes a number of elements, not {count!r}.")
         if count < 0:
             raise ValueError(f"OUT({count}): the number of elements cannot be negative.")
-        return Out(count.__index__())
+        return Out(count.__index__())  # type: ignore[return-value]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         from copy import copy

@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 _SET_BY_LOADING = frozenset(("path", "version", "declarations", "_file"))
 
 
+def is_reserved(name: str) -> bool:
+    """Whether a C name is hidden by one of a library's own attributes. `checked` still has it."""
+    return name in _SET_BY_LOADING or name == "checked" or hasattr(Library, name)
+
+
 class Library:
     """One copy of a CUDA library. Its C functions and constants are attributes, under their C names.
 
