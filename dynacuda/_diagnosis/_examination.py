@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._errors import LibraryNotFoundError
 from ..sys import OUT, Library, Version, _loading, versions
-from ..sys._discovery import _advice, _dependencies, _gpus, _opened
+from ..sys._discovery import _advice, _dependencies, _gpus, _headers, _opened
 from ..sys._discovery._library_file import LibraryFile
 from ..sys._discovery._search import LibrarySearch
 from ..sys._libraries import LibraryFacts
@@ -102,12 +102,16 @@ class Examination:
         nvrtc = self.libraries["nvrtc"]
         if not _dependencies.parts(nvrtc._file):
             self.note("error", "nvrtc", f"No builtins library lies beside {nvrtc.path}.", "Reinstall NVRTC.")
-        if not nvrtc._include_dirs():
-            message = (
-                "Its installation has no CUDA headers, so kernels cannot include cuda_fp16.h and the like."
-            )
-            fix = f"Install dynacuda with its extra [compile-cu{nvrtc.version.major}]."
-            self.note("warning", "nvrtc", message, fix)
+        missing = [
+            headers
+            for headers in (_headers.RUNTIME, _headers.CRT, _headers.CCCL)
+            if not _headers.folder_of(headers, nvrtc.path, nvrtc.version)
+        ]
+        if missing:
+            signs = " or ".join(headers.sign for headers in missing)
+            commands = (_headers.how_to_install(headers, nvrtc.path, nvrtc.version) for headers in missing)
+            message = f"It has no CUDA headers of its release with {signs}, so kernels cannot include those."
+            self.note("warning", "nvrtc", message, f"To install them: {'; '.join(commands)}")
         if not architectures or not nvrtc.has("nvrtcGetSupportedArchs"):
             return
         known = nvrtc.checked.nvrtcGetSupportedArchs(OUT(nvrtc.checked.nvrtcGetNumSupportedArchs(OUT)))

@@ -8,7 +8,7 @@ import os
 from .._errors import ConfigError, LibraryNotFoundError
 from ._calls._library import Library
 from ._discovery import _opened, _os
-from ._discovery._dependencies import open_parts
+from ._discovery._dependencies import identify, open_parts
 from ._discovery._library_file import LibraryFile
 from ._discovery._search import LibrarySearch
 from ._libraries import KNOWN_LIBRARIES, LibraryFacts, row_of
@@ -111,7 +111,7 @@ def _adopt(request: LibraryRequest, handle: int | ctypes.CDLL) -> LibraryFile:
         raise LibraryNotFoundError(f"Cannot load {name}: {value:#x} is not the handle of an open library.")
     file = LibraryFile(request.facts, _os.path_of(dll), "handle in load()")
     try:
-        file.identify(dll)
+        identify(file, dll)
         if miss := file.missed_pin(request):
             raise OSError(miss)
         open_parts(file)

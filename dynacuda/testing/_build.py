@@ -56,6 +56,8 @@ def write_tables(header: Path, folder: Path) -> None:
 
 def build(cache: str | os.PathLike[str], header: Path | None = None) -> Path:
     """Returns the path of the library, which is kept under `cache`."""
+    if prebuilt := os.environ.get("TEST_DRIVER_LIBRARY"):  # Cross-compiled, for the tests under Wine.
+        return Path(prebuilt)
     if sys.platform != "linux":
         raise Unavailable("the test driver runs on Linux only")
     import fcntl

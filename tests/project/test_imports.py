@@ -27,7 +27,7 @@ FLOORS = [
     "safe._objects",
     "safe._wrapping safe.__init__",
     " ".join(f"safe.{name}" for name in WRAPPERS.split()),
-    "_diagnosis",
+    "_diagnosis _pyinstaller",
     "__init__",
     "torch jax compat testing _cli",
     "__main__",
@@ -97,12 +97,12 @@ def all_wrong_imports():
 
 
 def lacks_underscore(module):
-    """Generated files are named after their libraries."""
+    """Generated files are named after their libraries, and PyInstaller's hook as it demands."""
     name = module.removesuffix(".__init__")
     steps = name.split(".")
     paths = [".".join(steps[: count + 1]) for count in range(len(steps))]
     is_private = all(step.startswith("_") or path in PUBLIC for step, path in zip(steps, paths, strict=True))
-    return not is_private and not name.startswith("sys._generated.")
+    return not is_private and not name.startswith(("sys._generated.", "_pyinstaller.hook-"))
 
 
 def only_exports(source):

@@ -23,11 +23,14 @@ MAX_ENTRIES = 8192
 
 
 def directory() -> str:
-    """The configured folder, or else dynacuda's within the user's cache folder."""
+    """The configured folder, or else dynacuda's within the user's cache folder. Else `OSError`."""
     if (configured := config().cache_dir) is not None:
         return os.fspath(configured)
     variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
-    return os.path.join(os.environ.get(variable) or os.path.expanduser("~/.cache"), "dynacuda")
+    for folder in (os.environ.get(variable, ""), os.path.expanduser("~/.cache")):
+        if os.path.isabs(folder):  # With no home, "~" stays as it is and would be made in the working folder.
+            return os.path.join(folder, "dynacuda")
+    raise FileNotFoundError("This user has no home folder, so no kernel is cached. Set DYNACUDA_CACHE_DIR.")
 
 
 def key_of(*request: object) -> str:
@@ -37,9 +40,8 @@ def key_of(*request: object) -> str:
 
 def load(key: str) -> Binary | None:
     """The entry, if it is intact and every file that it came from is unchanged."""
-    path = _path(key)
     try:
-        with open(path, "rb") as file:
+        with open(path := _path(key), "rb") as file:
             checksum, body = file.read(_DIGEST_SIZE), file.read()
     except OSError:
         return None
@@ -61,9 +63,9 @@ def store(key: str, binary: Binary, stamps: Sequence[Stamp] = ()) -> None:
     room = MAX_BYTES // len(_SHARDS) - len(body) - _DIGEST_SIZE
     if room < 0:
         return
-    path = _path(key)
-    draft = _path(f"{key}-{os.urandom(8).hex()}")
+    draft = ""
     try:
+        path, draft = _path(key), _path(f"{key}-{os.urandom(8).hex()}")
         os.makedirs(directory(), mode=0o700, exist_ok=True)
         os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
         _trim(key[0], room, MAX_ENTRIES // len(_SHARDS) - 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from .._declared._declarations import versions
 from .._libraries import LibraryFacts
@@ -36,12 +37,16 @@ def fix(request: LibraryRequest, major: int) -> str:
     facts = request.facts
     if request.path:
         return f"Correct or remove {request.path[1]}."
+    if sys.platform == "darwin":
+        return "NVIDIA makes no CUDA for macOS."
     if not facts.stems[_os.SYSTEM]:
         return "NVIDIA does not make it for Windows."
     if facts.kind == "driver":
         return "It comes with NVIDIA's display driver: install or update that, or give the container a GPU."
     if request.root:
         return f"Install it there, or change {request.root[1]}."
+    if facts.name == "nvtx" and _os.SYSTEM == "windows":
+        return "NVIDIA's Windows wheels hold only its headers. Set DYNACUDA_NVTX_PATH to nvToolsExt64_1.dll."
     pin = request.cuda_pin if facts.kind == "separate" else request.pin
     known = versions("driver" if facts.kind == "separate" else facts.name)
     if pin and pin.high <= known[0]:

@@ -12,7 +12,7 @@ from .._settings._config import LibraryRequest
 from .._version import Version
 from . import _gpus, _os
 from ._candidates import candidates, files_beside
-from ._dependencies import Dependencies, open_parts
+from ._dependencies import Dependencies, identify, open_parts
 from ._library_file import LibraryFile
 
 TYPE_CHECKING = False
@@ -131,7 +131,7 @@ class LibrarySearch:
                 handles.append(_os.open_file(path))
             if not os.path.isabs(file.path):
                 file.path = _os.path_of(handles[-1])
-            file.identify(handles[-1])
+            identify(file, handles[-1])
             file.reason = self._objection(file, pinned, runnable)
         except OSError as error:
             file.reason = (error.strerror or str(error)).removeprefix(f"{file.path}: ")

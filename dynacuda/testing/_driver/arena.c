@@ -4,7 +4,9 @@
 #include "driver.h"
 #include <sys/mman.h>
 
+#ifndef ARENA
 #define ARENA ((size_t)1 << 40)
+#endif
 #define CHUNK ((size_t)2 << 20)
 #define LARGE ((size_t)64 << 10) /* a multiple of every page size */
 #define ALIGNMENT 512
