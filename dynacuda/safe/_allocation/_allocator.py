@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from sys import getrefcount
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from ...sys import OUT, driver
@@ -156,7 +156,7 @@ def _take(owner: StreamOwner, size: int) -> PooledMemory:
         drain("always")
         with primary.current():
             explained(primary, size, lambda: memory.create(driver.checked.cuMemAlloc, OUT, size))
-    give_back: partial[object] = partial(free_list.append, block)
+    give_back: partial[Any] = partial(free_list.append, block)
     block.address = memory.handle
     block.token, block.give_back, memory.__del__ = memory.token, give_back, give_back
     return memory

@@ -121,7 +121,7 @@ class Release(Usage):
             return True
         is_free = blocking == "always" and getattr(self.function, "__name__", "") in _FREES
         is_device_wide = self.blocks and not is_free
-        if is_device_wide and not self.may_block(blocking):
+        if is_device_wide and (process.captures or not self.may_block(blocking)):
             return False
         with self.context.device_wide("a release") if is_device_wide else self.context.current():
             self.call()
@@ -146,13 +146,14 @@ class Release(Usage):
         if self.is_lent:
             if not self.may_block(blocking):
                 return False
-            with self.context.device_wide("a release"):
-                driver.checked.cuCtxSynchronize()
-            self.is_lent = False
+            due = [other for other in [*waiting, *dropped] if other.is_lent and other.context is self.context]
+            _wait_for_device(self.context)
+            for release in (self, *due):
+                release.is_lent = False
         return True
 
     def may_block(self, blocking: Blocking) -> bool:
-        if blocking == "never" or process.captures:
+        if blocking == "never":
             return False
         if blocking == "if idle" and (self.context.ordinal in _busy or not self.context.is_idle()):
             _busy.add(self.context.ordinal)
@@ -172,6 +173,24 @@ class Release(Usage):
                 return False
             users.pop()
         return True
+
+
+def _wait_for_device(context: ContextState) -> None:
+    """`cuMemFree` cannot know which kernels use a block, so it waits for all.
+
+    Unlike `cuCtxSynchronize`, it spoils no capture, and not every library's capture can be known.
+    """
+    free = Release(context, driver.checked.cuMemFree, blocks=True)
+    try:
+        with context.current():
+            if not driver.cuMemAlloc(_ffi.cast("unsigned long long *", free.slot), 1):
+                free.call()
+                return
+    finally:
+        if free.slot[0] and free.function is not None:
+            dropped[free] = None
+    with context.device_wide("a release"):
+        driver.checked.cuCtxSynchronize()
 
 
 def drain(blocking: Blocking, limit: int | None = None) -> None:

@@ -47,6 +47,9 @@ API(cuMemAllocManaged, CUdeviceptr *out, size_t size, unsigned flags) {
 
 API(cuMemFree_v2, CUdeviceptr address) {
     ENTER(HEALTHY | UNSAFE);
+    /* dynacuda frees one byte in order to wait, as the real call does, without spoiling a capture. */
+    Allocation *allocation = allocation_at(address);
+    if (allocation && allocation->size == 1 && current()) TRY(synchronize(&current()->all));
     return free_now(address, &device_allocations, &managed_allocations);
 }
 

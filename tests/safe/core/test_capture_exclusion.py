@@ -79,7 +79,7 @@ def by_pytorch(s):
 
 
 def unless_refused(call):
-    with contextlib.suppress(dc.CaptureError):
+    with contextlib.suppress(dc.CaptureError, dc.UnsupportedError):
         call()
 
 

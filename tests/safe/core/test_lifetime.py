@@ -222,3 +222,30 @@ def test_a_wait_asks_a_busy_device_once_however_many_releases_are_put_off(fake, 
 
         assert queries_of_a_wait(1) >= queries_of_a_wait(100) > 0
         busy.synchronize()
+
+
+@pytest.mark.gpu
+def test_lent_memory_outlasts_the_work_of_a_stream_that_nobody_named(device, stream):
+    from dynacuda.sys import OUT, driver
+
+    calls, released = driver.checked, []
+    with device._context.current():
+        unknown = calls.cuStreamCreate(OUT, driver.CU_STREAM_NON_BLOCKING)
+        neighbour = calls.cuMemAlloc(OUT, 1)
+        x = stream.zeros(64, "int32")
+        step = kernels.program()["slow_add"].bind(x, x, 1, 64, 10 * SLOW, grid=1, block=64)
+        lent = dc.Array.unsafe_from_pointer(
+            x.ptr,
+            64,
+            "int32",
+            stream=stream,
+            release=lambda _: released.append(driver.cuStreamQuery(unknown)),
+        )
+        lent.__dlpack__(stream=-1)
+        device.synchronize()
+        calls.cuLaunchKernel(step.handle, 1, 1, 1, 64, 1, 1, 0, unknown, step._resource.frame.table, None)
+        lent.close()
+        stream.synchronize()
+        assert released == [0]
+        calls.cuStreamDestroy(unknown)
+        calls.cuMemFree(neighbour)
