@@ -10,7 +10,7 @@ from ._calls._library import Library
 from ._discovery import _opened, _os
 from ._discovery._dependencies import identify, open_parts
 from ._discovery._library_file import LibraryFile
-from ._discovery._search import LibrarySearch
+from ._discovery._search import LibrarySearch, driver_release
 from ._libraries import KNOWN_LIBRARIES, LibraryFacts, row_of
 from ._settings import _config
 from ._settings._config import LibraryRequest
@@ -141,16 +141,7 @@ DEFAULTS = {name: Library(facts, bind_default) for name, facts in KNOWN_LIBRARIE
 
 
 def _driver_release(facts: LibraryFacts, settings: Settings) -> Version | None:
-    """The driver's release, without making it the default in use: it can still be pinned afterwards."""
-    if facts.kind == "driver":
-        return None
-    if "driver" in _opened.defaults:
-        return _opened.defaults["driver"].release
-    paths = {key: value for key, value in settings.items() if key == "paths.driver"}
-    try:
-        return LibrarySearch(LibraryRequest(KNOWN_LIBRARIES["driver"], paths)).run().release
-    except LibraryNotFoundError:
-        return None
+    return None if facts.kind == "driver" else driver_release(settings)
 
 
 def shared_major(defaults: Iterable[LibraryFile]) -> int:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._binary import Binary, Entry
-from ._build import build
+from ._build import Recipe, build, recipe_of
 
 if TYPE_CHECKING:
     from ._link import link
@@ -17,4 +17,4 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__all__ = ["Binary", "Entry", "build", "link", "read"]
+__all__ = ["Binary", "Entry", "Recipe", "build", "link", "read", "recipe_of"]

@@ -1,24 +1,52 @@
 """Source text to a `Binary`, from the cache if it can be."""
 
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ... import sys as cuda
 from . import _cache
-from ._binary import Binary
-from ._request import Request, arch_number, lines, listed, refuse_arch_option, source_text
-from ._stamps import is_current, status_of
+from ._backend import Backend, choose_arch
+from ._binary import Binary, combine
+from ._nvrtc import Nvrtc
+from ._options import read_options
+from ._request import Request, arch_number, lines, listed, read_source, source_text
 
-_RELOCATABLE = {"-dc", "--device-c", "-rdc=true", "--relocatable-device-code=true"}
-_LTO = {"-dlto", "--dlink-time-opt"}
-_RECORDS_PATHS = {"-G", "--device-debug", "-lineinfo", "--generate-line-info"}
+BACKENDS = ("nvrtc", "nvcc")
 
 
-def build(
-    source: str,
+class Recipe(NamedTuple):
+    """A checked copy of a compile's arguments, to build again with more instances of templates."""
+
+    request: Request
+    archs: list[str]
+    backend: str
+    nvrtc: cuda.Library | None
+    cache: bool
+
+    def build(self, instances: Sequence[str] = ()) -> Binary:
+        instances = [*self.request.instantiate, *map(str.strip, lines(instances, "a kernel's name"))]
+        requests = [self.request._replace(arch=arch, instantiate=instances) for arch in self.archs]
+        binaries = [_build(each, self._compiler(), self.cache) for each in requests]
+        # Where there are several, PTX is shipped only as asked for, or for the sake of debugging.
+        return combine(binaries, keep_ptx=len(binaries) == 1 or "-lineinfo" in self.request.options)
+
+    def _compiler(self) -> Backend:
+        if self.backend == "nvrtc":
+            return Nvrtc(cuda.nvrtc if self.nvrtc is None else self.nvrtc)
+        from ._nvcc import Nvcc
+
+        return Nvcc(self.request)
+
+
+def recipe_of(
+    source: str | os.PathLike[str],
     *,
-    arch: str,
+    arch: str | Sequence[str] | None,
+    default_arch: Callable[[], str] | None = None,
     lower: bool = False,
+    backend: str = "nvrtc",
     name: str | None = None,
     options: Sequence[str] = (),
     include_dirs: Sequence[str | os.PathLike[str]] = (),
@@ -28,56 +56,84 @@ def build(
     lto: bool = False,
     nvrtc: cuda.Library | None = None,
     cache: bool = True,
-) -> Binary:
-    """Compiles `source`, which diagnostics call `name`.
+) -> Recipe:
+    """How to compile `source`, which diagnostics call `name`.
 
-    With `lower`, an `arch` that is too new for this NVRTC gives PTX for the highest one that it knows.
+    With `lower`, an `arch` that is too new for the compiler gives PTX for the highest one that it knows.
+    So does `default_arch`, which is called if neither `arch` nor an option names one.
     """
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be 'nvrtc' or 'nvcc', not {backend!r}")
+    if backend != "nvrtc" and nvrtc is not None:
+        raise TypeError(f"nvrtc= has no use with backend={backend!r}")
+    if isinstance(source, os.PathLike):
+        # The whole path, so that an instance that is asked for after `os.chdir` finds the same headers.
+        source, name = read_source(source), name or os.path.abspath(source)
     source = source_text(source, name or "the source")
-    arch_number(arch)
-    options = [option.strip() for option in lines(options, "options")]
-    refuse_arch_option(options)
     if not isinstance(headers, Mapping | None):
         raise TypeError(f"headers must map each header's name to its text, not be a {type(headers).__name__}")
     headers = headers or {}
-    folders = [os.path.abspath(folder) for folder in listed(include_dirs, "include_dirs")]
-    library = cuda.nvrtc if nvrtc is None else nvrtc
-    if not isinstance(library, cuda.Library) or not library.has("nvrtcCompileProgram"):
-        raise TypeError(f"nvrtc must come from dynacuda.sys.load('nvrtc'), not be {nvrtc!r}")
+    read = read_options(options)
+    if arch is None and not read.archs and default_arch:
+        arch, lower = default_arch(), True
+    archs = _architectures(arch, read.archs)
+    folders = map(os.path.abspath, [*listed(include_dirs, "include_dirs"), *read.include_dirs])
     request = Request(
         source=source,
         name=lines([name or "kernel.cu"], "name")[0],
-        arch=arch,
+        arch=archs[0],
         lower=bool(lower),
-        options=[option for option in options if option not in _RELOCATABLE | _LTO],
-        appended_options=os.environ.get("NVRTC_APPEND_FLAGS", ""),
+        options=read.others,
         include_dirs=lines(folders, "include_dirs"),
-        cuda_dirs=list(map(os.fspath, library._include_dirs())),
         headers={key: source_text(headers[key], f"the header {key}") for key in lines(headers, "headers")},
         instantiate=[expression.strip() for expression in lines(instantiate, "instantiate")],
-        relocatable=bool(relocatable or _RELOCATABLE.intersection(options)),
-        lto=bool(lto or _LTO.intersection(options)),
+        relocatable=bool(relocatable or lto or read.relocatable or read.lto),
+        lto=bool(lto or read.lto),
     )
+    if request.relocatable and len(archs) > 1:
+        raise ValueError("code that is to be linked is for one architecture; compile and link for each")
+    return Recipe(request, archs, backend, nvrtc, cache)
+
+
+def build(source: str | os.PathLike[str], **arguments: Any) -> Binary:
+    """Compiles at once. The arguments are those of `recipe_of`."""
+    return recipe_of(source, **arguments).build()
+
+
+def _architectures(arch: str | Sequence[str] | None, in_options: list[str]) -> list[str]:
+    is_list = isinstance(arch, Iterable) and not isinstance(arch, str | bytes)
+    archs: list[Any] = in_options if arch is None else list(arch) if is_list else [arch]
+    if not archs:
+        raise ValueError("arch is empty; name an architecture, such as 'sm_90'")
+    for each in archs:
+        arch_number(each)
+    if in_options and set(in_options) != set(archs):
+        raise ValueError(f"the options name {', '.join(in_options)}, yet {', '.join(archs)} is given as arch")
+    return list(dict.fromkeys(archs))
+
+
+def _build(request: Request, compiler: Backend, cache: bool) -> Binary:
     key = None
     if cache:
-        here = os.getcwd() if _RECORDS_PATHS.intersection(options) else None
-        key = _cache.key_of(identity(library), here, request)
+        # Debug information records the working folder.
+        here = os.getcwd() if {"-G", "-lineinfo"}.intersection(request.options) else None
+        key = _cache.key_of(compiler.identity(), here, request)
         if binary := _cache.load(key):
             return binary
 
     # Imported only now, so that a cache hit does not pay for building their regular expressions.
+    import tempfile
+
     from ._includes import gather
     from ._passes import compile_with_signatures
+    from ._stamps import is_untouched
 
-    request, texts, stamps = gather(request)
-    binary = compile_with_signatures(library, request, texts)
+    request = request._replace(arch=choose_arch(compiler, request))
+    started = time.time_ns()
+    with tempfile.TemporaryDirectory(prefix="dynacuda-") as scratch:
+        texts, stamps = gather(request, compiler.preprocess(request, scratch))
+        binary = compile_with_signatures(compiler, request, texts)
     # A header that was saved during the compile may have been read either way.
-    if key and stamps is not None and all(map(is_current, stamps)):
+    if key and stamps is not None and all(is_untouched(stamp, started) for stamp in stamps):
         _cache.store(key, binary, stamps)
     return binary
-
-
-def identity(library: cuda.Library) -> list[str | None]:
-    """Tells builds apart: two patch releases report the same version."""
-    path = str(library.path)
-    return [str(library.version), path, status_of(path)]

@@ -10,9 +10,9 @@ from ... import sys as cuda
 from ..._errors import CompileError, CudaError
 from . import _cache
 from ._binary import Binary
-from ._build import identity
 from ._cubin import ELF_MAGIC, is_cubin
 from ._fatbin import has_ltoir
+from ._nvrtc import identity_of
 from ._read import image_bytes, parse
 from ._request import arch_number, lines, listed, refuse_arch_option
 from ._symbols import name_kernels, name_variables, source_name
@@ -52,7 +52,9 @@ def link(
     if not isinstance(library, cuda.Library) or not library.has("nvJitLinkCreate"):
         raise TypeError(f"nvjitlink must come from dynacuda.sys.load('nvjitlink'), not be {nvjitlink!r}")
 
-    key = _cache.key_of(identity(library), options, [hashlib.sha256(part.data).hexdigest() for part in parts])
+    key = _cache.key_of(
+        identity_of(library), options, [hashlib.sha256(part.data).hexdigest() for part in parts]
+    )
     linked = _cache.load(key) if cache else None
     if linked is None:
         linked = replace(_run(library, parts, options), arch=arch)

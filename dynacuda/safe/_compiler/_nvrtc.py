@@ -1,78 +1,186 @@
-"""One run of NVRTC."""
+"""The NVRTC backend."""
 
+import os
+import re
+import sys
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from ..._errors import CompileError, CudaError, UnsupportedError
+from ..._errors import CompileError, CudaError
 from ...sys import OUT, Library
-from ._request import Request, arch_number
+from ._backend import Output, Reads
+from ._options import read_options
+from ._request import Request
+from ._stamps import status_of
+
+# nvcc's options for the host's half of a file, for its own workings, or for what NVRTC does anyway.
+_IGNORED = (
+    r"-O\d|-g|-m64|-fPIC|-W(?:all|extra|no-deprecated-gpu-targets)|--?(?:debug|machine|m64|ccbin|Xcompiler|"
+    r"(?:expt-)?extended-lambda|allow-unsupported-compiler|forward-unknown-[\w-]+|default-stream)(?:=.*)?"
+)
+_TRANSLATED = {
+    "expt-relaxed-constexpr": "-default-device",
+    "res-usage": "-Xptxas=-v",
+    "resource-usage": "-Xptxas=-v",
+}
+_HAS_SIDE_EFFECT = r"-[\w-]*(?:pch|time\b(?!-opt))"
+_DEFINITIONS = "__dc_definitions.h"
 
 
-class Output(NamedTuple):
-    """`lowered` has the symbol for each name expression."""
+class Nvrtc:
+    """A `Backend`."""
 
-    log: str
-    ptx: str | None
-    cubin: bytes | None
-    ltoir: bytes | None
-    lowered: dict[str, str]
+    name = "NVRTC"
 
+    def __init__(self, library: Library) -> None:
+        if not isinstance(library, Library) or not library.has("nvrtcCompileProgram"):
+            raise TypeError(f"nvrtc must come from dynacuda.sys.load('nvrtc'), not be {library!r}")
+        self.version = library.version
+        self._library = library
+        self._cuda_dirs = library._include_dirs()
+        self._appended = os.environ.get("NVRTC_APPEND_FLAGS", "")
+        self._headers: dict[str, str] = {}
+        self._needs_default_device = False
 
-def choose_arch(nvrtc: Library, request: Request) -> str:
-    """The architecture to compile for, given those that this NVRTC knows."""
-    numbers = nvrtc.checked.nvrtcGetSupportedArchs(OUT(nvrtc.checked.nvrtcGetNumSupportedArchs(OUT)))
-    wanted = arch_number(request.arch)
-    if wanted in numbers:
-        return request.arch
-    older = [number for number in numbers if number < wanted]
-    if request.lower and older:
-        return f"compute_{max(older)}"
-    known = ", ".join(f"sm_{number}" for number in numbers)
-    raise UnsupportedError(
-        f"NVRTC {nvrtc.version} cannot compile for {request.arch}, which needs "
-        f"{'a newer' if older else 'an older'} NVRTC if it exists. This one knows {known}."
-    )
+    def identity(self) -> list[object]:
+        return [*identity_of(self._library), self._cuda_dirs, self._appended]
 
+    def architectures(self) -> list[int]:
+        api = self._library.checked
+        return list(api.nvrtcGetSupportedArchs(OUT(api.nvrtcGetNumSupportedArchs(OUT))))
 
-def run(nvrtc: Library, request: Request, suffix: str, expressions: Sequence[str]) -> Output:
-    """Compiles the request's source followed by `suffix`, or raises `CompileError`."""
-    api = nvrtc.checked
-    options = [f"--gpu-architecture={request.arch}", *(f"-I{folder}" for folder in request.include_dirs)]
-    options += [*request.options, *(f"-I{folder}" for folder in request.cuda_dirs)]
-    options += ["-rdc=true"] * request.relocatable + ["-dlto"] * request.lto
-    if nvrtc.version < (12, 0) and not any(option.startswith(("-std", "--std")) for option in options):
-        options.append("-std=c++17")  # The default from CUDA 12. Before it, not even CUDA's headers compile.
-    if nvrtc.version >= (12, 9):
-        options.append("--no-cache")  # NVRTC's own cache calls cuInit, after which a process cannot fork.
+    def preprocess(self, request: Request, scratch: str) -> Reads:
+        appended = read_options(self._appended.split())
+        own_dirs = [*request.include_dirs, *appended.include_dirs]
+        options = [*request.options, *appended.others]
+        is_pure = not any(re.match(_HAS_SIDE_EFFECT, option) for option in options)
+        if "include" not in " ".join([request.source.replace("\\\n", ""), *options]):
+            return Reads([], set(), [], is_pure)
+        from ._nvrtc_inputs import find_inputs
 
-    def fetch(what: str) -> bytes:
-        buffer = bytearray(getattr(api, f"nvrtcGet{what}Size")(program, OUT))
-        if buffer:
-            getattr(api, f"nvrtcGet{what}")(program, buffer)
-        return bytes(buffer)
+        plain = request._replace(options=[o for o in request.options if not re.match(_HAS_SIDE_EFFECT, o)])
+        listing = os.path.join(scratch, "includes")
 
-    def text(what: str) -> str:
-        return fetch(what).rstrip(b"\0").decode(errors="replace")
+        def list_files(headers: dict[str, str]) -> tuple[list[str] | None, str]:
+            # These make NVRTC's front end write a makefile's rules and stop, which counts as a failure.
+            asking = ["-Xcudafe=--dependencies", f"-Xcudafe=--output={_for_nvrtc(listing)}"]
+            try:
+                log = self._compile(plain._replace(options=[*plain.options, *asking]), headers, "", ()).log
+            except CompileError as error:
+                log = error.log
+            try:
+                with open(listing, encoding=_PATH_ENCODING, errors="surrogateescape") as file:
+                    return [line.rstrip("\n").partition(".o: ")[2] for line in file] or None, log
+            except FileNotFoundError:
+                return None, log
 
-    headers = request.headers
-    program = api.nvrtcCreateProgram(
-        OUT, request.source + suffix, request.name, len(headers), list(headers.values()), list(headers)
-    )
-    try:
-        for expression in expressions:
-            api.nvrtcAddNameExpression(program, expression)
+        reads, self._headers, self._needs_default_device = find_inputs(
+            request, list(map(_for_nvrtc, own_dirs)), list(map(_for_nvrtc, self._cuda_dirs)), list_files
+        )
+        return reads._replace(is_complete=reads.is_complete and is_pure)
+
+    def run(self, request: Request, suffix: str, expressions: Sequence[str]) -> Output:
         try:
-            api.nvrtcCompileProgram(program, len(options), options)
-        except CudaError as error:
-            from ._hints import explain
+            return self._compile(request, self._headers, suffix, expressions)
+        except CompileError as error:
+            from ._standard_headers import BARE_HEADERS, DEFINITIONS
 
+            defined = self._headers.get(_DEFINITIONS, "")
+            undefined = dict.fromkeys(re.findall(r'identifier "(\w+)" is undefined', error.log))
+            if added := [text for name in undefined if (text := DEFINITIONS.get(name, "")) not in defined]:
+                self._headers[_DEFINITIONS] = defined + "".join(added)
+                return self.run(request, suffix, expressions)
+            if bare := {name: text for name, text in BARE_HEADERS.items() if name in self._headers}:
+                try:
+                    output = self._compile(request, self._headers | bare, suffix, expressions)
+                except CompileError:
+                    raise error from None
+                self._headers |= bare
+                return output
+            raise
+
+    def _options(self, request: Request, headers: dict[str, str]) -> list[str]:
+        given = [_TRANSLATED.get(option.lstrip("-"), option) for option in request.options]
+        given = [option for option in given if not re.fullmatch(_IGNORED, option)]
+        # <cuda.h> declares the driver's functions, and NVRTC refuses to see a host function.
+        own = [option for option in given if not re.match("--?(?:default-device|device-as-default)", option)]
+        own += ["-default-device"] * (own != given or self._needs_default_device)
+        options = [f"--gpu-architecture={request.arch}"]
+        options += (f"-I{_for_nvrtc(folder)}" for folder in [*request.include_dirs, *self._cuda_dirs])
+        options += [f"-include={_DEFINITIONS}"] * (_DEFINITIONS in headers) + own
+        options += ["-rdc=true"] * request.relocatable + ["-dlto"] * request.lto
+        if self.version < (12, 0) and not any(option.startswith(("-std", "--std")) for option in options):
+            options.append(
+                "-std=c++17"
+            )  # The default from CUDA 12. Before it, not even CUDA's headers compile.
+        if self.version >= (12, 9):
+            options.append("--no-cache")  # NVRTC's own cache calls cuInit, after which a process cannot fork.
+        return options
+
+    def _compile(
+        self, request: Request, supplied: dict[str, str], suffix: str, expressions: Sequence[str]
+    ) -> Output:
+        api = self._library.checked
+        headers = supplied | request.headers
+        options = [_encoded(option) for option in self._options(request, headers)]
+
+        def fetch(what: str) -> bytes:
+            buffer = bytearray(getattr(api, f"nvrtcGet{what}Size")(program, OUT))
+            if buffer:
+                getattr(api, f"nvrtcGet{what}")(program, buffer)
+            return bytes(buffer)
+
+        def text(what: str) -> str:
+            return fetch(what).rstrip(b"\0").decode(errors="replace")
+
+        name = _encoded(_for_nvrtc(request.name), is_path=True)
+        program = api.nvrtcCreateProgram(
+            OUT, request.source + suffix, name, len(headers), list(headers.values()), list(headers)
+        )
+        try:
+            for expression in expressions:
+                api.nvrtcAddNameExpression(program, expression)
+            try:
+                api.nvrtcCompileProgram(program, len(options), options)
+            except CudaError as error:
+                from ._hints import explain_nvrtc
+
+                log = text("ProgramLog").strip()
+                summary = f"NVRTC {self.version} could not compile {request.name}:\n{log or error}"
+                raise CompileError(
+                    summary + explain_nvrtc(log, self._library.path, self.version), log
+                ) from None
+            lowered = {each: api.nvrtcGetLoweredName(program, each, OUT) for each in expressions}
             log = text("ProgramLog").strip()
-            summary = f"NVRTC {nvrtc.version} could not compile {request.name}:\n{log or error}"
-            raise CompileError(summary + explain(log, nvrtc.version.major), log) from None
-        lowered = {each: api.nvrtcGetLoweredName(program, each, OUT) for each in expressions}
-        log = text("ProgramLog").strip()
-        if request.lto:
-            return Output(log, None, None, fetch("LTOIR"), lowered)
-        return Output(log, text("PTX") or None, fetch("CUBIN") or None, None, lowered)
-    finally:
-        api.nvrtcDestroyProgram([program])
+            if request.lto:
+                return Output(log, None, None, fetch("LTOIR"), lowered)
+            return Output(log, text("PTX") or None, fetch("CUBIN") or None, None, lowered)
+        finally:
+            api.nvrtcDestroyProgram([program])
+
+
+def identity_of(library: Library) -> list[str | None]:
+    """Tells builds apart: two patch releases report the same version."""
+    path = str(library.path)
+    return [str(library.version), path, status_of(path)]
+
+
+# On Windows NVRTC takes the names of files in the ANSI code page.
+_PATH_ENCODING = "mbcs" if sys.platform == "win32" else sys.getfilesystemencoding()
+
+
+def _encoded(word: str, is_path: bool = False) -> bytes:
+    if is_path or word.startswith(("-I", "-include", "-Xcudafe=--output")):
+        return word.encode(_PATH_ENCODING, "replace" if sys.platform == "win32" else "surrogateescape")
+    return word.encode(errors="surrogateescape")
+
+
+def _for_nvrtc(path: str) -> str:
+    """The path, with its folders' short names if it has characters that the ANSI code page lacks."""
+    if sys.platform == "win32" and path.encode("mbcs", "replace").decode("mbcs") != path:
+        import ctypes
+
+        folder, name = (path, "") if os.path.exists(path) else os.path.split(path)
+        short = ctypes.create_unicode_buffer(32768)
+        if ctypes.windll.kernel32.GetShortPathNameW(folder, short, len(short)):
+            return os.path.join(short.value, name) if name else short.value
+    return path

@@ -1,14 +1,13 @@
-"""Compiles a source and learns its kernels' signatures, in one run of NVRTC where it can.
+"""Compiles a source and learns its kernels' signatures, in one run of the compiler where it can.
 
 The first run asks about the kernels that the text seems to declare. The PTX then shows the real ones,
 and only those that were missed, such as the ones that macros make, cost a second run.
 """
 
 from ..._errors import CompileError, UnsupportedError
-from ...sys import Library
+from ._backend import Backend, Output
 from ._binary import Binary
 from ._demangle import demangle, spell_list
-from ._nvrtc import Output, choose_arch, run
 from ._probe import Answer, Probe, parameters
 from ._ptx import read_ptx
 from ._request import Request
@@ -19,21 +18,21 @@ from ._symbols import Parameters, name_kernels, name_variables, source_name
 _MAX_GUESSES = 2048
 
 
-def compile_with_signatures(nvrtc: Library, request: Request, texts: list[str]) -> Binary:
+def compile_with_signatures(backend: Backend, request: Request, texts: list[str]) -> Binary:
     """`texts` are the source and the user's headers, without comments."""
-    if request.lto and nvrtc.version < (12, 0):
-        raise UnsupportedError(f"link-time optimization needs NVRTC 12.0 or later; this is {nvrtc.version}")
-    request = request._replace(
-        arch=choose_arch(nvrtc, request), relocatable=request.relocatable or request.lto
-    )
+    producer = f"{backend.name} {backend.version}"
+    if request.lto and backend.version < (12, 0):
+        raise UnsupportedError(f"link-time optimization needs CUDA 12.0 or later; this is {producer}")
     ptx_only = request._replace(arch=request.arch.replace("sm_", "compute_"), lto=False)
     seen = outline(texts)
 
     # LTO-IR does not show what is in it, so there a run to PTX comes first and the real one second.
     guesses = [name for name in seen.kernels if name not in request.instantiate]
-    output, answers = _ask(nvrtc, ptx_only if request.lto else request, Probe(guesses, request.instantiate))
+    output, answers = _ask(backend, ptx_only if request.lto else request, Probe(guesses, request.instantiate))
     if output.ptx is None:
-        raise CompileError(f"these options make NVRTC give no code: {' '.join(request.options)}", output.log)
+        raise CompileError(
+            f"these options make {producer} give no code: {' '.join(request.options)}", output.log
+        )
     symbols = read_ptx(output.ptx)
     chosen = {expression: output.lowered[expression] for expression in request.instantiate}
     subjects: dict[str, list[str]] = {symbol: [] for symbol in symbols.kernels}
@@ -55,18 +54,18 @@ def compile_with_signatures(nvrtc: Library, request: Request, texts: list[str]) 
         (subject for symbol in missed if symbol.startswith("_Z") for subject in subjects[symbol]),
     )
     if request.lto:
-        output, answers = _ask(nvrtc, request, probe)
+        output, answers = _ask(backend, request, probe)
     elif probe.code:
         try:
             answers = probe.answers(
-                run(nvrtc, ptx_only, probe.code, list(probe.expressions.values())).lowered
+                backend.run(ptx_only, probe.code, list(probe.expressions.values())).lowered
             )
         except CompileError:
             answers = {}
     typed |= _match(subjects, answers, symbols.kernels, seen)
 
     return Binary(
-        f"NVRTC {nvrtc.version}",
+        producer,
         request.arch,
         cubin=output.cubin,
         ptx=output.ptx,
@@ -79,14 +78,14 @@ def compile_with_signatures(nvrtc: Library, request: Request, texts: list[str]) 
     )
 
 
-def _ask(nvrtc: Library, request: Request, probe: Probe) -> tuple[Output, dict[str, Answer]]:
+def _ask(backend: Backend, request: Request, probe: Probe) -> tuple[Output, dict[str, Answer]]:
     if probe.code:
         try:
-            output = run(nvrtc, request, probe.code, [*request.instantiate, *probe.expressions.values()])
+            output = backend.run(request, probe.code, [*request.instantiate, *probe.expressions.values()])
             return output, probe.answers(output.lowered)
         except CompileError:
             pass  # An error in the source spills over into the probe, so show the log of a plain run.
-    return run(nvrtc, request, "", request.instantiate), {}
+    return backend.run(request, "", request.instantiate), {}
 
 
 def _ways_to_name(symbol: str, namespaces: list[str]) -> list[str]:

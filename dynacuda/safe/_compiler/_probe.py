@@ -1,7 +1,7 @@
 """Asks the compiler for kernels' parameter types, in the same pass that compiles them.
 
-C++ appended to the source describes each kernel as template arguments, and NVRTC hands those back as a
-lowered name. The probe is only declared, so the code that comes out is the same, byte for byte.
+C++ appended to the source describes each kernel as template arguments, and the compiler hands those back as a
+lowered name. The code that comes out is the same, byte for byte, as without it.
 """
 
 import re
@@ -21,7 +21,11 @@ _TEMPLATES = """
 #line 1 "<dynacuda signatures>"
 #pragma nv_diag_suppress 1215, 1444
 namespace @ {
+#ifdef __CUDACC_RTC__
 template <bool, class...> __global__ void @probe();
+#else
+template <bool, class...> __device__ void @probe() {}
+#endif
 template <class...> struct @list {};
 template <class, class, unsigned long long, unsigned long long> struct @facts;
 template <class @T> struct @is { typedef @T @type; };
@@ -66,7 +70,7 @@ class Probe:
         shadowed = {name.rpartition("::")[2] for name in guesses} - in_use
         subjects = {name: f"::{name}" for name in guesses} | {kernel: kernel for kernel in kernels}
         self.expressions = {subject: _EXPRESSION.format(index) for index, subject in enumerate(subjects)}
-        """The name expression to give NVRTC, for each guess and kernel."""
+        """The name expression to give the compiler, for each guess and kernel."""
         lines = [_TEMPLATES, *(f"#undef {name}\n" for name in sorted(shadowed)), *map(_decoy, guesses)]
         lines += (_QUESTION.format(index, code) for index, code in enumerate(subjects.values()))
         self.code = "".join(lines) if subjects else ""

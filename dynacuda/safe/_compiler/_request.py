@@ -9,17 +9,15 @@ _T = TypeVar("_T")
 
 
 class Request(NamedTuple):
-    """All that a compile depends on, besides NVRTC itself and the contents of files."""
+    """All that a compile depends on, besides the compiler and the contents of files."""
 
     source: str
     name: str
     arch: str
     lower: bool
     options: list[str]
-    appended_options: str
-    """What NVRTC takes from the environment."""
+    """As `read_options` leaves them."""
     include_dirs: list[str]
-    cuda_dirs: list[str]
     headers: dict[str, str]
     instantiate: list[str]
     relocatable: bool
@@ -35,6 +33,15 @@ def source_text(text: str, what: str) -> str:
     if "\0" in text:
         raise ValueError(f"{what} holds a NUL character, so it is binary or UTF-16; save it as UTF-8")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_source(path: str | os.PathLike[str]) -> str:
+    """A file's text. Bytes that are not UTF-8, as in an old comment, reach the compiler as they are."""
+    with open(path, "rb") as file:
+        data = file.read(MAX_SOURCE_BYTES + 1)
+    if len(data) > MAX_SOURCE_BYTES:
+        raise ValueError(f"{os.fspath(path)} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
+    return data.decode(errors="surrogateescape")
 
 
 def listed(values: Iterable[_T], what: str) -> list[_T]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 _COMMENT_OR_STRING = re.compile(
+    r"""\binclude[ \t]*<[^>\n]{1,4096}>|"""
     r"""//[^\n]*|/\*.*?(?:\*/|\Z)|R"(\w{0,16})\(.*?(?:\)\1"|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.\w{0,3})'""",
     re.DOTALL,
 )
@@ -46,7 +47,9 @@ def outline(texts: Iterable[str]) -> Outline:
     texts = [_COMMENT_OR_STRING.sub('""', text) for text in texts]
     macros = {name for text in texts for name, body in _DEFINITION.findall(text) if "__global__" in body}
     marker = "|".join(["__global__", *sorted(macros)])
-    events = re.compile(rf"[{{}}]|\bnamespace\b([\w\s:]*+)(\{{?)|\b(?:{marker})\b([^{{;]*)")
+    events = re.compile(
+        rf"[{{}}]|\bnamespace\b([\w\s:]*+)(\{{?)|\b(?:{marker})\b((?:[^{{;]|\{{\s*\}}(?=\s*[,)>.]))*)"
+    )
     found = Outline({}, {"": None})
     for text in texts:
         scopes = [""]

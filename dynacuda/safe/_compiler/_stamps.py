@@ -11,7 +11,10 @@ _SETTLED_NS = 2_000_000_000
 
 
 class Stamp(NamedTuple):
-    """`digest` is `None` if no file was there. While `status` holds, the file need not be read again."""
+    """`digest` is `None` if no file was there, and empty if any file will do.
+
+    While `status` holds, the file need not be read again.
+    """
 
     path: str
     digest: str | None = None
@@ -40,9 +43,18 @@ def take(path: str) -> tuple[Stamp, bytes]:
 
 def is_current(stamp: Stamp) -> bool:
     """Whether the file has the same contents, or is still absent."""
+    if not stamp.digest:
+        return (_stat(stamp.path) is None) == (stamp.digest is None)
     if stamp.status is not None and stamp.status == status_of(stamp.path):
         return True
     return take(stamp.path)[0].digest == stamp.digest
+
+
+def is_untouched(stamp: Stamp, since_ns: int) -> bool:
+    """Whether the stamp is current, and the file was already so at a time before it was taken."""
+    found = _stat(stamp.path)
+    # A file from the future is on a disk with a clock of its own.
+    return is_current(stamp) and not (found and since_ns < found.st_ctime_ns <= time.time_ns())
 
 
 def _stat(path: str) -> os.stat_result | None:

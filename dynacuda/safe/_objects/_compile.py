@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from ..._errors import CudaError, LibraryNotFoundError
 from .. import _compiler
@@ -15,12 +16,15 @@ if TYPE_CHECKING:
     from ...sys._calls._library import Library
     from ._device import Device
 
+_Arch = TypeVar("_Arch")
+
 
 def compile(
-    source: str,
+    source: str | os.PathLike[str],
     *,
-    arch: str | None = None,
+    arch: str | Sequence[str] | None = None,
     device: Device | None = None,
+    backend: Literal["nvrtc", "nvcc"] = "nvrtc",
     name: str | None = None,
     options: Sequence[str] = (),
     include_dirs: Sequence[Path] = (),
@@ -31,15 +35,18 @@ def compile(
     nvrtc: Library | None = None,
     cache: bool = True,
 ) -> Program:
-    """Compile CUDA C++ with NVRTC, for `device` (by default the first) or, needing no GPU, for `arch`.
+    """Compile CUDA C++, given as text or as a `pathlib.Path`.
 
-    `name` is the file name in messages. `headers` maps names to text for `#include`. `instantiate` lists
-    template kernels, such as `"k<float>"`. `relocatable` and `lto` make input for `link`.
+    The code is for `device` (by default the first) or, needing no GPU, for `arch`, which may be a list.
+    NVRTC takes device code only, and `backend="nvcc"` a whole file. `name` is the file name in messages.
+    `headers` maps names to text for `#include`. `instantiate` lists template kernels to compile now, such as
+    `"k<float>"`. `relocatable` and `lto` make input for `link`.
     """
-    binary = _compiler.build(
+    recipe = _compiler.recipe_of(
         source,
-        arch=_target(arch, device),
-        lower=arch is None,
+        arch=arch if arch is None else _target(arch, device),
+        default_arch=lambda: _target(None, device),
+        backend=backend,
         name=name,
         options=options,
         include_dirs=include_dirs,
@@ -50,7 +57,11 @@ def compile(
         nvrtc=nvrtc,
         cache=cache,
     )
-    return program_of(binary)
+
+    def built(*instances: str) -> _compiler.Binary:
+        return recipe.build(instances)
+
+    return program_of(built(), lambda instance: program_of(built(instance)))
 
 
 def link(
@@ -73,7 +84,7 @@ def link(
     return program_of(_compiler.link(parts, arch=arch, options=options, nvjitlink=nvjitlink, cache=cache))
 
 
-def _target(arch: str | None, device: Device | None) -> str:
+def _target(arch: _Arch | None, device: Device | None) -> _Arch | str:
     if arch is not None:
         if device is not None:
             raise TypeError("give either arch= or device=, not both")

@@ -109,10 +109,14 @@ def _homes(headers: HeaderSet, path: str, release: Version) -> Iterator[str]:
     yield from fitting([*wheels(_places.sites()), *toolkits])
 
 
+def conda_prefixes() -> list[str]:
+    prefixes = [sys.prefix, sys.base_prefix, *_places._variable("CONDA_PREFIX")]
+    return [prefix for prefix in prefixes if os.path.isdir(join(prefix, "conda-meta"))]
+
+
 def toolkit_roots() -> list[str]:
     """The conda environments and toolkits of this machine, in the order in which libraries are looked for."""
-    prefixes = [sys.prefix, sys.base_prefix, *_places._variable("CONDA_PREFIX")]
-    conda = [prefix for prefix in prefixes if os.path.isdir(join(prefix, "conda-meta"))]
+    conda = conda_prefixes()
     roots = [*conda, *(join(prefix, "Library") for prefix in conda)]
     roots += _places._variable("CUDA_HOME") + _places._variable("CUDA_PATH")
     programs = os.environ.get("PROGRAMFILES", "C:\\Program Files")

@@ -8,9 +8,10 @@ from itertools import chain
 
 from ..._errors import LibraryNotFoundError
 from .._declared._declarations import versions
+from .._libraries import KNOWN_LIBRARIES
 from .._settings._config import LibraryRequest
 from .._version import Version
-from . import _gpus, _os
+from . import _gpus, _opened, _os
 from ._candidates import candidates, files_beside
 from ._dependencies import Dependencies, identify, open_parts
 from ._library_file import LibraryFile
@@ -18,6 +19,8 @@ from ._library_file import LibraryFile
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
+
+    from .._settings._config import Settings
 
 
 class LibrarySearch:
@@ -157,6 +160,17 @@ class LibrarySearch:
         if self.major and file.majors and self.major not in file.majors:
             return f"the default libraries in use are from CUDA {self.major}"
         return ""
+
+
+def driver_release(settings: Settings) -> Version | None:
+    """The driver's release, without making it the default in use: it can still be pinned afterwards."""
+    if "driver" in _opened.defaults:
+        return _opened.defaults["driver"].release
+    paths = {key: value for key, value in settings.items() if key == "paths.driver"}
+    try:
+        return LibrarySearch(LibraryRequest(KNOWN_LIBRARIES["driver"], paths)).run().release
+    except LibraryNotFoundError:
+        return None
 
 
 def _is_absent(file: LibraryFile) -> bool:

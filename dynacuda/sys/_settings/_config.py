@@ -20,13 +20,14 @@ if TYPE_CHECKING:
     # A setting's name ("cuda_version", "paths.nvrtc") -> its value and where that came from.
     Settings: TypeAlias = dict[str, tuple[str, str]]
 
+_PINNABLE = [*KNOWN_LIBRARIES, "nvcc"]
 _VARIABLES = {
     "DYNACUDA_CUDA_VERSION": "cuda_version",
     "DYNACUDA_FALLBACK": "fallback",
     "DYNACUDA_CUDA_ROOT": "root",
     "DYNACUDA_CACHE_DIR": "cache_dir",
-    **{f"DYNACUDA_{name.upper()}_VERSION": f"versions.{name}" for name in KNOWN_LIBRARIES},
-    **{f"DYNACUDA_{name.upper()}_PATH": f"paths.{name}" for name in KNOWN_LIBRARIES},
+    **{f"DYNACUDA_{name.upper()}_VERSION": f"versions.{name}" for name in _PINNABLE},
+    **{f"DYNACUDA_{name.upper()}_PATH": f"paths.{name}" for name in _PINNABLE},
 }
 _FILE_KEYS = ["cuda-version", "fallback", "root", "cache-dir", "versions", "paths"]
 _PATH_SETTINGS = ("root", "cache_dir", "paths")
@@ -62,12 +63,10 @@ class Config:
     def __init__(self, settings: Settings, file: str | None) -> None:
         values = {key: value for key, (value, _) in settings.items()}
         self.cuda_version = values.get("cuda_version")
-        self.versions = {
-            name: values[key] for name in KNOWN_LIBRARIES if (key := f"versions.{name}") in values
-        }
+        self.versions = {name: values[key] for name in _PINNABLE if (key := f"versions.{name}") in values}
         self.fallback = values.get("fallback", "none")
         self.root = values.get("root")
-        self.paths = {name: values[key] for name in KNOWN_LIBRARIES if (key := f"paths.{name}") in values}
+        self.paths = {name: values[key] for name in _PINNABLE if (key := f"paths.{name}") in values}
         self.cache_dir = values.get("cache_dir")
         self.file = file
         self.sources = {key: source for key, (_, source) in settings.items()}
@@ -117,7 +116,8 @@ def validated(given: dict[str, object], source: str, folder: str = "") -> Settin
             where = f"{key}.{name!s:.80} in {source}"
             if str(name).replace("_", "-") in _FILE_KEYS:
                 raise ConfigError(f"{where}: that is a setting of its own, and belongs above [{key}].")
-            full = f"{key}.{row_of(str(name).lower(), f'{where}: ').name}"
+            subject = str(name).lower()
+            full = f"{key}.{subject if subject in _PINNABLE else row_of(subject, f'{where}: ').name}"
             settings[full] = _validated_value(full, item, where, folder), where
     return settings
 
@@ -136,7 +136,8 @@ def _validated_value(key: str, value: object, where: str, folder: str = "") -> s
         if choice not in ("none", "latest"):
             raise ConfigError(f'{where}: {value!r:.80} is neither "none" nor "latest".')
         return choice
-    return Pin(value, key.partition(".")[2] or "driver", where).text
+    library = key.partition(".")[2]
+    return Pin(value, library if library in KNOWN_LIBRARIES else "driver", where).text
 
 
 def _from_environment() -> Settings:
@@ -175,7 +176,7 @@ def _from_file() -> tuple[str | None, Settings]:
         if key.replace("_", "-") not in _FILE_KEYS:
             if key == "dynacuda":
                 raise ConfigError(f"{path}: there is no table named 'dynacuda'. Drop that header.")
-            meant = f"versions.{key}" if key in KNOWN_LIBRARIES else nearest(key, _FILE_KEYS)
+            meant = f"versions.{key}" if key in _PINNABLE else nearest(key, _FILE_KEYS)
             raise ConfigError(f"{path}: there is no setting named {key!r:.80}. Did you mean {meant!r}?")
         name = key.replace("-", "_")
         if name in given:

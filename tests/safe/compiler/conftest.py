@@ -4,7 +4,8 @@ import pytest
 
 from dynacuda import sys as cuda
 from dynacuda.safe import _compiler
-from dynacuda.safe._compiler import _cache, _passes
+from dynacuda.safe._compiler import _cache
+from dynacuda.safe._compiler._nvrtc import Nvrtc
 from tests import wheels
 
 HEADERS = {
@@ -27,8 +28,8 @@ def cache_dir(tmp_path, monkeypatch):
 @pytest.fixture
 def runs(monkeypatch):
     """Grows by one item each time that NVRTC runs."""
-    seen, run = [], _passes.run
-    monkeypatch.setattr(_passes, "run", lambda *arguments: seen.append(arguments) or run(*arguments))
+    seen, run = [], Nvrtc.run
+    monkeypatch.setattr(Nvrtc, "run", lambda *arguments: seen.append(arguments) or run(*arguments))
     return seen
 
 

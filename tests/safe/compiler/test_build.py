@@ -49,11 +49,11 @@ def test_cuda_headers_need_no_options(build, header):
 @pytest.mark.parametrize(
     ("header", "advice"),
     [
-        ("cuda_fp16.h", 'pip install "nvidia-cuda-runtime'),
-        ("cuda/std/atomic", 'pip install "nvidia-cuda-cccl'),
-        ("crt/mma.h", 'pip install "nvidia-cuda-(crt|nvcc)'),
-        ("curand_kernel.h", 'pip install "nvidia-curand'),
-        ("stdio.h", "no C or C.. standard library"),
+        ("cuda_fp16.h", 'pip install .*"nvidia-cuda-runtime'),
+        ("cuda/std/atomic", 'pip install .*"nvidia-cuda-cccl'),
+        ("crt/mma.h", 'pip install .*"nvidia-cuda-(crt|nvcc)'),
+        ("curand_kernel.h", 'pip install .*"nvidia-curand'),
+        ("iostream", 'backend="nvcc"'),
         ("mine.cuh", "include_dirs"),
     ],
 )
@@ -108,8 +108,9 @@ def test_a_marked_header_whose_name_is_ambiguous_is_explained(build, tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "same.h").write_text("// text\n", encoding="utf-8-sig")
+        (tmp_path / folder / "outer.h").write_text(f'#include "same.h"\nstruct {folder} {{}};')
     with pytest.raises(CompileError, match="byte order mark"):
-        build("#include <same.h>", include_dirs=[tmp_path / "a", tmp_path / "b"])
+        build("#include <a/outer.h>\n#include <b/outer.h>", include_dirs=[tmp_path])
 
 
 def test_a_byte_order_mark_and_line_ends_change_nothing(build, tmp_path):

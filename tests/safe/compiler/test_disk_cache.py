@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from dynacuda.safe import _compiler
-from dynacuda.safe._compiler import _cache, _passes, _stamps
+from dynacuda.safe._compiler import _cache, _stamps
+from dynacuda.safe._compiler._nvrtc import Nvrtc
 
 KERNEL = "__device__ int g; __global__ void k(const float4 *const *x, VALUE v) { int unused; }"
 SOURCE = KERNEL.replace("VALUE", "int")
@@ -128,8 +129,8 @@ def test_a_header_named_by_a_macro_is_never_stale(tmp_path):
 
 def test_a_header_that_is_saved_during_the_compile_is_not_stored(tmp_path, monkeypatch, cache_dir):
     define(tmp_path / "value.h", "float")
-    run = _passes.run
-    monkeypatch.setattr(_passes, "run", lambda *given: define(tmp_path / "value.h", "double") or run(*given))
+    run = Nvrtc.run
+    monkeypatch.setattr(Nvrtc, "run", lambda *given: define(tmp_path / "value.h", "double") or run(*given))
     assert value_type("#include <value.h>", include_dirs=[tmp_path]) == "double"
     assert not cache_dir.exists()
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dynacuda.safe._compiler import _nvrtc
+from dynacuda.safe._compiler._nvrtc import Nvrtc
 
 SAXPY = """
 extern "C" __global__ void saxpy(float a, const float *__restrict__ x, float *y, int n) {
@@ -25,8 +25,8 @@ def test_a_plain_kernel_takes_one_run(build, runs):
 def test_asking_for_signatures_changes_neither_code_nor_log(build, runs, options):
     source = SAXPY + "[[deprecated]] __global__ void old(int *p) { int unused; }\n// no newline at the end"
     binary = build(source, options=options)
-    [(library, request, probe, _)] = runs
-    plain = _nvrtc.run(library, request, "", [])
+    [(compiler, request, probe, _)] = runs
+    plain = Nvrtc.run(compiler, request, "", [])
     assert probe
     assert "kernel.cu(6)" in plain.log
     assert (binary.ptx, binary.cubin, binary.log) == (plain.ptx, plain.cubin, plain.log)
