@@ -33,6 +33,7 @@ __all__ = [
     "Device",
     "Error",
     "Event",
+    "Field",
     "Graph",
     "Handle",
     "Kernel",
@@ -61,7 +62,9 @@ __all__ = [
     "link",
     "load_program",
     "probe",
+    "reinterpret",
     "stream_for",
+    "strided",
 ]
 
 TYPE_CHECKING = False
@@ -75,6 +78,7 @@ if TYPE_CHECKING:
         CType,
         Device,
         Event,
+        Field,
         Graph,
         Handle,
         Kernel,
@@ -92,7 +96,9 @@ if TYPE_CHECKING:
         is_available,
         link,
         load_program,
+        reinterpret,
         stream_for,
+        strided,
     )
     from .sys._loading import configure
     from .sys._settings._config import Config, config

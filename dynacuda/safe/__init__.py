@@ -2,10 +2,11 @@
 
 from .._public_names import keep_pickles_loading as _keep_pickles_loading
 from ._allocation._layout import ShapeLike
-from ._compiler._signature import CType, Parameter, Signature
+from ._compiler._signature import CType, Field, Parameter, Signature
 from ._core._handle import Handle
 from ._interop._stream_choice import StreamLike
 from ._launch._bound import BoundLaunch
+from ._launch._waivers import reinterpret, strided
 from ._objects._array import Array, asarray
 from ._objects._compile import compile, link
 from ._objects._context import Context
@@ -29,6 +30,7 @@ __all__ = [
     "Context",
     "Device",
     "Event",
+    "Field",
     "Graph",
     "Handle",
     "Kernel",
@@ -46,5 +48,7 @@ __all__ = [
     "is_available",
     "link",
     "load_program",
+    "reinterpret",
     "stream_for",
+    "strided",
 ]

@@ -2,9 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..._public_names import public
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Kind = Literal["scalar", "vector", "pointer", "struct", "tensor_map", "void", "unknown"]
 MAX_PARAMETER_BYTES = 1 << 16
@@ -38,6 +41,13 @@ class CType:
     is_inferred: bool = field(default=False, compare=False, repr=False)
     """True if it was read from a symbol in code that was compiled elsewhere."""
 
+    @property
+    def numpy_dtype(self) -> "np.dtype[Any]":
+        """The dtype with this type's layout. A pointer is a `uint64`; for what it points to, ask `target`."""
+        from ._numpy_dtype import dtype_of
+
+        return dtype_of(self)
+
 
 @public()
 @dataclass(frozen=True)
@@ -58,6 +68,17 @@ class Field:
     def size(self) -> int:
         """The bytes that it touches."""
         return self.type.size * math.prod(self.shape) if self.bits is None else -(-sum(self.bits) // 8)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds no data, as a struct with no members does."""
+        fields = self.type.fields
+        return not self.size or (fields is not None and all(each.is_empty for each in fields))
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether a value may leave it out: it is empty, or named like `pad`, `_padding2` or `reserved`."""
+        return self.is_empty or self.name.strip("_0123456789").lower() in ("pad", "padding", "reserved")
 
 
 @public()

@@ -1,6 +1,7 @@
 """Turns what the compiler says of a parameter into the `CType` that a launch checks."""
 
 import re
+import struct
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +15,16 @@ _VECTOR = r"(u?)(char|short|int|long|longlong|float|double)([1-4])(?:_\d+a)?"
 _SMALL_FLOAT = r"__nv_fp[468](?:x([24]))?_(e\dm\d)"
 _COMPLEX = r"(?:cuda::std|std|thrust)::(?:\w+::)*complex<(?:float|double)>"
 _TENSOR_MAP = r"(?:\w+::)*CUtensorMap(?:_st)?"
+_ATOMIC = r"(?:(?:const|volatile) )*(?:cuda::(?:std::)?)?atomic<([\w ]+)[,>]"
+_BUILTIN_SIZES = {
+    **dict.fromkeys(["bool", "char", "char8_t"], 1),
+    **dict.fromkeys(["short", "char16_t", "_Float16", "__half", "__nv_bfloat16"], 2),
+    **dict.fromkeys(["int", "float", "char32_t", "__half2", "__nv_bfloat162"], 4),
+    **dict.fromkeys(["long long", "longlong", "double"], 8),
+    "long": struct.calcsize("l"),
+    "dim3": 12,
+    "CUtensorMap_st": 128,
+}
 _SMALL_FLOATS = {
     "e4m3": "float8_e4m3fn",
     "e5m2": "float8_e5m2",
@@ -55,6 +66,30 @@ def describe(node: Node, leaf: Leaf, words: Collection[str]) -> CType:
         if alias in words:
             return _as_complex(described, leaf.underlying, alias)
     return described
+
+
+def leaf_named(name: str, size: int | None = None, *, is_char_signed: bool = True) -> Leaf:
+    """A type that no compiler has measured. Without `size`, one that CUDA does not define is incomplete."""
+    known = _BUILTIN_SIZES.get(name.removeprefix("unsigned ").removeprefix("signed "), 0)
+    if found := re.fullmatch(_VECTOR, name):
+        known = _BUILTIN_SIZES[found[2]] * int(found[3])
+    elif found := re.fullmatch(_SMALL_FLOAT, name):
+        known = int(found[1] or 1) if "fp4x" not in name else 0
+    elif re.fullmatch(_COMPLEX, name):
+        known = 8 if "<float>" in name else 16
+    size = known if size is None else size
+    either = size | (64 if size == known == 128 else 16)
+    return Leaf(name, size, either & -either if known or _INTEGER.fullmatch(name) else 1, is_char_signed)
+
+
+def atomic_dtype(ctype: CType) -> str | None:
+    """The dtype of the number that a `cuda::atomic` is, if it has that number's size."""
+    if ctype.kind == "struct" and (found := re.match(_ATOMIC, ctype.spelling)):
+        leaf = leaf_named(found[1].strip())
+        dtype, lanes = _element(leaf)
+        if leaf.size == ctype.size and lanes == 1:
+            return dtype
+    return None
 
 
 def _describe(node: Node, leaf: Leaf) -> CType:

@@ -4,47 +4,51 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 import numbers
 import operator
 import struct
-import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._errors import ClosedError
 from .._allocation._array_base import ArrayBase
-from .._allocation._dtypes import DType, alignment_of, as_dtype
+from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import element_key
 from .._allocation._span import Span
-from .._compiler._signature import CType, Signature
+from .._compiler._signature import CType, Field, Signature
 from .._core._handle import Handle
 from .._core._interrupts import is_interrupt
 from .._core._resource import Resource
 from .._interop._foreign_arrays import foreign_span
+from ._numbers import CODES as CODES
+from ._numbers import kind_of, pack_number
+from ._records import check_ctypes, check_dtype
+from ._structs import Members, elements
+from ._waivers import Waived
 
 Argument = tuple[bytes, Sequence[Resource], Sequence[Resource]]
 """A parameter's bytes, and what the kernel reads and writes through them."""
 Converter = Callable[[Any], Argument]
 
+_NOT_WAIVED = Waived(None)
 _NULL: Argument = bytes(8), (), ()
-CODES = {
-    "int8": "b",
-    "uint8": "B",
-    "int16": "h",
-    "uint16": "H",
-    "int32": "i",
-    "uint32": "I",
-    "int64": "q",
-    "uint64": "Q",
-    "float16": "e",
-    "float32": "f",
-    "float64": "d",
-    "bool": "?",
-}
-"""The `struct` module's code for each dtype that has one."""
+_SEQUENCES = (Mapping, tuple, list)
+_RAW = (np.generic, ctypes.Structure, ctypes.Union, bytes)
+
+
+class HeldArray(NamedTuple):
+    """A pointer within one argument."""
+
+    offset: int
+    path: str
+    """Empty for the argument itself, or else such as `.rows[1]`."""
+    span: Span | None
+    """`None` for a null pointer."""
+    is_written: bool
+    pointer: CType
 
 
 class KernelArgument(Handle):
@@ -76,18 +80,27 @@ def convert_all(
     except (TypeError, ValueError, ClosedError) as error:
         if is_interrupt(error):
             raise
-        kind = next(kind for kind in (TypeError, ValueError, ClosedError) if isinstance(error, kind))
-        raise kind(f"{describe(signature, len(arguments))}: {error}") from None
+        raise _in(describe(signature, len(arguments)), error) from None
     return arguments
 
 
+def _in(place: str, error: Exception) -> Exception:
+    """The same refusal, saying where."""
+    kind = next(kind for kind in (TypeError, ValueError, ClosedError) if isinstance(error, kind))
+    return kind(f"{place}: {error}")
+
+
 def converter(expected: CType) -> Converter:
-    """`convert` for one parameter, with all that can be worked out beforehand."""
+    """The check for one parameter or member, with all that can be worked out beforehand."""
+    if expected.is_inferred:
+        return functools.partial(_inferred, expected, converter(replace(expected, is_inferred=False)))
     if expected.kind == "pointer":
-        return _Pointer(expected).convert
+        return _function_address if _is_function_pointer(expected) else _Pointer(expected).convert
+    if expected.kind in ("struct", "vector"):
+        return _Record(expected).convert
     code = CODES.get(expected.dtype or "") if expected.kind == "scalar" else None
     if code is None or code == "?":
-        return functools.partial(convert, expected)
+        return functools.partial(_convert, expected)
     pack = struct.Struct("<" + code).pack
     kind: type = float if code in "efd" else int
     limits: Any = (np.finfo if kind is float else np.iinfo)(expected.dtype)
@@ -97,24 +110,38 @@ def converter(expected: CType) -> Converter:
         return (
             (pack(value), (), ())
             if type(value) is kind and low <= value <= high
-            else convert(expected, value)
+            else _convert(expected, value)
         )
 
     return number
 
 
-def convert(expected: CType, value: Any) -> Argument:
+def _convert(expected: CType, value: Any) -> Argument:
     if isinstance(value, KernelArgument):
         return value._as_argument(expected)
-    if expected.kind == "unknown":
-        return _unknown(expected, value)
     if expected.kind == "scalar":
-        return _scalar(as_dtype(expected.dtype), value), (), ()
-    if expected.kind == "vector":
-        return _vector(expected, value), (), ()
+        return pack_number(as_dtype(expected.dtype), value), (), ()
     if expected.kind == "tensor_map":
-        raise TypeError(f"expected a tensor map from dynacuda.safe.tma, got {_kind(value)}")
-    return _struct(expected, value), (), ()
+        raise TypeError(f"expected a tensor map from dynacuda.safe.tma, got {kind_of(value)}")
+    return _unknown(expected, value)
+
+
+def arrays_in(expected: CType, value: Any, path: str = "", offset: int = 0) -> Iterator[HeldArray]:
+    """The pointers in an argument that has passed its converter. A raw address is not among them."""
+    if expected.kind == "struct" and isinstance(value, _SEQUENCES):
+        for field, member in Members(expected).match(value):
+            if field.type.kind in ("pointer", "struct"):
+                for name, at, item in elements(field, member):
+                    yield from arrays_in(field.type, item, f"{path}.{name}", offset + at)
+    elif expected.kind in ("pointer", "unknown") and not _is_function_pointer(expected):
+        array = value.array if isinstance(value, Waived) else value
+        is_written = expected.target is None or not expected.target.is_const
+        if array is None:
+            yield HeldArray(offset, path, None, is_written, expected)
+        elif isinstance(array, ArrayBase):
+            yield HeldArray(offset, path, array._span(), is_written, expected)
+        elif not isinstance(array, (*_RAW, numbers.Number, KernelArgument, *_SEQUENCES)):
+            yield HeldArray(offset, path, _foreign_span(array), is_written, expected)
 
 
 class _Pointer:
@@ -128,6 +155,9 @@ class _Pointer:
         """The keys of the dtypes that have been found to fit."""
 
     def convert(self, value: object) -> Argument:
+        waived = _NOT_WAIVED
+        if type(value) is Waived:
+            waived, value = value, value.array
         if isinstance(value, ArrayBase):
             memory, ptr, layout = value._resource or value._live(), value._ptr, value._layout
         elif value is None:
@@ -137,16 +167,17 @@ class _Pointer:
         else:
             memory, ptr, layout = _foreign_span(value)
         if (target := self.target) is not None:
-            if layout.read_key not in self.dtypes:
+            if not (waived.any_dtype or (layout.read_key or element_key(layout.dtype)) in self.dtypes):
                 _check_elements(target, layout.dtype)
                 self.dtypes.add(element_key(layout.dtype))
             if ptr % target.alignment and layout.size:
                 raise ValueError(
                     f"the array's address is not a multiple of {target.alignment}, as this type needs"
                 )
-        if not layout.is_contiguous:
+        if not (layout.is_contiguous or waived.any_strides):
             raise ValueError(
-                f"the array is not contiguous (shape {layout.shape}, strides {layout.strides}); pass a copy"
+                f"the array is not contiguous (shape {layout.shape}, strides {layout.strides}); "
+                "pass a copy, or dynacuda.strided(array) if the kernel knows the strides"
             )
         if self.is_read:
             return ptr.to_bytes(8, "little"), (memory,), ()
@@ -161,9 +192,11 @@ def _foreign_span(value: object) -> Span:
         hint = ""
         if isinstance(value, numbers.Integral):
             hint = "; an integer is never a pointer (see Array.unsafe_from_pointer)"
+        elif isinstance(value, Mapping):
+            hint = "; for a pointer to structs, upload records of the target's .numpy_dtype"
         elif hasattr(value, "__len__"):
             hint = " on the host; copy it with stream.to_device() first"
-        raise TypeError(f"expected a GPU array, got {_kind(value)}{hint}")
+        raise TypeError(f"expected a GPU array, got {kind_of(value)}{hint}")
     return span
 
 
@@ -172,8 +205,8 @@ def element_dtypes(target: CType) -> list[DType]:
     if target.kind == "pointer":
         return [np.dtype(np.uint64), np.dtype(np.int64)]
     dtype = as_dtype(target.dtype)
-    if target.spelling.removeprefix("const ") == "char":
-        return [dtype, np.dtype(np.uint8), np.dtype("S1")]
+    if set(target.spelling.split()) - {"const", "volatile"} == {"char"}:  # Which is unsigned on Arm.
+        return [np.dtype(np.int8), np.dtype(np.uint8), np.dtype("S1")]
     if target.lanes == 2 and dtype in (np.float32, np.float64):  # cuComplex is float2.
         return [dtype, np.dtype(f"c{target.size}")]
     if dtype.kind == "c":
@@ -182,107 +215,193 @@ def element_dtypes(target: CType) -> list[DType]:
 
 
 def _check_elements(target: CType, dtype: DType) -> None:
-    if target.kind in ("struct", "tensor_map"):
-        _check_struct(target, dtype)
-    elif dtype not in (accepted := element_dtypes(target)):
-        raise TypeError(f"expected an array of {accepted[0]}, got {dtype}")
+    has_lanes = target.lanes > 1 or (target.dtype or "").startswith("complex")
+    try:
+        if target.kind in ("struct", "tensor_map") and dtype.type is not np.void and dtype.names is None:
+            from .._compiler._types import atomic_dtype  # Which would slow the first launch of any kernel.
+
+            if (number := atomic_dtype(target)) is None:
+                check_dtype(target, dtype)
+            elif dtype != as_dtype(number):
+                raise TypeError(f"expected an array of {number}, got {dtype}")
+        elif target.kind in ("struct", "tensor_map") or (has_lanes and dtype.names is not None):
+            check_dtype(target, dtype)
+        elif dtype not in (accepted := element_dtypes(target)):
+            raise TypeError(f"expected an array of {accepted[0]}, got {dtype}")
+    except TypeError as error:
+        if is_interrupt(error):
+            raise
+        raise TypeError(f"{error}; to pass its bytes as they are, use dynacuda.reinterpret(array)") from None
 
 
-@functools.lru_cache(256)
-def _check_struct(expected: CType, dtype: DType) -> None:
-    if dtype.type is not np.void and dtype.fields is None:
-        raise TypeError(f"expected a structured dtype of {expected.size} bytes, got {dtype}")
-    if dtype.itemsize != expected.size:
+def _is_function_pointer(ctype: CType) -> bool:
+    target = ctype.target
+    return target is not None and target.kind == "unknown" and target.spelling.endswith(")")
+
+
+def _function_address(value: Any) -> Argument:
+    if value is None:
+        return _NULL
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.flat[0]
+    if isinstance(value, bool) or not isinstance(value, int | np.uint64 | np.int64):
         raise TypeError(
-            f"the C type has {expected.size} bytes, but {dtype} has {dtype.itemsize}; "
-            "np.dtype(..., align=True) pads as C does"
+            f"expected the address of a device function, got {kind_of(value)}. Store it in a __device__ "
+            "variable of this program, and pass program.get_global(name, 'uint64').to_numpy()[0]"
         )
-    if dtype.fields is None:
-        return
-    alignment = alignment_of(dtype)
-    # C may ask for more than NumPy can say: through alignas, or for a field that is a vector.
-    is_explained = expected.alignment > 8 or any(
-        field[0].shape and field[0].itemsize % expected.alignment == 0 for field in dtype.fields.values()
-    )
-    if alignment > expected.alignment > 1 or (alignment < expected.alignment and not is_explained):
-        raise TypeError(
-            f"the C type is aligned to {expected.alignment} bytes, but the fields of {dtype} to {alignment}; "
-            f"if the two do match, view the data as 'V{expected.size}'"
-        )
+    return pack_number(np.dtype(np.uint64), value), (), ()
 
 
-def _struct(expected: CType, value: object) -> bytes:
-    if isinstance(value, ctypes.Structure | ctypes.Union):
-        found = ctypes.sizeof(value), ctypes.alignment(value)
-        if found[0] != expected.size or found[1] != min(expected.alignment, max(found[1], 8)):
+class _Record:
+    """A struct or a vector, by value."""
+
+    def __init__(self, expected: CType) -> None:
+        self.expected = expected
+        self.fitting: set[object] = set()
+        """The dtypes and ctypes classes that have been found to fit."""
+        self.members: tuple[Members, dict[str, Converter]] | None = None
+
+    def convert(self, value: Any) -> Argument:
+        expected = self.expected
+        if isinstance(value, np.void | np.ndarray) and value.size == 1 and value.dtype.kind == "V":
+            if value.dtype not in self.fitting:
+                check_dtype(expected, value.dtype)
+                self.fitting.add(value.dtype)
+            return value.tobytes(), (), ()
+        if isinstance(value, ctypes.Structure | ctypes.Union):
+            if type(value) not in self.fitting:
+                check_ctypes(expected, type(value))
+                self.fitting.add(type(value))
+            return bytes(value), (), ()
+        if isinstance(value, bytes):
+            if len(value) != expected.size:
+                raise TypeError(f"the C type has {expected.size} bytes, but the value has {len(value)}")
+            return value, (), ()
+        if isinstance(value, KernelArgument):
+            return value._as_argument(expected)
+        if expected.kind == "vector":
+            return _vector(expected, value), (), ()
+        if isinstance(value, _SEQUENCES) and (
+            expected.fields is not None or (expected.size, len(value)) == (1, 0)
+        ):
+            return self._fill(value)
+        if expected.fields is None:
             raise TypeError(
-                f"the C type has size {expected.size} and alignment {expected.alignment}, "
-                f"but {type(value).__name__} has {found[0]} and {found[1]}"
+                f"the fields of {expected.spelling} are not known, so expected a NumPy structured scalar, "
+                f"a ctypes.Structure or bytes, got {kind_of(value)}"
             )
-        return bytes(value)
-    if isinstance(value, bytes):
-        if len(value) == expected.size:
-            return value
-        value = np.void(value)
-    if not (isinstance(value, np.void | np.ndarray) and value.size == 1):
-        raise TypeError(f"expected a NumPy structured scalar or a ctypes.Structure, got {_kind(value)}")
-    _check_struct(expected, as_dtype(value.dtype))
-    return value.tobytes()
+        names = ", ".join(field.name for field in expected.fields)
+        ways = f"a dict or a tuple of its fields ({names}), " if names else "() for this empty struct, "
+        raise TypeError(
+            f"expected {ways}a NumPy structured scalar or a ctypes.Structure, got {kind_of(value)}"
+        )
+
+    def _fill(self, value: Any) -> Argument:
+        if self.members is None:
+            fields = self.expected.fields or ()
+            self.members = Members(self.expected), {field.name: converter(field.type) for field in fields}
+        members, converters = self.members
+        data = bytearray(self.expected.size)
+        reads: list[Resource] = []
+        writes: list[Resource] = []
+        for field, member in members.match(value):
+            if field.shape and (whole := _whole_array(field, member)) is not None:
+                data[field.offset : field.offset + field.size] = whole
+                continue
+            for name, at, item in elements(field, member):
+                try:
+                    packed, read, written = converters[field.name](item)
+                    if field.bits is not None:
+                        packed = _with_bits(field, packed, data[at : at + field.size])
+                except (TypeError, ValueError, ClosedError) as error:
+                    if is_interrupt(error):
+                        raise
+                    raise _in(f"field {name!r}", error) from None
+                if not field.is_empty:
+                    data[at : at + len(packed)] = packed
+                reads += read
+                writes += written
+        return bytes(data), reads, writes
+
+
+def _whole_array(field: Field, value: object) -> bytes | None:
+    """The bytes of an array member that needs no conversion, element by element."""
+    if field.type.kind != "scalar":
+        return None
+    if isinstance(value, bytes) and field.type.size == 1 and len(field.shape) == 1:
+        if len(value) > field.size:
+            raise ValueError(f"field {field.name!r}: {len(value)} bytes do not fit in {field.size}")
+        return value.ljust(field.size, b"\0")
+    if (
+        isinstance(value, np.ndarray)
+        and value.shape == field.shape
+        and value.dtype == as_dtype(field.type.dtype)
+    ):
+        return value.tobytes()
+    return None
+
+
+def _with_bits(field: Field, packed: bytes, around: bytearray) -> bytes:
+    """`around`, with the number that `packed` holds put into the bit-field."""
+    start, width = field.bits or (0, 0)
+    is_signed = (field.type.dtype or "").startswith("int")
+    number = int.from_bytes(packed, "little", signed=is_signed)
+    low = -(1 << width - 1) if is_signed else 0
+    # An enumeration's sign is the compiler's choice.
+    is_builtin = field.type.spelling.rpartition(" ")[2] in ("char", "short", "int", "long")
+    high = (1 << width) - 1 + low * is_builtin
+    if not low <= number <= high:
+        raise ValueError(f"{number} is out of range ({low} to {high})")
+    return (int.from_bytes(around, "little") | number % (1 << width) << start).to_bytes(len(around), "little")
 
 
 def _vector(expected: CType, value: Any) -> bytes:
-    dtype = as_dtype(expected.dtype)
+    dtype, names = as_dtype(expected.dtype), "xyzw"[: expected.lanes]
     if isinstance(value, complex | np.complexfloating) and expected.lanes == 2:
         value = (value.real, value.imag)
-    if not isinstance(value, tuple | list | np.ndarray) or len(value) != expected.lanes:
-        raise TypeError(f"expected a tuple of {expected.lanes} numbers, got {_kind(value)}")
-    return b"".join(_scalar(dtype, lane) for lane in value).ljust(expected.size, b"\0")
+    elif isinstance(value, Mapping) and value.keys() == set(names):
+        value = [value[name] for name in names]
+    is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
+    if not is_sequence or len(value) != expected.lanes:
+        raise TypeError(f"expected a tuple of {expected.lanes} numbers, got {kind_of(value)}")
+    return b"".join(pack_number(dtype, lane) for lane in value).ljust(expected.size, b"\0")
 
 
-def _scalar(dtype: DType, value: Any) -> bytes:
-    if dtype.kind in "biu":
-        try:
-            number = int(value) if isinstance(value, np.bool_) else operator.index(value)
-        except TypeError:
-            raise TypeError(f"expected an integer, got {_kind(value)}") from None
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        if not low <= number <= high:
-            raise ValueError(f"{number} is out of range ({low} to {high})")
-        return number.to_bytes(dtype.itemsize, "little", signed=low < 0)
-    if dtype.kind == "c" and isinstance(value, numbers.Complex):
-        part = np.dtype(f"f{dtype.itemsize // 2}")
-        return _scalar(part, value.real) + _scalar(part, value.imag)
-    is_small_float = isinstance(value, np.generic) and type(value).__module__ == "ml_dtypes"
-    if not (isinstance(value, numbers.Real) or is_small_float):
-        raise TypeError(f"expected a {'number' if dtype.kind == 'c' else 'real number'}, got {_kind(value)}")
-    try:
-        if dtype.type.__module__ == "numpy":
-            return struct.pack("<" + dtype.char, value)
-        if math.isfinite(value) and abs(float(value)) > float(sys.modules["ml_dtypes"].finfo(dtype).max):
-            raise OverflowError
-        return np.array(float(value), dtype).tobytes()
-    except (OverflowError, struct.error):
-        raise ValueError(f"{value} is out of range for {dtype}") from None
+def _inferred(expected: CType, convert: Converter, value: Any) -> Argument:
+    """Code from elsewhere also takes a value's raw bits, unless its symbol shows them to be another kind."""
+    if isinstance(value, np.generic) and value.itemsize == expected.size:
+        is_wide_float = expected.kind == "scalar" and expected.dtype in ("float32", "float64")
+        is_raw = value.dtype.type is np.void and expected.kind != "vector"
+        is_small_float = (
+            expected.kind == "scalar" and "float" in (expected.dtype or "") and value.dtype.kind == "i"
+        )
+        if is_raw or (value.dtype.kind in "iu" and not (is_wide_float or is_small_float)):
+            return value.tobytes(), (), ()
+    elif isinstance(value, _RAW[1:]) and expected.kind != "vector":
+        return _unknown(expected, value)
+    return convert(value)
 
 
 def _unknown(expected: CType, value: Any) -> Argument:
-    """A parameter of which only the size is known."""
+    """A parameter of which only the size is known, and perhaps whether PTX declares it a float."""
+    is_float = (expected.dtype or "").startswith("float")
     if isinstance(value, int | float | complex) and not isinstance(value, np.generic):
-        if expected.dtype is None:
+        if not is_float:
             raise TypeError(
-                "this binary does not tell the parameter's type, so a Python number is ambiguous; "
-                "pass a NumPy scalar, such as np.int32(n)"
+                "this binary does not tell the parameter's type, so a Python number is ambiguous; pass a "
+                "NumPy scalar, such as np.int32(n), or give load_program the kernel's signature"
             )
-        return _scalar(as_dtype(expected.dtype), value), (), ()
-    if isinstance(value, np.generic | ctypes.Structure | ctypes.Union | bytes):
+        return pack_number(as_dtype(expected.dtype), value), (), ()
+    if is_float and not isinstance(value, (np.void, *_RAW[1:])):
+        return pack_number(as_dtype(expected.dtype), value), (), ()
+    if expected.dtype is not None and isinstance(value, np.float32 | np.float64):
+        raise TypeError(f"the PTX declares an integer or a pointer, got {kind_of(value)}")
+    if isinstance(value, _RAW):
         argument: Argument = (value.tobytes() if isinstance(value, np.generic) else bytes(value)), (), ()
+    elif isinstance(value, _SEQUENCES) and (expected.size, len(value)) == (1, 0):
+        argument = b"\0", (), ()
     else:
         argument = _Pointer(expected).convert(value)
     if len(argument[0]) != expected.size:
-        raise TypeError(f"expected {expected.size} bytes, got {len(argument[0])} from {_kind(value)}")
+        raise TypeError(f"expected {expected.size} bytes, got {len(argument[0])} from {kind_of(value)}")
     return argument
-
-
-def _kind(value: object) -> str:
-    name = type(value).__name__
-    return f"{name} of length {len(value)}" if isinstance(value, tuple | list) else name
