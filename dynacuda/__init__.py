@@ -4,6 +4,7 @@ Importing it loads nothing: the safe layer, NumPy and CUDA itself each come on f
 """
 
 from ._errors import (
+    BoundsError,
     CaptureError,
     ClosedError,
     CompileError,
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Array",
     "BoundLaunch",
+    "BoundsError",
     "CType",
     "CaptureError",
     "ClosedError",

@@ -45,6 +45,22 @@ class CompileError(Error):
         self.log = log
 
 
+class BoundsError(Error, IndexError):
+    """A kernel in debug mode tried an access that its launch does not allow. The access was not made.
+
+    `argument` names the array, and `index` and `size` count its elements. What is unknown is `None`.
+    """
+
+    kernel: str | None = None
+    file: str | None = None
+    line: int | None = None
+    thread: tuple[int, int, int] | None = None
+    block: tuple[int, int, int] | None = None
+    argument: str | None = None
+    index: int | None = None
+    size: int | None = None
+
+
 class CudaError(Error):
     """The C function `function` returned the status `code`, whose C name is `name`."""
 

@@ -31,6 +31,7 @@ def configure(
     root: StrPath | None = None,
     paths: Mapping[str, StrPath] | None = None,
     cache_dir: StrPath | None = None,
+    debug: bool | None = None,
 ) -> None:
     """Choose the default libraries. Settings that are left out stay as they are.
 
@@ -38,7 +39,7 @@ def configure(
     changes nothing, if a setting is malformed or contradicts a default library that is already in use.
     """
     given: dict[str, object] = {"cuda_version": cuda_version, "fallback": fallback, "root": root}
-    given |= {"cache_dir": cache_dir, "versions": versions, "paths": paths}
+    given |= {"cache_dir": cache_dir, "versions": versions, "paths": paths, "debug": debug}
     changes = _config.validated(
         {key: value for key, value in given.items() if value is not None}, "configure()"
     )

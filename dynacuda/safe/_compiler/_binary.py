@@ -37,6 +37,8 @@ class Binary:
     """The symbols that no other input of a link may define too."""
     is_opaque: bool = False
     """True if the image may hold more than `kernels` and `globals` list, as a compressed fatbin does."""
+    is_debug: bool = False
+    """Whether it is to be loaded with its accesses checked. The code here is the same either way."""
     members: tuple["Binary", ...] = field(default=(), repr=False)
     """The code for each architecture, if there are several. `combine` makes such a binary."""
 

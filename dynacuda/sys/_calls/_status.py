@@ -18,7 +18,20 @@ _FORK = (
 _STUB = "This libcuda is the toolkit's stub, which is only for linking: take it off the library path."
 _NO_DEVICE = "The driver sees no GPU: check nvidia-smi, CUDA_VISIBLE_DEVICES and the container's GPU options."
 _MISMATCH = "The driver's library and its kernel module differ, as they do after an update: reboot."
+_FAULT = (
+    "A kernel that was launched earlier has faulted, and CUDA is lost to this process. To find the kernel "
+    "and its line, run again with DYNACUDA_DEBUG=1, or with DYNACUDA_EXACT_ALLOCATIONS=1 under "
+    "compute-sanitizer."
+)
+_FAULTS = (
+    *("CUDA_ERROR_ILLEGAL_ADDRESS", "CUDA_ERROR_MISALIGNED_ADDRESS", "CUDA_ERROR_INVALID_ADDRESS_SPACE"),
+    *("CUDA_ERROR_ILLEGAL_INSTRUCTION", "CUDA_ERROR_INVALID_PC", "CUDA_ERROR_HARDWARE_STACK_ERROR"),
+    *("CUDA_ERROR_LAUNCH_FAILED", "cudaErrorIllegalAddress", "cudaErrorMisalignedAddress"),
+    *("cudaErrorInvalidAddressSpace", "cudaErrorIllegalInstruction", "cudaErrorInvalidPc"),
+    *("cudaErrorHardwareStackError", "cudaErrorLaunchFailure"),
+)
 _HINTS = {
+    **dict.fromkeys(_FAULTS, _FAULT),
     "CUDA_ERROR_NOT_INITIALIZED": f"Either cuInit has not succeeded, or this process is a fork. {_FORK}",
     "cudaErrorInitializationError": _FORK,
     "CUDA_ERROR_STUB_LIBRARY": _STUB,

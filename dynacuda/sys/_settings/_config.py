@@ -26,11 +26,14 @@ _VARIABLES = {
     "DYNACUDA_FALLBACK": "fallback",
     "DYNACUDA_CUDA_ROOT": "root",
     "DYNACUDA_CACHE_DIR": "cache_dir",
+    "DYNACUDA_DEBUG": "debug",
     **{f"DYNACUDA_{name.upper()}_VERSION": f"versions.{name}" for name in _PINNABLE},
     **{f"DYNACUDA_{name.upper()}_PATH": f"paths.{name}" for name in _PINNABLE},
 }
-_FILE_KEYS = ["cuda-version", "fallback", "root", "cache-dir", "versions", "paths"]
+_FILE_KEYS = ["cuda-version", "fallback", "root", "cache-dir", "debug", "versions", "paths"]
 _PATH_SETTINGS = ("root", "cache_dir", "paths")
+_EXACT_ALLOCATIONS = "DYNACUDA_EXACT_ALLOCATIONS"
+_ON, _OFF = ("1", "true", "on", "yes"), ("0", "false", "off", "no")
 
 configured: Settings = {}
 # What has been read holds for the process, so that `os.chdir` neither drops a pin nor moves a relative path.
@@ -55,6 +58,8 @@ class Config:
     """Exact files, by library name."""
     cache_dir: str | None
     """The folder of the kernel cache, if it is not the default one."""
+    debug: bool = False
+    """Whether programs are compiled and loaded in debug mode, unless the call says otherwise."""
     file: str | None
     """The config file that was read."""
     sources: dict[str, str]
@@ -68,6 +73,7 @@ class Config:
         self.root = values.get("root")
         self.paths = {name: values[key] for name in _PINNABLE if (key := f"paths.{name}") in values}
         self.cache_dir = values.get("cache_dir")
+        self.debug = values.get("debug") == "true"
         self.file = file
         self.sources = {key: source for key, (_, source) in settings.items()}
         self._settings = settings
@@ -131,6 +137,8 @@ def _validated_value(key: str, value: object, where: str, folder: str = "") -> s
         if path.partition(os.sep)[0] == "~":
             raise ConfigError(f"{where}: {path!r:.80} starts with '~', but this user has no home folder.")
         return os.path.abspath(os.path.join(folder, path))
+    if key == "debug":
+        return str(_is_on(value, where)).lower()
     if key == "fallback":
         choice = str(value).strip().lower()
         if choice not in ("none", "latest"):
@@ -138,6 +146,18 @@ def _validated_value(key: str, value: object, where: str, folder: str = "") -> s
         return choice
     library = key.partition(".")[2]
     return Pin(value, library if library in KNOWN_LIBRARIES else "driver", where).text
+
+
+def _is_on(value: object, where: str) -> bool:
+    word = str(value).strip().lower()
+    if word not in (*_ON, *_OFF):
+        raise ConfigError(f"{where}: {value!r:.80} is neither on (1, true) nor off (0, false).")
+    return word in _ON
+
+
+def wants_exact_allocations() -> bool:
+    """Only the environment can ask, as it is meant for one run under another tool."""
+    return _is_on(os.environ.get(_EXACT_ALLOCATIONS, "").strip() or 0, _EXACT_ALLOCATIONS)
 
 
 def _from_environment() -> Settings:
@@ -152,7 +172,7 @@ def _from_environment() -> Settings:
 
 def unknown_variables() -> dict[str, str]:
     """Environment variables that look like mistyped settings, each with the nearest real one."""
-    known = [*_VARIABLES, "DYNACUDA_CONFIG"]
+    known = [*_VARIABLES, "DYNACUDA_CONFIG", _EXACT_ALLOCATIONS]
     return {
         name: nearest(name, [variable.lower() for variable in known]).upper()
         for name in os.environ
