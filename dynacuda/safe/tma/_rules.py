@@ -30,8 +30,8 @@ def tensor(span: Span, float_mode: str | None, least_rank: int, chunk: int = 0) 
     shape, itemsize = (layout.shape[:-1], chunk) if chunk else (layout.shape, layout.dtype.itemsize)
     if not least_rank <= len(shape) <= 5:
         raise ValueError(f"this tensor map needs an array of {least_rank} to 5 axes, not {len(shape)}")
-    if not all(1 <= length <= 2**32 for length in shape):
-        raise ValueError(f"each axis must have 1 to 2**32 elements, unlike in {shape}")
+    if not all(1 <= length <= 2**31 for length in shape):
+        raise ValueError(f"each axis must have 1 to 2**31 elements, unlike in {shape}")
     if not layout.index((0,) * (len(shape) - 1))[1].is_contiguous:
         axes = "two axes" if chunk else "axis"
         raise ValueError(f"the last {axes} must be contiguous, but the strides are {layout.strides}")

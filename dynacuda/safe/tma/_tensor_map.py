@@ -99,10 +99,11 @@ def tiled(
     box, steps = rules.numbers("box", box, rank, 1, 256), rules.steps(steps, rank)
     options = rules.options(span, box[-1], swizzle, l2_promotion, fill, chunk)
     count = math.prod(-(-length // step) for length, step in zip(box, steps, strict=True))
+    row = box[-1]
     if interleaved:
         rules.check_interleaved_box(span, box)
         box, steps = box[:-1], steps[:-1]
-    return _encode("Tiled", span, count, readonly, *tensor, box[::-1], steps[::-1], *options)
+    return _encode("Tiled", span, count, row, swizzle, readonly, *tensor, box[::-1], steps[::-1], *options)
 
 
 @public(".safe.tma")
@@ -134,13 +135,18 @@ def im2col(
     steps = [1, *rules.numbers("steps", [1] * len(image) if steps is None else steps, len(image), 1, 8), 1]
     options = rules.options(span, channels, swizzle, l2_promotion, fill)
     walk = lower[::-1], upper[::-1], channels, pixels, steps[::-1]
-    return _encode("Im2col", span, channels * pixels, readonly, *tensor, *walk, *options)
+    return _encode("Im2col", span, channels * pixels, channels, swizzle, readonly, *tensor, *walk, *options)
 
 
-def _encode(mode: str, span: Span, count: int, readonly: bool, *arguments: object) -> TensorMap:
+def _encode(
+    mode: str, span: Span, count: int, row: int, swizzle: int | None, readonly: bool, *arguments: object
+) -> TensorMap:
     context, nbytes = span.memory.owner.queue.context, count * span.layout.dtype.itemsize
-    if nbytes > (room := context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")):
-        raise ValueError(f"one copy would move {nbytes:,} bytes, but a block has {room:,} of shared memory")
+    footprint = max(nbytes, count // row * (swizzle or 0))  # Each row takes the swizzle's whole width.
+    if footprint > (room := context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")):
+        raise ValueError(
+            f"one copy would fill {footprint:,} bytes, but a block has {room:,} of shared memory"
+        )
     readonly = readonly or span.layout.is_readonly
     if not readonly:
         rules.require_storable(span)
