@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import numbers
 import operator
 import secrets
+import struct
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -63,7 +65,9 @@ class Draw(NamedTuple):
 class Settings:
     """A generator's checked settings. Its methods check a draw's arguments, and call no library."""
 
-    def __init__(self, seed: int | None, kind: Kind, offset: int, dimensions: int) -> None:
+    def __init__(
+        self, seed: int | None, kind: Kind, offset: int, dimensions: int, worker: int | None
+    ) -> None:
         if kind not in _KINDS:
             raise ValueError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}")
         self.kind, self.is_quasi = kind, "sobol" in kind
@@ -78,6 +82,20 @@ class Settings:
         if seed is None and not self.is_quasi:
             seed = secrets.randbits(64)
         self.seed = None if seed is None else _whole(seed, "seed", 0, 2**64 - 1)
+        if self.is_quasi and worker is not None:
+            raise ValueError(f"{kind} is one fixed sequence, so workers must share it out by offset=")
+        self.key = self.seed
+        """The seed that cuRAND gets."""
+        if worker is not None:
+            self.key = self._derived_seed(0, _whole(worker, "worker", 0, 2**64 - 1))
+
+    def for_graphs(self) -> Settings:
+        """Those of a Philox sequence that is independent of this one."""
+        return Settings(self._derived_seed(1, self.offset), "philox", 0, 1, None)
+
+    def _derived_seed(self, purpose: int, number: int) -> int:
+        digest = hashlib.blake2b(struct.pack("<3Q", self.key, purpose, number), digest_size=8).digest()
+        return int.from_bytes(digest, "little")
 
     @property
     def c_kind(self) -> int:
@@ -85,10 +103,10 @@ class Settings:
 
     def apply(self, generator: int) -> None:
         calls = curand.checked
-        if self.seed is None:
+        if self.key is None:
             calls.curandSetQuasiRandomGeneratorDimensions(generator, self.dimensions)
         else:
-            calls.curandSetPseudoRandomGeneratorSeed(generator, self.seed)
+            calls.curandSetPseudoRandomGeneratorSeed(generator, self.key)
         if self.offset:
             calls.curandSetGeneratorOffset(generator, self.offset)
         calls.curandGenerateSeeds(generator)

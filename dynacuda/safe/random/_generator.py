@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 
 from numpy.typing import DTypeLike
 
@@ -11,7 +12,7 @@ from ..._public_names import public
 from ...sys import OUT, curand
 from .._allocation._layout import ShapeLike
 from .._core._handle import Handle
-from .._core._resource import own
+from .._core._resource import Resource, own
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array
 from .._objects._stream import Stream, stream_for, stream_of
@@ -22,7 +23,10 @@ from ._draws import Draw, Kind, Settings
 
 # cuRAND stores up to four numbers at once.
 _ALIGNMENT = 32
-# Only these keep their whole position in device memory, where a graph's launch moves it on.
+# A graph's launch moves on only the part of a generator's position that lies in device memory. That is all
+# of it for xorwow and mrg32k3a. Philox makes four values at a time, and the host counts those left over.
+# mtgp32 and a Philox with some left over would repeat, so in a graph a spare Philox draws for them.
+_GROUP = 4
 _CAPTURABLE = ("philox", "xorwow", "mrg32k3a", "mtgp32")
 
 
@@ -30,12 +34,14 @@ _CAPTURABLE = ("philox", "xorwow", "mrg32k3a", "mtgp32")
 class Generator(Handle):
     """A sequence of random numbers on `stream`'s device. Threads and streams that share it take turns.
 
-    Without a `seed`, the operating system gives one. `offset` skips that many numbers. The Sobol kinds
-    give points of `dimensions` coordinates, which lie along a result's first axis. A draw runs on its own
-    `stream=`, else on `out`'s, else on this one.
+    Without a `seed`, the operating system gives one. Each `worker` number gives an independent sequence from
+    one seed. `offset` skips that many of cuRAND's values, as the manual details. The Sobol kinds give points
+    of `dimensions` coordinates, which lie along a result's first axis. A draw runs on its own `stream=`, else
+    on `out`'s, else on this one.
     """
 
-    __slots__ = ("_settings", "_owner")
+    __slots__ = ("_settings", "_owner", "_spare", "_is_aligned", "_is_in_graph", "_choosing")
+    _resource: Resource | None
 
     def __init__(
         self,
@@ -44,24 +50,25 @@ class Generator(Handle):
         kind: Kind = "philox",
         offset: int = 0,
         dimensions: int = 1,
+        worker: int | None = None,
         stream: StreamLike | None = None,
     ) -> None:
-        self._settings = Settings(seed, kind, offset, dimensions)
+        self._settings = Settings(seed, kind, offset, dimensions, worker)
         chosen = stream_for(stream=stream)
         if chosen.is_capturing:
             raise CaptureError(
                 "a Generator must be made before the capture, or each launch would seed it again"
             )
         self._owner = chosen._live()
-        calls = curand.checked
-        context = self._owner.queue.context
-        # Seeding spoils any capture on the device.
-        with context.device_wide("making a Generator"):
-            self._resource = own(context.primary, calls.curandDestroyGenerator, blocks=True)
-            generator = self._resource.create(calls.curandCreateGenerator, OUT, self._settings.c_kind).handle
-        with chosen.enqueue(writes=[self]) as raw_stream, context.device_wide("making a Generator"):
-            calls.curandSetStream(generator, raw_stream)
-            self._settings.apply(generator)
+        self._resource = _create(self._settings, chosen)
+        self._spare = _create(self._settings.for_graphs(), chosen) if kind in ("philox", "mtgp32") else None
+        self._is_aligned = kind == "philox" and self._settings.offset % _GROUP == 0
+        self._is_in_graph = False
+        self._choosing = threading.RLock()
+
+    def close(self) -> None:
+        self._spare = None
+        super().close()
 
     @property
     def seed(self) -> int | None:
@@ -127,10 +134,20 @@ class Generator(Handle):
         return self._run(self._settings.integers(shape, dtype, low, high), out, stream)
 
     def _run(self, draw: Draw, out: object, stream: StreamLike | None) -> Array:
-        generator, target, size = self.handle, as_out(out, draw.shape, draw.dtype), math.prod(draw.shape)
+        generator, target, size = self._live(), as_out(out, draw.shape, draw.dtype), math.prod(draw.shape)
         chosen = self._stream_for(draw, target, stream)
         if not size:
             return chosen.empty(draw.shape, draw.dtype) if target is None else target
+        if (spare := self._spare) is not None:
+            is_captured = chosen.is_capturing
+            with self._choosing:
+                if is_captured and not self._is_aligned:
+                    generator = spare
+                self._is_in_graph |= is_captured and self._is_aligned
+                if is_captured or self._is_in_graph:
+                    draw = draw._replace(units=-(-draw.units // _GROUP) * _GROUP)
+                if not is_captured and (draw.units % _GROUP or draw.function == "curandGeneratePoisson"):
+                    self._is_aligned = False
         dense = target if target is not None and target.is_contiguous else None
         fits = dense is not None and dense.nbytes == draw.units * draw.unit.itemsize and not draw.bounds
         values = (
@@ -138,14 +155,15 @@ class Generator(Handle):
             if dense is not None and fits and dense.ptr % _ALIGNMENT == 0
             else chosen.empty(draw.units, draw.unit)
         )
-        with chosen.enqueue(writes=[values, self]) as raw_stream:
-            curand.checked.curandSetStream(generator, raw_stream)
-            draw.call(generator, values.ptr)
+        with chosen.enqueue(writes=[values, Handle._wrap(generator)]) as raw_stream:
+            curand.checked.curandSetStream(generator.handle, raw_stream)
+            draw.call(generator.handle, values.ptr)
         if draw.affine:
             scale(values, draw.affine[0], chosen, shift=draw.affine[1])
         if draw.bounds:
             result = chosen.empty(draw.shape, draw.dtype) if dense is None else dense
-            spread(result, values.view("uint64"), *draw.bounds, chosen)
+            words = 1 if draw.bounds[1] <= 2**32 else 2
+            spread(result, values.view("uint64")[: size * words], *draw.bounds, chosen)
         else:
             result = values if values is dense else values.view(draw.dtype)[:size].reshape(draw.shape)
         return deliver(result, target, chosen)
@@ -166,3 +184,17 @@ class Generator(Handle):
                     "poisson() cannot be captured: cuRAND frees its tables when lam changes"
                 )
         return chosen
+
+
+def _create(settings: Settings, stream: Stream) -> Resource:
+    context, calls = stream._live().queue.context, curand.checked
+    generator = own(context.primary, calls.curandDestroyGenerator, blocks=True)
+    # Seeding spoils any capture on the device.
+    with (
+        stream.enqueue(writes=[Handle._wrap(generator)]) as raw_stream,
+        context.device_wide("making a Generator"),
+    ):
+        generator.create(calls.curandCreateGenerator, OUT, settings.c_kind)
+        calls.curandSetStream(generator.handle, raw_stream)
+        settings.apply(generator.handle)
+    return generator

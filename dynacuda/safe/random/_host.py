@@ -21,7 +21,7 @@ class _State:
     """The C generator. A draw holds it, so closing on another thread cannot free it meanwhile."""
 
     def __init__(self, settings: Settings) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.handle: int = curand.checked.curandCreateGeneratorHost(OUT, settings.c_kind)
         on_death(self, functools.partial(curand.curandDestroyGenerator, self.handle))
         settings.apply(self.handle)
@@ -34,9 +34,15 @@ class HostGenerator(Handle):
     _resource: _State | None
 
     def __init__(
-        self, seed: int | None = None, *, kind: Kind = "philox", offset: int = 0, dimensions: int = 1
+        self,
+        seed: int | None = None,
+        *,
+        kind: Kind = "philox",
+        offset: int = 0,
+        dimensions: int = 1,
+        worker: int | None = None,
     ) -> None:
-        self._settings = Settings(seed, kind, offset, dimensions)
+        self._settings = Settings(seed, kind, offset, dimensions, worker)
         self._resource = _State(self._settings)
 
     @property
@@ -88,7 +94,7 @@ class HostGenerator(Handle):
 
 
 def spread(fractions: NDArray[np.uint64], low: int, span: int) -> NDArray[np.uint64]:
-    """`_math_kernels.spread`, modulo 2**64, for a row of one or two words for each result."""
+    """`_wrapping._ptx.spread`, modulo 2**64, for a row of one or two words for each result."""
     result = _high_product(fractions[:, 0], span) + np.uint64(low % 2**64)
     if fractions.shape[1] == 2:
         lower = fractions[:, 0] * np.uint64(span)
