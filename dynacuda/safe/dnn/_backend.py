@@ -25,12 +25,13 @@ def parts(*descriptors: int) -> Attribute:
     return "BACKEND_DESCRIPTOR", descriptors
 
 
-def create(kind: str) -> int:
-    return int(cudnn.checked.cudnnBackendCreateDescriptor(constant(f"BACKEND_{kind}_DESCRIPTOR"), OUT))
-
-
 def blank(owner: Descriptors, kind: str) -> int:
-    return owner.own(create(kind), cudnn.checked.cudnnBackendDestroyDescriptor)
+    calls, code = cudnn.checked, constant(f"BACKEND_{kind}_DESCRIPTOR")
+    # A plan may own a kernel's code, whose unloading waits for the GPU.
+    blocks = kind == "EXECUTION_PLAN"
+    return owner.make(
+        calls.cudnnBackendCreateDescriptor, calls.cudnnBackendDestroyDescriptor, code, OUT, blocks=blocks
+    )
 
 
 def finalize(descriptor: int, prefix: str, **attributes: Attribute) -> int:

@@ -11,6 +11,7 @@ from ..._errors import CudaError, UnsupportedError
 from ...sys import OUT, cudnn
 from .._allocation._dtypes import DType
 from .._core._handle import Handle
+from .._core._resource import own
 from .._objects._array import Array
 from .._objects._stream import Stream
 from .._wrapping._dense import Order, Shape, common_dtype, layout_in, row_major
@@ -21,6 +22,8 @@ T = TypeVar("T")
 _DATA_TYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT", "float64": "DOUBLE"}
 _MAX_CACHED = 2048
 MAX_ELEMENTS = 2**31 - 1
+SAFE_ELEMENTS = 2**30
+"""Nearer to the limit, some of cuDNN's kernels fail."""
 
 
 def constant(name: str) -> int:
@@ -77,9 +80,9 @@ def session(stream: Stream) -> Session:
     return session_of(stream, cudnn, "cudnn")
 
 
-def cache_of(stream: Stream) -> dict[Hashable, Any]:
+def cache_of(stream: Stream) -> dict[object, Any]:
     """The stream's descriptors and engines. Ever new shapes must not fill the host's memory."""
-    cache: dict[Hashable, Any] = stream._cached(cache_of, dict)
+    cache: dict[object, Any] = stream._cached(cache_of, dict)
     if len(cache) > _MAX_CACHED:
         cache.clear()
     return cache
@@ -100,8 +103,10 @@ def descriptor(stream: Stream, kind: str, setter: str, *values: Hashable) -> Han
     made: Handle | None = cache.get((kind, values))
     if made is None:
         create, destroy = (getattr(calls, f"cudnn{verb}{kind}Descriptor") for verb in ("Create", "Destroy"))
-        made = Handle(create(OUT), destroy, device=stream.device)
-        getattr(calls, setter)(made.handle, *values)
+        context = stream._live().queue.context
+        with context.current():
+            made = Handle._wrap(own(context.primary, destroy).create(create, OUT))
+            getattr(calls, setter)(made.handle, *values)
         cache[kind, values] = made
     return made
 
@@ -130,15 +135,15 @@ def call(
 
     An array among the settings is a workspace.
     """
-    own, target = session(stream), output[1]
+    library, target = session(stream), output[1]
     code = "d" if target.dtype.itemsize == 8 else "f"
     given = (*settings, struct.pack(code, 1), *inputs, struct.pack(code, add), *output)
     arguments = [item.handle if isinstance(item, Handle) else item for item in given]
     reads = [item for item in inputs if isinstance(item, Array)]
-    writes = [own, target, *(item for item in settings if isinstance(item, Array))]
+    writes = [library, target, *(item for item in settings if isinstance(item, Array))]
     try:
         with stream.enqueue(reads=reads, writes=writes) as raw_stream:
-            getattr(cudnn.checked, function)(own.on(raw_stream), *arguments)
+            getattr(cudnn.checked, function)(library.on(raw_stream), *arguments)
     except CudaError as error:
         if not is_unsupported(error):
             raise

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from ..._errors import UnsupportedError
 from ...sys import cudnn
 from .._allocation._dtypes import DType
 from .._allocation._layout import Layout, as_shape
+from .._core._interrupts import is_interrupt
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream, stream_for
@@ -48,6 +49,7 @@ class _Settings(NamedTuple):
     channels_last: bool
     tf32: bool
     autotune: bool
+    deterministic: bool
 
 
 def convolution(
@@ -63,6 +65,7 @@ def convolution(
     channels_last: bool = False,
     tf32: bool = False,
     autotune: bool = False,
+    deterministic: bool = False,
     out: object = None,
     stream: StreamLike | None = None,
 ) -> Array:
@@ -71,9 +74,20 @@ def convolution(
     `x` is (batch, channels, *space), `w` is (filters, channels / groups, *window) and `bias` is (filters,).
     With `channels_last`, the second axis of `x`, of `w` and of the result comes last instead.
     `tf32` lets float32 be rounded for tensor cores. `autotune` measures the engines at a shape's first call.
+    `deterministic` gives the same bits at every run, and overrules `autotune`.
     """
     settings = _Settings(
-        "FORWARD", (), activation, stride, padding, dilation, groups, channels_last, tf32, autotune
+        "FORWARD",
+        (),
+        activation,
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        tf32,
+        autotune,
+        deterministic,
     )
     return _convolve(settings, asarray(x), asarray(w), optional_array(bias), optional_array(out), stream)
 
@@ -90,12 +104,23 @@ def convolution_backward_data(
     channels_last: bool = False,
     tf32: bool = False,
     autotune: bool = False,
+    deterministic: bool = False,
     out: object = None,
     stream: StreamLike | None = None,
 ) -> Array:
     """The gradient of `convolution(x, w)` for `x`, from its result's gradient `dy`."""
     settings = _Settings(
-        "BWD_DATA", x_shape, None, stride, padding, dilation, groups, channels_last, tf32, autotune
+        "BWD_DATA",
+        x_shape,
+        None,
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        tf32,
+        autotune,
+        deterministic,
     )
     return _convolve(settings, asarray(dy), asarray(w), None, optional_array(out), stream)
 
@@ -112,12 +137,23 @@ def convolution_backward_weights(
     channels_last: bool = False,
     tf32: bool = False,
     autotune: bool = False,
+    deterministic: bool = False,
     out: object = None,
     stream: StreamLike | None = None,
 ) -> Array:
     """The gradient of `convolution(x, w)` for `w`, from its result's gradient `dy`."""
     settings = _Settings(
-        "BWD_FILTER", w_shape, None, stride, padding, dilation, groups, channels_last, tf32, autotune
+        "BWD_FILTER",
+        w_shape,
+        None,
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        tf32,
+        autotune,
+        deterministic,
     )
     return _convolve(settings, asarray(x), asarray(dy), None, optional_array(out), stream)
 
@@ -135,10 +171,15 @@ def _convolve(
     # its engine for later calls with equal settings and layouts, and `enqueue` checks the rest.
     stream = stream_for(first, second, bias, out, stream=stream)
     cache, arrays = calls.cache_of(stream), (first, second, bias, out)
-    key: Hashable = settings, *[None if a is None else (a.shape, a.strides, a.dtype) for a in arrays]
+    # 2.0 equals 2 but is no stride, so the key has the types too.
+    numbers = settings.result_shape, settings.stride, settings.padding, settings.dilation, settings.groups
+    types = tuple([tuple(map(type, each)) if type(each) is tuple else type(each) for each in numbers])
+    key: object = settings, types, *[None if a is None else (a.shape, a.strides, a.dtype) for a in arrays]
     try:
         known: tuple[engines.Engine, Layout] | None = cache.get(key)
-    except TypeError:  # A list among the settings.
+    except TypeError as error:  # A list among the settings.
+        if is_interrupt(error):
+            raise
         known = key = None
     inputs = [first, second] if bias is None else [first, second, bias]
     if known is None or not _are_aligned_and_apart(inputs, out):
@@ -234,7 +275,14 @@ def _fit(settings: _Settings, x: Shape, w: Shape, dtype: DType) -> tuple[tuple[S
     for name, shape in zip("xwy", lifted, strict=True):
         calls.require_countable(name, math.prod(shape))
     problem = engines.Problem(
-        settings.direction, lifted, dtype, False, window.lifted(), None, bool(settings.tf32)
+        settings.direction,
+        lifted,
+        dtype,
+        False,
+        window.lifted(),
+        None,
+        bool(settings.tf32),
+        bool(settings.deterministic),
     )
     return (x, w, images.given_shape(y_first, channels_last)), problem
 
@@ -245,13 +293,17 @@ def _run(
     """Whether cuDNN could do it, and the engine if one did it all."""
     operands, biases, activation = _operands(settings, inputs, target), inputs[2:], settings.activation
     bias_shape = (1, problem.shapes[1][0], *(1 for _ in problem.window.stride))
-    autotune = bool(settings.autotune)
+    # Measuring could choose another engine in the next process.
+    autotune = bool(settings.autotune) and not settings.deterministic
     if all(array.size for array in operands):
-        mode = None if activation is None else pointwise.ACTIVATIONS[activation] + "_FWD"
+        # cuDNN's other fusions give wrong values for some shapes.
+        mode = "RELU_FWD" if biases and activation == "relu" else None
         whole = problem._replace(shapes=(*problem.shapes, *(bias_shape for _ in biases)), activation=mode)
         if engines.try_run(stream, whole, operands, target, autotune):
-            return True, engines.chosen(stream, whole, autotune)
-        if whole == problem or not engines.try_run(stream, problem, operands[:3], target, autotune):
+            if mode or activation is None:
+                return True, engines.chosen(stream, whole, autotune)
+            biases = []
+        elif whole == problem or not engines.try_run(stream, problem, operands[:3], target, autotune):
             return False, None
     else:
         target.fill(0, stream=stream)

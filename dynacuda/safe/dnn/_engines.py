@@ -11,6 +11,7 @@ from ..._errors import CudaError, OutOfMemoryError
 from ...sys import cudnn
 from .._allocation._dtypes import DType
 from .._objects._array import Array
+from .._objects._device import Device
 from .._objects._stream import Stream
 from .._wrapping._dense import ALIGNMENT, Shape
 from .._wrapping._session import Descriptors
@@ -43,12 +44,13 @@ class Problem(NamedTuple):
     activation: str | None
     """A `CUDNN_POINTWISE_` mode."""
     tf32: bool
+    deterministic: bool
 
 
 class Engine(Descriptors):
     """An execution plan. A graph keeps it, because it may own the kernel's code."""
 
-    __slots__ = ("_plan", "_pack", "_addresses", "workspace_size")
+    __slots__ = ("_plan", "_pack", "_pack_owner", "_addresses", "workspace_size")
 
     def __init__(self, stream: Stream, handle: int, graph: Descriptors, config: int) -> None:
         super().__init__(stream.device, keep=graph)
@@ -57,9 +59,6 @@ class Engine(Descriptors):
         )
         (self.workspace_size,) = backend.read(self._plan, "EXECUTION_PLAN_WORKSPACE_SIZE", "INT64", [0])
         self._addresses: list[int] = []
-        # The variant pack, which is replaced when an address changes. The release must not refer to `self`.
-        self._pack = pack = [backend.create("VARIANT_PACK")]
-        self.own(0, lambda _: cudnn.checked.cudnnBackendDestroyDescriptor(pack[0]))
 
     def run(
         self, stream: Stream, operands: Sequence[Array], target: Array, scratch: Array, times: int = 1
@@ -68,16 +67,16 @@ class Engine(Descriptors):
         addresses = [array._ptr for array in (scratch, *operands)]
         with stream.enqueue(reads=operands, writes=[target, scratch, session, self]) as raw_stream:
             if addresses != self._addresses:
-                self._point_at(addresses)
+                self._point_at(addresses, stream.device)
             for _ in range(times):
-                cudnn.checked.cudnnBackendExecute(session.on(raw_stream), self._plan, self._pack[0])
+                cudnn.checked.cudnnBackendExecute(session.on(raw_stream), self._plan, self._pack)
 
-    def _point_at(self, addresses: list[int]) -> None:
+    def _point_at(self, addresses: list[int], device: Device) -> None:
+        """A variant pack cannot be changed, so it is replaced."""
         self._addresses = []
-        old, self._pack[0] = self._pack[0], backend.create("VARIANT_PACK")
-        cudnn.checked.cudnnBackendDestroyDescriptor(old)
-        backend.finalize(
-            self._pack[0],
+        self._pack_owner = Descriptors(device)
+        self._pack = backend.finalize(
+            backend.blank(self._pack_owner, "VARIANT_PACK"),
             "VARIANT_PACK",
             UNIQUE_IDS=integers(*range(1, len(addresses))),
             DATA_POINTERS=("VOID_PTR", addresses[1:]),
@@ -168,10 +167,11 @@ def _engines(stream: Stream, problem: Problem) -> Iterator[Engine]:
 
 
 def _imprecise_notes(problem: Problem) -> set[int]:
-    notes = ["DOWN_CONVERT_INPUTS", "WINOGRAD_TILE_6x6", "WINOGRAD_TILE_13x13"]
-    # A network's first layer is twice as slow without these. A gradient's sums are too long for them.
-    if problem.dtype.itemsize > 2 or problem.direction != "FORWARD":
-        notes.append("REDUCED_PRECISION_REDUCTION")
+    # A transform of the input would spread one infinity or NaN over results that do not depend on it.
+    notes = ["DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION", "FFT", "WINOGRAD"]
+    notes += ["WINOGRAD_TILE_4x4", "WINOGRAD_TILE_6x6", "WINOGRAD_TILE_13x13"]
+    if problem.deterministic:
+        notes.append("NONDETERMINISTIC")
     if problem.dtype == "float32" and not problem.tf32:
         notes.append("TENSOR_CORE")
     return {constant("NUMERICAL_NOTE_" + note) for note in notes}

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+from .._allocation._layout import Layout
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream
@@ -13,6 +14,7 @@ from .._wrapping import _dense
 from .._wrapping._checks import deliver, stream_reaching
 from .._wrapping._dense import Order
 from . import _calls as calls
+from . import _ptx
 from ._calls import constant
 
 Activation = Literal["relu", "sigmoid", "tanh", "elu"]
@@ -61,14 +63,28 @@ def softmax_backward(
 
 def activate(stream: Stream, function: str, kind: str, inputs: Sequence[Array], target: Array) -> None:
     """The arrays are dense and lie alike, so they count as flat."""
+    if function == "cudnnActivationBackward" and kind in ("relu", "elu"):  # cuDNN's differ where x is NaN.
+        _ptx.launch(
+            stream, _ptx.rectifier_gradient(target.dtype.type.__name__, kind), target.size, target, inputs
+        )
+        return
     mode = constant("ACTIVATION_" + ACTIVATIONS[kind])
     settings = calls.descriptor(
         stream, "Activation", "cudnnSetActivationDescriptor", mode, constant("PROPAGATE_NAN"), 1.0
     )
-    flat = calls.tensor(stream, (1, 1, 1, target.size), target.dtype)
-    calls.call(
-        stream, function, [settings], [item for each in inputs for item in (flat, each)], (flat, target)
-    )
+    for start in range(0, target.size, calls.SAFE_ELEMENTS):
+        *sources, part = (_piece(array, start) for array in (*inputs, target))
+        flat = calls.tensor(stream, (1, 1, 1, part.size), part.dtype)
+        calls.call(
+            stream, function, [settings], [item for each in sources for item in (flat, each)], (flat, part)
+        )
+
+
+def _piece(array: Array, start: int) -> Array:
+    if array.size <= calls.SAFE_ELEMENTS:
+        return array
+    layout = Layout((min(array.size - start, calls.SAFE_ELEMENTS),), array.dtype)
+    return array._view(layout, start * array.dtype.itemsize)
 
 
 def _activation(function: str, kind: str, out: object, stream: StreamLike | None, **arrays: Array) -> Array:
@@ -90,6 +106,9 @@ def _softmax(
         mode = "INSTANCE" if shape[2] == 1 else "CHANNEL"
         settings = [constant("SOFTMAX_LOG" if log else "SOFTMAX_ACCURATE"), constant("SOFTMAX_MODE_" + mode)]
         calls.call(on, function, settings, [item for each in inputs for item in (rows, each)], (rows, target))
+        if function == "cudnnSoftmaxForward":  # Some of cuDNN's kernels give numbers for a row of -inf.
+            kernel = _ptx.spoil_empty_rows(target.dtype.type.__name__)
+            _ptx.launch(on, kernel, shape[0] * shape[2], target, inputs, *shape[1:])
 
     return _map(run, out, stream, arrays)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ..._errors import UnsupportedError
 from .._allocation._layout import as_shape
 from .._core._handle import Handle
 from .._interop._stream_choice import StreamLike
@@ -15,10 +16,15 @@ from .._wrapping._checks import deliver, stream_reaching
 from .._wrapping._dense import Shape
 from . import _calls as calls
 from . import _images as images
+from . import _ptx
 from ._calls import constant
 from ._images import PerAxis, Window
 
-_MAX = "MAX_DETERMINISTIC"
+_MODES = {
+    "max": "MAX_DETERMINISTIC",
+    "mean": "AVERAGE_COUNT_EXCLUDE_PADDING",
+    "mean of all": "AVERAGE_COUNT_INCLUDE_PADDING",
+}
 
 
 def max_pool(
@@ -33,7 +39,7 @@ def max_pool(
 ) -> Array:
     """The largest element of each window, in 1D to 3D. `stride` is by default the window."""
     x = asarray(x)
-    return _Pooling(_MAX, x.shape, window, stride, padding, channels_last).forward(x, out, stream)
+    return _Pooling("max", x.shape, window, stride, padding, channels_last).forward(x, out, stream)
 
 
 def max_pool_backward(
@@ -50,7 +56,7 @@ def max_pool_backward(
 ) -> Array:
     """The gradient for `x`, from that of `y = max_pool(x, window)`."""
     x = asarray(x)
-    pooling = _Pooling(_MAX, x.shape, window, stride, padding, channels_last)
+    pooling = _Pooling("max", x.shape, window, stride, padding, channels_last)
     return pooling.backward(asarray(dy), x, asarray(y), out, stream)
 
 
@@ -88,14 +94,14 @@ def average_pool_backward(
     return pooling.backward(asarray(dy), None, None, out, stream)
 
 
-def _average(count_padding: bool) -> str:
-    return f"AVERAGE_COUNT_{'INCLUDE' if count_padding else 'EXCLUDE'}_PADDING"
+def _average(count_padding: bool) -> _ptx.Pooling:
+    return "mean of all" if count_padding else "mean"
 
 
 class _Pooling:
     def __init__(
         self,
-        mode: str,
+        mode: _ptx.Pooling,
         x: Shape,
         window: PerAxis,
         stride: PerAxis | None,
@@ -160,13 +166,50 @@ class _Pooling:
         ]
         present = [array for array in inputs if array is not None]
         target = _dense.target_for(stream, out, shape, leader.dtype, order, present)
-        if target.size:
-            described: list[Handle | None] = []
-            for array in inputs:
-                described += (None, None) if array is None else self._describe(stream, array, interleaved)
-            output = self._describe(stream, target, interleaved)
-            calls.call(stream, function, [self._settings(stream)], described, output)
+        if not target.size:
+            return deliver(target, out, stream)
+        name, geometry = target.dtype.type.__name__, self._geometry(interleaved)
+        is_forward = function == "cudnnPoolingForward"
+        if self.mode == "max" and not is_forward:
+            # cuDNN looks for the element that equals y, and so loses the gradient of a NaN or of -inf.
+            _, dy, x = present
+            places = stream.empty(dy.size, "uint32")
+            _ptx.launch(stream, _ptx.pool(name, "place"), dy.size, places, [x], *geometry)
+            _ptx.launch(stream, _ptx.pool_gradient(name, "max"), target.size, target, [dy, places], *geometry)
+        elif self._try_cudnn(stream, function, inputs, target, interleaved):
+            if self.mode == "max":  # cuDNN makes an infinity the largest finite number.
+                _ptx.launch(stream, _ptx.pool(name, "mend"), target.size, target, present, *geometry)
+        elif is_forward:
+            _ptx.launch(stream, _ptx.pool(name, self.mode), target.size, target, present, *geometry)
+        else:
+            _ptx.launch(
+                stream, _ptx.pool_gradient(name, self.mode), target.size, target, present * 2, *geometry
+            )
         return deliver(target, out, stream)
+
+    def _try_cudnn(
+        self, stream: Stream, function: str, inputs: list[Array | None], target: Array, interleaved: bool
+    ) -> bool:
+        if max(math.prod(self.x_shape), math.prod(self.y_shape)) > calls.SAFE_ELEMENTS:
+            return False
+        described: list[Handle | None] = []
+        for array in inputs:
+            described += (None, None) if array is None else self._describe(stream, array, interleaved)
+        output = self._describe(stream, target, interleaved)
+        try:
+            calls.call(stream, function, [self._settings(stream)], described, output)
+        except UnsupportedError:  # As for a batch that does not fit its grid.
+            return False
+        return True
+
+    def _geometry(self, interleaved: bool) -> list[int]:
+        x, y = (
+            images.lifted(images.first_shape(shape, self.channels_last))
+            for shape in (self.x_shape, self.y_shape)
+        )
+        axes = list(zip(x[2:], y[2:], self.lengths, self.slide.stride, self.slide.padding, strict=True))
+        axes = [*reversed(axes), (1, 1, 1, 1, 0)][:3]
+        return [x[1] if interleaved else 1, *[number for axis in axes for number in axis]]
 
     def _describe(self, stream: Stream, array: Array, interleaved: bool) -> tuple[Handle, Array]:
         shape = images.lifted(images.first_shape(array.shape, self.channels_last))
@@ -174,6 +217,6 @@ class _Pooling:
         return calls.tensor(stream, shape, array.dtype, order), array
 
     def _settings(self, stream: Stream) -> Handle:
-        modes = constant("POOLING_" + self.mode), constant("PROPAGATE_NAN")
+        modes = constant("POOLING_" + _MODES[self.mode]), constant("PROPAGATE_NAN")
         sizes = len(self.lengths), self.lengths, self.slide.padding, self.slide.stride
         return calls.descriptor(stream, "Pooling", "cudnnSetPoolingNdDescriptor", *modes, *sizes)

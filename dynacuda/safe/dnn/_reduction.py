@@ -1,4 +1,4 @@
-"""Reductions along any axes."""
+"""Reductions along any axes. cuDNN's own lose infinities, and fault on the largest arrays."""
 
 from __future__ import annotations
 
@@ -7,30 +7,33 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from ...sys import OUT, cudnn
+from .._allocation._layout import collapse
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream
 from .._wrapping import _dense
 from .._wrapping._checks import deliver, stream_reaching
-from .._wrapping._dense import Order, Shape
 from . import _calls as calls
-from ._calls import constant
+from . import _ptx
 
 Reduction = Literal["sum", "prod", "mean", "min", "max", "abs_max", "norm1", "norm2"]
 
-# cuDNN's name, the result for no elements, and whether the result for one is its magnitude.
+# What is done to each element, between two, and to the result; and the result for no elements.
 _REDUCTIONS = {
-    "sum": ("ADD", 0.0, False),
-    "prod": ("MUL", 1.0, False),
-    "mean": ("AVG", math.nan, False),
-    "min": ("MIN", None, False),
-    "max": ("MAX", None, False),
-    "abs_max": ("AMAX", 0.0, True),
-    "norm1": ("NORM1", 0.0, True),
-    "norm2": ("NORM2", 0.0, True),
+    "sum": (("", "add", ""), 0.0),
+    "prod": (("", "mul", ""), 1.0),
+    "mean": (("", "add", "mean"), math.nan),
+    "min": (("", "min", ""), None),
+    "max": (("", "max", ""), None),
+    "abs_max": (("abs", "max", ""), 0.0),
+    "norm1": (("abs", "add", ""), 0.0),
+    "norm2": (("square", "add", "root"), 0.0),
 }
-_MAX_AXES = 8
+_THREADS = 1 << 18
+"""Enough to fill a GPU."""
+_WARP, _SHORT = 32, 64
+Axes = list[tuple[int, ...]]
+"""Each axis's length and stride, innermost first."""
 
 
 def reduce(
@@ -48,7 +51,7 @@ def reduce(
     """
     x = asarray(x)
     dtype = calls.checked_dtype(x=x)
-    name, of_nothing, is_magnitude = calls.choice("kind", kind, _REDUCTIONS)
+    steps, of_nothing = calls.choice("kind", kind, _REDUCTIONS)
     given = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
     axes = calls.axes_of(given, x.ndim)
     count = math.prod(x.shape[each] for each in axes)
@@ -60,57 +63,41 @@ def reduce(
     stream = stream_reaching(stream, x=x, out=out)
 
     order = _dense.order_of(x)
-    if len(_runs(x.shape, order, axes)) > _MAX_AXES:
-        order = tuple(sorted(order, key=axes.__contains__))
     result_order = tuple(kept.index(each) for each in order if each in kept)
     target = _dense.target_for(stream, out, shape, dtype, result_order, [x])
     if not x.size:
         target.fill(of_nothing or 0, stream=stream)
-    elif count == 1:
-        # cuDNN mishandles a reduction of single elements, so it gets each of them twice.
-        twice = x.transpose(*order).broadcast_to((2, *(x.shape[each] for each in order)))
-        calls.require_countable("a reduction of single elements, which doubles x,", twice.size)
-        runs = [(2, True), (x.size, False)]
-        _reduce(stream, "AMAX" if is_magnitude else "MAX", twice.copy(stream=stream), runs, target)
     else:
-        _reduce(stream, name, _dense.arranged(stream, x, order), _runs(x.shape, order, axes), target)
+        kept_axes = _merged(x, [each for each in order if each not in axes])
+        folded_axes = _merged(x, [each for each in order if each in axes])
+        _reduce(stream, steps, x, kept_axes, folded_axes, target)
     return deliver(target, out, stream)
 
 
-def _runs(shape: Shape, order: Order, axes: list[int]) -> list[tuple[int, bool]]:
-    """Neighbouring axes merged: each run's length, and whether it is reduced."""
-    groups = itertools.groupby((axis for axis in order if shape[axis] != 1), key=axes.__contains__)
-    return [(math.prod(shape[axis] for axis in group), is_reduced) for is_reduced, group in groups]
+def _merged(x: Array, axes: list[int]) -> Axes:
+    return collapse([x.shape[each] for each in axes], [x.strides[each] for each in axes])[::-1] or [(1, 0)]
 
 
-def _reduce(stream: Stream, name: str, x: Array, runs: list[tuple[int, bool]], target: Array) -> None:
-    if x.dtype.name == "bfloat16":  # cuDNN converts it, but does not reduce it.
-        wide, wide_target = (stream.empty(array.size, "float32") for array in (x, target))
-        _convert(stream, x, wide)
-        _reduce(stream, name, wide, runs, wide_target)
-        _convert(stream, wide_target, target)
-        return
-    settings = calls.descriptor(
-        stream,
-        "ReduceTensor",
-        "cudnnSetReduceTensorDescriptor",
-        constant("REDUCE_TENSOR_" + name),
-        calls.compute_type(x.dtype),
-        *map(constant, ("PROPAGATE_NAN", "REDUCE_TENSOR_NO_INDICES", "32BIT_INDICES")),
-    )
-    source = calls.tensor(stream, tuple(length for length, _ in runs), x.dtype)
-    result = calls.tensor(stream, tuple(1 if is_reduced else length for length, is_reduced in runs), x.dtype)
-    session = calls.session(stream)
-    with stream.enqueue(writes=[session]) as raw_stream:
-        nbytes = cudnn.checked.cudnnGetReductionWorkspaceSize(
-            session.on(raw_stream), settings.handle, source.handle, result.handle, OUT
-        )
-    scratch = calls.workspace(stream, nbytes)
-    calls.call(
-        stream, "cudnnReduceTensor", [settings, None, 0, scratch, nbytes], [source, x], (result, target)
-    )
-
-
-def _convert(stream: Stream, source: Array, target: Array) -> None:
-    before, after = (calls.tensor(stream, (1, 1, 1, array.size), array.dtype) for array in (source, target))
-    calls.call(stream, "cudnnTransformTensor", [], [before, source], (after, target))
+def _reduce(
+    stream: Stream, steps: tuple[str, str, str], x: Array, kept: Axes, folded: Axes, target: Array
+) -> None:
+    """Each pass leaves a few partial results for each output, until one is left."""
+    before, combine, after = steps
+    outputs = target.size
+    count = length = x.size // outputs
+    # Neighbouring threads should read neighbouring elements.
+    is_inner = outputs == 1 or abs(folded[0][1]) < abs(kept[0][1])
+    wide = "float64" if x.dtype.itemsize == 8 else "float32"
+    while True:
+        lanes = max(_THREADS // outputs, _WARP if is_inner else 1)
+        lanes = 1 if length <= _SHORT else min(lanes, length // 16)
+        result = target if lanes == 1 else stream.empty(outputs * lanes, wide)
+        names = x.dtype.type.__name__, result.dtype.type.__name__
+        kernel = _ptx.fold(*names, (before, combine, after * (lanes == 1)), len(kept), len(folded), is_inner)
+        numbers = itertools.chain((outputs, lanes, length, count), *kept, *folded)
+        _ptx.launch(stream, kernel, outputs * lanes, result, [x], *numbers)
+        if lanes == 1:
+            return
+        x, length, before, size = result, lanes, "", result.dtype.itemsize
+        kept = [(outputs, size * lanes if is_inner else size)]
+        folded = [(lanes, size if is_inner else size * outputs)]
