@@ -7,18 +7,18 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex
 
-from ._dtypes import DType
+from ._dtypes import DType, has_padding
 
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 MAX_DIMENSIONS = 32
 
 
-_keys: dict[DType, object] = {}
+element_keys: dict[DType, object] = {}
 
 
 def element_key(dtype: DType) -> object:
     """One object for each dtype, so that the launch fast path can compare by identity."""
-    return _keys.get(dtype) or _keys.setdefault(dtype, object())
+    return element_keys.get(dtype) or element_keys.setdefault(dtype, object())
 
 
 class Layout:
@@ -26,7 +26,7 @@ class Layout:
 
     __slots__ = (
         *("shape", "strides", "dtype", "size", "nbytes"),
-        *("is_contiguous", "is_readonly", "read_key", "write_key"),
+        *("is_contiguous", "is_readonly", "hides_fields", "read_key", "write_key"),
     )
 
     def __init__(
@@ -35,6 +35,7 @@ class Layout:
         dtype: DType,
         strides: tuple[int, ...] | None = None,
         is_readonly: bool = False,
+        hides_fields: bool = False,
     ) -> None:
         if len(shape) > MAX_DIMENSIONS:
             raise ValueError(f"an array has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
@@ -50,6 +51,8 @@ class Layout:
             or all(length == 1 or a == b for length, a, b in zip(shape, self.strides, dense, strict=True))
         )
         self.is_readonly = is_readonly
+        self.hides_fields = hides_fields
+        """Whether the elements' padding may be other data, which a write must leave alone."""
         # Each is the dtype's key if a kernel may use the array that way, so one comparison checks it all.
         self.read_key = element_key(dtype) if self.is_contiguous else None
         self.write_key = None if is_readonly else self.read_key
@@ -63,7 +66,7 @@ class Layout:
         return low, sum(reaches) - low + self.dtype.itemsize
 
     def _with(self, shape: Iterable[int], strides: Iterable[int]) -> Layout:
-        return Layout(tuple(shape), self.dtype, tuple(strides), self.is_readonly)
+        return Layout(tuple(shape), self.dtype, tuple(strides), self.is_readonly, self.hides_fields)
 
     def index(self, key: Any) -> tuple[int, Layout]:
         """The offset and the layout of a basic index."""
@@ -107,7 +110,7 @@ class Layout:
         if min(shape, default=0) < 0 or math.prod(shape) != self.size:
             raise ValueError(f"an array of shape {self.shape} cannot take the shape {wanted}")
         if self.is_contiguous:
-            return Layout(tuple(shape), self.dtype, None, self.is_readonly)
+            return Layout(tuple(shape), self.dtype, None, self.is_readonly, self.hides_fields)
         runs = collapse(self.shape, self.strides)
         strides, left, stride = [], 1, self.dtype.itemsize
         for length in reversed(shape):
@@ -121,14 +124,17 @@ class Layout:
 
     def view(self, dtype: DType) -> Layout:
         old, new = self.dtype.itemsize, dtype.itemsize
+        hides_fields = self.hides_fields if dtype == self.dtype else has_padding(dtype)
         if old == new:
-            return Layout(self.shape, dtype, self.strides, self.is_readonly)
+            return Layout(self.shape, dtype, self.strides, self.is_readonly, hides_fields)
         if not self.shape or (self.size and self.shape[-1] > 1 and self.strides[-1] != old):
             raise ValueError(f"viewing {self.dtype} as {dtype} needs a contiguous last axis")
         length, rest = divmod(self.shape[-1] * old, new)
         if rest:
             raise ValueError(f"{self.shape[-1]} elements of {self.dtype} are no whole number of {dtype}")
-        return Layout((*self.shape[:-1], length), dtype, (*self.strides[:-1], new), self.is_readonly)
+        return Layout(
+            (*self.shape[:-1], length), dtype, (*self.strides[:-1], new), self.is_readonly, hides_fields
+        )
 
     def broadcast(self, shape: tuple[int, ...]) -> Layout:
         added = len(shape) - len(self.shape)

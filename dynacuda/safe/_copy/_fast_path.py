@@ -86,7 +86,7 @@ def try_upload(array: ArrayBase, host: Any, stream: object) -> bool:
     # The local keeps the memory alive, should another thread close the array.
     memory: Any = array._resource
     layout = array._layout
-    if layout.is_readonly or not _landing_for(layout, memory, host, stream):
+    if layout.is_readonly or layout.hides_fields or not _landing_for(layout, memory, host, stream):
         return False
     queue, data = memory.owner.queue, host.tobytes()
     for is_taken in queue.trying:

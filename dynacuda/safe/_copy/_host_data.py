@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._allocation._dtypes import DType, has_overlapping_fields, is_native
-from .._interop import _dlpack
+from .._interop import _dlpack, _torch_tensors
 from .._interop._export import host_view
 
 _PLAIN = (int, float, complex, str, bytes, np.number, np.bool_)
@@ -87,9 +87,10 @@ def _typed_array(source: Any) -> NDArray[Any] | None:
         return None
     if not isinstance(source, np.ndarray):
         if hasattr(source, "__dlpack__"):
-            if hasattr(source, "grad_fn"):  # PyTorch keeps a pending change of sign outside the data.
-                source = source.detach().resolve_conj().resolve_neg()
-            return host_view(*_dlpack.take(source, None))
+            if isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ())):
+                source = _torch_tensors.on_host(source)
+            capsule, _, ptr, layout = _dlpack.take(source, None)
+            return host_view(capsule, ptr, layout)
         if isinstance(source, bytes):  # Which NumPy would take for one string.
             source = memoryview(source)
         elif not has_element_type(source):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ...sys import driver
 from .._allocation._allocator import allocate
+from .._allocation._dtypes import field_ranges
 from .._allocation._layout import Layout, collapse
 from .._allocation._span import Span
 from .._core._context_state import ContextState
@@ -20,6 +23,9 @@ _MIN_ENGINE_ROW, _MAX_PITCH = 256, 2**31 - 1
 def copy(target: Span, source: Span, owner: StreamOwner, *, wait: bool = False) -> None:
     """Queue a copy between spans of one shape and dtype, and with `wait`, see it finish."""
     queue = owner.queue
+    if target.layout.hides_fields:
+        _copy_fields(target, source, owner, wait)
+        return
     if not (target.memory.is_reachable_from(queue) and source.memory.is_reachable_from(queue)):
         _copy_between_devices(target, source, owner, wait)
         return
@@ -39,6 +45,18 @@ def dense_copy(source: Span, owner: StreamOwner, *, wait: bool = False) -> Span:
     target = allocate(owner, Layout(source.layout.shape, source.layout.dtype))
     copy(target, source, owner, wait=wait)
     return target
+
+
+def _copy_fields(target: Span, source: Span, owner: StreamOwner, wait: bool) -> None:
+    """Copy each run of bytes that is not padding."""
+    if target.overlaps(source):
+        source = dense_copy(source, owner)
+    for start, size in field_ranges(target.layout.dtype):
+        to, origin = (
+            Span(memory, ptr + start, Layout(layout.shape, np.dtype((np.void, size)), layout.strides))
+            for memory, ptr, layout in (target, source)
+        )
+        copy(to, origin, owner, wait=wait)
 
 
 def _copy_between_devices(target: Span, source: Span, owner: StreamOwner, wait: bool) -> None:
@@ -93,7 +111,7 @@ def _enqueue_copy(context: ContextState, stream: int, target: Span, source: Span
 def try_memset(target: Span, element: bytes, owner: StreamOwner) -> bool:
     """Fill `target` with the driver's memset, if its layout and the element's bytes allow that."""
     layout = target.layout
-    if not layout.is_contiguous:
+    if not layout.is_contiguous or layout.hides_fields:
         return False
     for width in (4, 2, 1):
         unit = (element * width)[:width]

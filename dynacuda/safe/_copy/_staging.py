@@ -37,6 +37,7 @@ class _Buffers:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self._addresses: list[int] = []
+        self._makers: set[ContextState] = set()
         self._copied = 0
 
     def earn_lanes(self, nbytes: int) -> int:
@@ -48,8 +49,11 @@ class _Buffers:
 
     def take(self, context: ContextState, wanted: int) -> list[int]:
         """Needs `lock`."""
+        if [maker for maker in self._makers if maker.was_reset()]:  # Which freed what it had pinned.
+            self._addresses, self._makers = [], set()
         try:
             while len(self._addresses) < wanted:
+                self._makers.add(context.primary)
                 with context.primary.current():  # Which outlives every other.
                     flags = driver.CU_MEMHOSTALLOC_PORTABLE
                     # Raw, since making room would wait for the stream that the caller holds.

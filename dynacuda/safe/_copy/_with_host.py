@@ -20,11 +20,11 @@ from ._on_device import copy, dense_copy, try_memset
 
 
 class _ArrayView(HostView):
-    """The base of what `Array.as_numpy` returns. It remembers the array's dtype."""
+    """The base of what `Array.as_numpy` returns. It remembers the array's layout."""
 
     def __init__(self, span: Span) -> None:
         super().__init__(*span)
-        self.dtype = span.layout.dtype
+        self.layout = span.layout
 
 
 def numpy_view(span: Span) -> NDArray[Any]:
@@ -36,7 +36,7 @@ def viewed_span(host: NDArray[Any]) -> Span | None:
     base = _origin(host)
     if not (isinstance(base, HostView) and isinstance(base.keep, Memory)):
         return None
-    layout = Layout(host.shape, host.dtype, host.strides, not host.flags.writeable)
+    layout = Layout(host.shape, host.dtype, host.strides, not host.flags.writeable, may_hide_fields(host))
     return Span(base.keep, host.__array_interface__["data"][0], layout)
 
 
@@ -45,16 +45,9 @@ def may_hide_fields(host: NDArray[Any]) -> bool:
     if not has_padding(host.dtype):
         return False
     origin = _origin(host)
-    return not (isinstance(origin, np.ndarray | _ArrayView) and origin.dtype == host.dtype)
-
-
-def field_spans(span: Span) -> list[Span]:
-    """Spans of raw bytes that cover the fields of `span`, and none of its padding."""
-    memory, ptr, layout = span
-    return [
-        Span(memory, ptr + start, Layout(layout.shape, np.dtype((np.void, size)), layout.strides))
-        for start, size in field_ranges(layout.dtype)
-    ]
+    if isinstance(origin, _ArrayView):
+        return origin.layout.hides_fields or origin.layout.dtype != host.dtype
+    return not (isinstance(origin, np.ndarray) and origin.dtype == host.dtype)
 
 
 def _origin(host: NDArray[Any]) -> object:
@@ -69,7 +62,8 @@ def write_host(target: Span, host: NDArray[Any], owner: StreamOwner) -> None:
     layout = target.layout
     if not layout.size:
         return
-    if layout.is_contiguous and target.memory.kind == "device" and owner.queue.member is None:
+    is_whole = layout.is_contiguous and not layout.hides_fields
+    if is_whole and target.memory.kind == "device" and owner.queue.member is None:
         refuse_if_captured(target.memory)
         upload(target, host, owner.queue)
         return

@@ -58,6 +58,7 @@ class Member(Queue):
     def admit(self, reads: Sequence[Resource], writes: Sequence[Resource], held: Held) -> int | None:
         """Take the lock, order a piece of work and give its stream. `None` if the capture has just ended."""
         capture, queue = self.capture, self.base.queue
+        reads, writes = _with_origins(reads), _with_origins(writes)
         if capture.unwritten:
             capture.keep_contents([resource.usage for resource in reads])
             for resource in writes:
@@ -87,6 +88,14 @@ class Member(Queue):
         reads, writes = ([resource.lasting() for resource in resources] for resources in (reads, writes))
         capture.steps.append(Step(len(capture.steps), reads, writes))
         return self.handle
+
+
+def _with_origins(resources: Sequence[Resource]) -> list[Resource]:
+    """Foreign memory must still be there, and may be a view of dynacuda's own."""
+    foreign = [resource for resource in resources if isinstance(resource, Foreign)]
+    for resource in foreign:
+        resource.prepare()
+    return [*resources, *filter(None, [resource.origin for resource in foreign])]
 
 
 class Capture:

@@ -12,6 +12,7 @@ from ..._errors import UnsupportedError
 from ...sys import OUT, driver
 from ._collector import watch_collections
 from ._current import Current
+from ._foreign_captures import forget_framework_streams
 from ._interrupts import Scope
 from ._process import process
 from ._queue import Queue
@@ -24,7 +25,10 @@ if TYPE_CHECKING:
     from _thread import RLock
 
 _primaries: dict[int, ContextState] = {}
+started_primary = _primaries.get
+"""`primary_context` at a tenth of its cost, for libraries that do not survive a reset themselves."""
 _listing = threading.RLock()
+_new, _IDENTITY = driver._ffi.new, driver._ffi.typeof("unsigned long long *")
 
 
 class ContextState:
@@ -67,6 +71,9 @@ class ContextState:
         self._attributes: dict[str, int] = {}
         self.switch = driver.cuCtxPushCurrent, driver.cuCtxPopCurrent, driver.new("CUcontext")
         """For `try_enqueue`, which has no time to look them up."""
+        self.is_lost = False
+        """Whether the device has been found reset, which destroyed all that was made in this context."""
+        self._identity = None if primary else _identity_of(handle)
         self.reference = weakref.ref(self)
         with _listing:
             process.contexts = [*filter(lambda reference: reference(), process.contexts), self.reference]
@@ -82,6 +89,15 @@ class ContextState:
     @property
     def primary(self) -> ContextState:
         return self._primary or self
+
+    def was_reset(self) -> bool:
+        """Whether the host program has reset the device since. Drivers before CUDA 12 do not tell."""
+        primary = self._primary or self
+        if primary._identity is None or primary.is_lost or process.is_forked or process.callback_threads:
+            return primary.is_lost
+        if _identity_of(primary.handle) not in (primary._identity, None):
+            _abandon(primary)
+        return primary.is_lost
 
     def attribute(self, name: str) -> int:
         """A device attribute that never changes, named without its prefix. 0 if the driver predates it."""
@@ -152,11 +168,18 @@ class ContextState:
 def primary_context(ordinal: int) -> ContextState:
     """The primary context of a device, retained for the life of the process."""
     context = _primaries.get(ordinal)
-    if context is None:
+    if context is None or context.was_reset():
         start()
         handle = driver.checked.cuDevicePrimaryCtxRetain(OUT, ordinal)
         context = _primaries.setdefault(ordinal, ContextState(handle, ordinal))
     return context
+
+
+def current_ordinal() -> int:
+    """The device of the thread's current context, which `cudaSetDevice` chooses, or else 0."""
+    start()
+    ordinal = driver.new("CUdevice")
+    return 0 if driver.cuCtxGetDevice(ordinal) else int(ordinal[0])
 
 
 def started_primaries() -> list[ContextState]:
@@ -164,9 +187,9 @@ def started_primaries() -> list[ContextState]:
 
 
 def context_of(device: object) -> ContextState:
-    """The context behind a `device=` argument, by default device 0's."""
+    """The context behind a `device=` argument, by default the current device's."""
     if device is None:
-        return primary_context(0)
+        return primary_context(current_ordinal())
     # The class is asked, since `getattr` with a default would hide an AttributeError inside the property.
     context = device._context if hasattr(type(device), "_context") else None  # type: ignore[attr-defined]
     if not isinstance(context, ContextState):
@@ -180,6 +203,31 @@ def start() -> None:
     if not process.is_started:
         driver.checked.cuInit(0)
         process.is_started = True
+
+
+def _identity_of(handle: int) -> int | None:
+    """A primary context keeps its handle through a reset, but not this number. `None` if it is not told."""
+    if not driver.has("cuCtxGetId"):
+        return None
+    identity = _new(_IDENTITY)
+    if status := driver.cuCtxGetId(handle, identity):
+        return -1 if status == driver.CUDA_ERROR_CONTEXT_IS_DESTROYED else None
+    return int(identity[0])
+
+
+def _abandon(primary: ContextState) -> None:
+    """Forget a device's streams and contexts without a driver call, in which a stale handle could crash."""
+    for context in filter(None, [reference() for reference in process.contexts]):
+        if context.primary is primary:
+            for queue in list(context.queues.values()):
+                queue.handle = queue.fast_key = None
+                if owner := queue.owner():
+                    owner.shortcuts.clear()
+            context.queues.clear()
+    forget_framework_streams(primary.ordinal)
+    if _primaries.get(primary.ordinal) is primary:
+        _primaries.pop(primary.ordinal, None)
+    primary.is_lost = True
 
 
 def _disable_queues() -> None:

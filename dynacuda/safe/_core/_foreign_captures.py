@@ -34,6 +34,13 @@ def is_framework_capturing(ordinal: int) -> bool:
     return False
 
 
+def forget_framework_streams(ordinal: int) -> None:
+    """A reset of the device has destroyed any that PyTorch had made, though it still deals them out."""
+    torch: Any = getattr(sys.modules.get("torch"), "cuda", None)
+    if torch is not None and torch.is_initialized():
+        _torch_pools[ordinal] = ()
+
+
 def _streams(ordinal: int) -> Iterator[int]:
     # Another thread may be halfway through importing either, so that a name is still missing.
     torch: Any = getattr(sys.modules.get("torch"), "cuda", None)

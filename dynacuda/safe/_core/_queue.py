@@ -5,7 +5,7 @@ from __future__ import annotations
 from _thread import RLock
 from collections.abc import Callable
 from itertools import repeat
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..._errors import CaptureError, ClosedError
 from ...sys import driver
@@ -34,6 +34,7 @@ class Queue:
     __slots__ = (
         *("context", "handle", "lock", "trying", "is_held_here", "key", "fast_key", "epoch", "waits"),
         *("handoff", "tail", "owner", "member", "mirror", "is_foreign", "is_exposed", "free_lists", "held"),
+        *("tensors", "torch_stream"),
     )
 
     def __init__(self, context: ContextState, handle: int | None, lock: RLock | None = None) -> None:
@@ -65,6 +66,10 @@ class Queue:
         """Whether its handle was given out."""
         self.free_lists = FreeLists()
         self.held = HeldArrays()
+        self.tensors: dict[int, Any] = {}
+        """By address, what is known of the PyTorch tensors that were used here. It keeps none alive."""
+        self.torch_stream: object = None
+        """PyTorch's object for this stream."""
 
     def switch(self, handle: int, member: Member | None) -> None:
         """Carry on in another stream, which already follows this one. Needs the lock."""
@@ -111,6 +116,8 @@ class Queue:
 
         This is for housekeeping, and so runs even in the middle of a call on the same thread.
         """
+        if self.context.was_reset():
+            return False
         for is_taken in self.trying:
             if not is_taken:
                 break

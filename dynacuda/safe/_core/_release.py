@@ -224,7 +224,7 @@ def is_fault(error: BaseException) -> bool:
 def _attempt(release: Release, blocking: Blocking) -> None:
     name, failure = getattr(release.function, "__name__", release.function), None
     try:
-        is_over = release.advance(blocking)
+        is_over = release.context.was_reset() or release.advance(blocking)
     except Exception as error:
         if is_interrupt(error):
             raise

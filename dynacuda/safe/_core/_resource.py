@@ -15,6 +15,7 @@ from ._release import Destroy, Release, drain, dropped
 
 if TYPE_CHECKING:
     from ._context_state import ContextState
+    from ._held_arrays import Hold
     from ._queue import Queue
 
 _ffi = driver._ffi
@@ -64,13 +65,15 @@ class Resource:
 
 
 class Foreign(Resource):
-    """Something of another library's. It is never at home, and is ordered through its `detour` alone."""
+    """Something of another library's. It is never at home, and is ordered through its `detour`."""
 
     __slots__ = ()
     is_foreign = True
+    origin: Resource | None = None
+    """The memory of dynacuda's own that it shows. Each use is also a use of that."""
 
-    def held_array(self) -> tuple[object, int] | None:
-        """What must live until the work is done, and its bytes."""
+    def prepare(self) -> Hold | None:
+        """Called before each use is queued. It raises if the thing is gone, and says what to hold for it."""
         return None
 
 

@@ -11,6 +11,18 @@ if TYPE_CHECKING:
 NOBODY: dict[Queue, None] = {}
 
 
+class Writers(dict["Queue", None]):
+    """Stands in for the readers of a thing that was lent: any of these may write it, so none has a right.
+
+    The first is the queue that had it.
+    """
+
+    __slots__ = ()
+
+    def __contains__(self, queue: object) -> bool:
+        return False
+
+
 class Usage:
     """Either `home` is the one queue that may read and write, or it is `None` and each of `readers` may read.
 
@@ -36,15 +48,21 @@ class Usage:
         if (home := self.home) is not None:
             return () if home is queue else (home,)
         users = self.users()
-        if is_write:
+        if is_write or type(users) is Writers:
             return users
         return () if queue in users else (next(iter(users)),)
+
+    def lend(self, borrowers: Collection[Queue]) -> None:
+        """Note that other libraries may use it on queues that follow its home, whose lock is held."""
+        if (home := self.home) is not None:
+            home.epoch = object()
+            self.readers, self.home = Writers.fromkeys([home, *borrowers]), None
 
     def grant(self, queue: Queue, is_write: bool) -> None:
         """Note a use that had blockers, once `queue` follows them."""
         if (home := self.home) is not None:
             home.epoch = object()
-        if is_write:
+        if is_write or type(self.readers) is Writers:
             for reader in self.readers:
                 reader.epoch = object()
             self.home, self.readers = queue, NOBODY

@@ -10,14 +10,14 @@ from typing import Any
 from ..._errors import CaptureError, ClosedError, UnsupportedError
 from ...sys import driver
 from ._current import make_current
-from ._held_arrays import hold, release_held_arrays
+from ._held_arrays import Hold, hold, release_held_arrays
 from ._interrupts import Scope, Steps
 from ._locks import TRY, Held, release, take
 from ._process import callback_threads, process
 from ._queue import PER_THREAD, Queue, is_capturing
 from ._release import drain, dropped
 from ._resource import Foreign, Resource
-from ._usage import Usage
+from ._usage import Usage, Writers
 from ._waits import after_waiting
 
 Use = tuple[Usage, Queue, bool]
@@ -168,16 +168,29 @@ def is_at_home(queue: Queue, reads: Sequence[Resource], writes: Sequence[Resourc
 def claim(queue: Queue, reads: Sequence[Resource], writes: Sequence[Resource]) -> bool:
     """Order uses on a queue whose lock is held. False if one has a detour, or if another lock is busy."""
     uses: list[Use] = []
+    foreign: list[Any] = []
     for resource in writes:
         if resource.usage.home is not queue:
-            if resource.is_foreign or resource.detour(queue) is not None:
+            if resource.is_foreign:
+                foreign.append(resource)
+            elif resource.detour(queue) is not None:
                 return False
-            uses.append((resource.usage, queue, True))
+            else:
+                uses.append((resource.usage, queue, True))
     for resource in reads:
         if resource.usage.home is not queue and queue not in resource.usage.readers:
-            if resource.is_foreign or resource.detour(queue) is not None:
+            if resource.is_foreign:
+                foreign.append(resource)
+            elif resource.detour(queue) is not None:
                 return False
-            uses.append((resource.usage, queue, resource.is_exclusive))
+            else:
+                uses.append((resource.usage, queue, resource.is_exclusive))
+    if foreign:
+        for resource in foreign:
+            if resource.origin is not None or resource.detour(queue) is not queue:
+                return False
+        if any(arrays := [resource.prepare() for resource in foreign]):
+            hold(queue, *arrays)
     if not uses:
         return True
     if process.captures:
@@ -248,13 +261,20 @@ def order(uses: list[Use], held: Held) -> bool:
                         return False
             if len(held) > count and usage.blockers(queue, is_write) != blockers:
                 continue  # Another thread used it before the locks were taken.
-            for other in blockers:
+            for other in _possible_writers(queue, blockers) if type(blockers) is Writers else blockers:
                 if other is not queue and (queue, other) not in followed:
                     _follow(queue, other)
                     followed.append((queue, other))
             usage.grant(queue, is_write)
             break
     return True
+
+
+def _possible_writers(queue: Queue, writers: Writers) -> list[Queue]:
+    """A mere borrower is left out if a wait for it would spoil another library's capture."""
+    lender, *borrowers = writers
+    is_captured = is_captured_elsewhere(queue)
+    return [lender, *[other for other in borrowers if is_captured_elsewhere(other) == is_captured]]
 
 
 def refuse_if_captured(resource: Resource) -> None:
@@ -284,13 +304,13 @@ def _lock_and_order(works: Sequence[Work], held: Held) -> bool:
         for partner in partners:
             _follow(work.queue, partner)
         if arrays:
-            hold(work.queue, arrays)
+            hold(work.queue, *arrays)
         work.partners = partners
     release(held, [queue.lock for queue in used])
     return True
 
 
-def _plan(work: Work, uses: list[Use]) -> tuple[set[Queue], list[tuple[object, int]]]:
+def _plan(work: Work, uses: list[Use]) -> tuple[set[Queue], list[Hold]]:
     """Add the work's uses, and return its partners and the foreign arrays that it must hold."""
     queue, arrays = work.queue, []
     partners = {queue.mirror} if queue.mirror else set()
@@ -303,15 +323,23 @@ def _plan(work: Work, uses: list[Use]) -> tuple[set[Queue], list[tuple[object, i
                 partners.add(target)
             if not isinstance(resource, Foreign):
                 uses.append((resource.usage, target, is_write or resource.is_exclusive))
-            elif array := resource.held_array():
+                continue
+            if array := resource.prepare():
                 arrays.append(array)
+            # Another library's graph runs at times that dynacuda does not know, so there is nothing to note.
+            if (origin := resource.origin) is not None and not is_captured_elsewhere(queue):
+                if process.captures and not work.is_outside:
+                    refuse_if_captured(origin)
+                home = origin.detour(queue) or queue
+                partners.update({home} - {queue})
+                uses.append((origin.usage, home, is_write or origin.is_exclusive))
     return partners, arrays
 
 
 def _follow(queue: Queue, other: Queue) -> None:
     """Follow, unless the wait would cross the edge of another library's capture, and spoil it."""
     is_shared = queue.is_foreign or queue.is_exposed or other.is_foreign or other.is_exposed
-    if is_shared and not other.is_spent() and _is_captured_elsewhere(queue) != _is_captured_elsewhere(other):
+    if is_shared and not other.is_spent() and is_captured_elsewhere(queue) != is_captured_elsewhere(other):
         raise CaptureError(
             "another library is capturing one of the streams concerned, so it cannot wait for an array's "
             "earlier uses. Use the array once on that stream before the capture begins, and only there."
@@ -319,7 +347,8 @@ def _follow(queue: Queue, other: Queue) -> None:
     queue.follow(other)
 
 
-def _is_captured_elsewhere(queue: Queue) -> bool:
+def is_captured_elsewhere(queue: Queue) -> bool:
+    """`Queue.is_captured_elsewhere` for a caller that has no context current."""
     if queue.handle is None or not (queue.is_foreign or queue.is_exposed):
         return False
     if queue.handle > PER_THREAD:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import struct
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._allocation._dtypes import as_dtype
+from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout
-from .._allocation._span import Span
+from .._core._interrupts import is_interrupt
+from ._foreign_memory import checked_layout
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+_READ_ONLY, _IS_COPIED = 1, 2
 
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _NAMES = {
@@ -61,75 +65,113 @@ _contents = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
 )
 
 
-def _open(capsule: object) -> tuple[_Tensor, bool]:
-    """The tensor in a capsule, and whether it is read-only."""
+_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+_TENSOR = struct.Struct("@QiiiBBHPPQ")
+"""`_Tensor`, to be written in one step."""
+_FLAGS_AND_TENSOR = struct.Struct("@QQiiiBBHPPQ")
+_Bytes = ctypes.c_char * ctypes.sizeof(_Versioned)
+
+
+class Taken(NamedTuple):
+    capsule: object
+    """It is left unconsumed, so dropping it runs the producer's deleter, exactly once."""
+    device: tuple[int, int]
+    ptr: int
+    layout: Layout
+
+
+def _open(capsule: object) -> tuple[_Tensor, int]:
+    """The tensor in a capsule, and its flags."""
     if _is_named(capsule, b"dltensor"):
-        return _Tensor.from_address(_contents(capsule, b"dltensor")), False
+        return _Tensor.from_address(_contents(capsule, b"dltensor")), 0
     if not _is_named(capsule, b"dltensor_versioned"):
         raise TypeError(f"__dlpack__ returned {capsule!r}, which is not an unused DLPack capsule")
     versioned = _Versioned.from_address(_contents(capsule, b"dltensor_versioned"))
     if versioned.major != 1:
         raise BufferError(f"__dlpack__ returned DLPack {versioned.major}.{versioned.minor}, not 1.x")
-    return versioned.tensor, bool(versioned.flags & 1)
+    return versioned.tensor, versioned.flags
 
 
-def take(producer: Any, stream: int | None, *, is_readonly: bool = False) -> tuple[object, int, Layout]:
-    """A capsule from `producer`, with its tensor's address and layout. With no `stream`, the host reads it.
+def take(producer: Any, stream: int | None, *, is_readonly: bool = False) -> Taken:
+    """What `producer` exports. With no `stream`, the host reads it.
 
-    The capsule is left unconsumed, so dropping it runs the producer's deleter, exactly once.
+    What it can export only as a copy is read-only, since a write to that would be lost.
     """
     try:
-        capsule = producer.__dlpack__(stream=stream, max_version=(1, 1))
-    except TypeError:  # The protocol's way of saying that a producer knows only legacy capsules.
-        capsule = producer.__dlpack__(stream=stream)
-    tensor, is_flagged = _open(capsule)
+        capsule = producer.__dlpack__(stream=stream, max_version=(1, 1), copy=False)
+    except (TypeError, BufferError) as error:
+        if is_interrupt(error):
+            raise
+        is_readonly |= isinstance(error, BufferError)
+        try:
+            capsule = producer.__dlpack__(stream=stream, max_version=(1, 1))
+        except TypeError:  # The protocol's way of saying that a producer knows only legacy capsules.
+            capsule = producer.__dlpack__(stream=stream)
+    tensor, flags = _open(capsule)
     if stream is None and tensor.device_type not in (CPU, CUDA_HOST):
         raise TypeError(
             f"this {type(producer).__name__} is not on the host but on DLPack device type "
             f"{tensor.device_type}; a GPU array needs a __dlpack_device__ that says CUDA"
         )
-    name = _NAMES.get((tensor.code, tensor.bits))
-    if name is None or tensor.lanes != 1:
-        raise TypeError(
-            f"no dtype matches DLPack type {tensor.code} with {tensor.bits} bits and {tensor.lanes} lanes"
-        )
-    dtype = as_dtype(name)
-    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
-    strides = (
-        tuple(step * dtype.itemsize for step in tensor.strides[: len(shape)]) if tensor.strides else None
-    )
-    layout = Layout(shape, dtype, strides, is_readonly or is_flagged)
-    return capsule, tensor.data + tensor.byte_offset, layout
+    dtype, ndim = _dtype(tensor.code, tensor.bits, tensor.lanes), tensor.ndim
+    shape = tuple(tensor.shape[:ndim]) if ndim else ()
+    strides = tuple([step * dtype.itemsize for step in steps[:ndim]]) if (steps := tensor.strides) else None
+    is_readonly |= bool(flags & (_READ_ONLY | _IS_COPIED))
+    ptr = tensor.data and tensor.data + tensor.byte_offset
+    if stream is None and (ptr or 0 in shape):  # The host reads at any alignment.
+        layout = Layout(shape, dtype, strides, is_readonly)
+    else:
+        layout = checked_layout(producer, ptr, shape, dtype, strides, is_readonly)
+    return Taken(capsule, (tensor.device_type, tensor.device_id), ptr, layout)
+
+
+@functools.cache
+def _dtype(code: int, bits: int, lanes: int) -> DType:
+    name = _NAMES.get((code, bits))
+    if name is None or lanes != 1:
+        raise TypeError(f"no dtype matches DLPack type {code} with {bits} bits and {lanes} lanes")
+    return as_dtype(name)
 
 
 class _Carrier(np.ndarray[Any, Any]):
+    __slots__ = ("cargo",)
     cargo: object
 
 
-def give(span: Span, device: tuple[int, int], *, versioned: bool) -> object:
-    """A capsule that keeps `span` alive.
+def give(
+    keep: object, ptr: int, layout: Layout, device: tuple[int, int], is_versioned: bool, is_copy: bool
+) -> object:
+    """A capsule that keeps `keep` alive.
 
     NumPy makes it for a dummy array, and the tensor inside is then overwritten. That gives it a deleter
     written in C, which unlike a Python callback is safe while an exception is set and at exit.
     """
-    layout = span.layout
-    itemsize = layout.dtype.itemsize
-    if layout.dtype.name not in _CODES:
-        raise BufferError(f"DLPack has no type for {layout.dtype}; export a view with another dtype")
-    if any(stride % itemsize for stride in layout.strides):
-        raise BufferError(f"DLPack cannot express the strides {layout.strides}; export a copy")
-    versioned = versioned and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
-    if layout.is_readonly and not versioned:
+    vectors, fields = _description(layout.shape, layout.strides, layout.dtype)
+    carrier = _Carrier(1, "B")
+    carrier.cargo = keep, vectors
+    if is_versioned and _HAS_VERSIONS:
+        capsule = carrier.__dlpack__(max_version=(1, 0))
+        header = _Bytes.from_address(_contents(capsule, b"dltensor_versioned"))
+        flags = layout.is_readonly * _READ_ONLY | is_copy * _IS_COPIED
+        _FLAGS_AND_TENSOR.pack_into(header, _Versioned.flags.offset, flags, ptr, *device, *fields)
+    elif layout.is_readonly:
         raise BufferError("a read-only array needs a consumer of DLPack 1.0 and NumPy 2.1; export a copy")
-    vector = c_int64 * len(layout.shape)
-    shape, strides = vector(*layout.shape), vector(*(stride // itemsize for stride in layout.strides))
-    carrier = _Carrier(1, np.uint8)
-    carrier.cargo = (span, shape, strides)
-    carrier.flags.writeable = not layout.is_readonly
-    capsule = carrier.__dlpack__(max_version=(1, 0)) if versioned else carrier.__dlpack__()
-    tensor, _ = _open(capsule)
-    tensor.data, tensor.byte_offset = span.ptr, 0
-    tensor.device_type, tensor.device_id = device
-    tensor.code, tensor.bits = _CODES[layout.dtype.name]
-    tensor.ndim, tensor.shape, tensor.strides = len(layout.shape), shape, strides
+    else:
+        capsule = carrier.__dlpack__()
+        _TENSOR.pack_into(_Bytes.from_address(_contents(capsule, b"dltensor")), 0, ptr, *device, *fields)
     return capsule
+
+
+@functools.lru_cache(1024)
+def _description(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
+) -> tuple[object, tuple[int, ...]]:
+    """A tensor's fields from `ndim` on, and the memory that they point to."""
+    if dtype.name not in _CODES:
+        raise BufferError(f"DLPack has no type for {dtype}; export a view with another dtype")
+    if any(stride % dtype.itemsize for stride in strides):
+        raise BufferError(f"DLPack cannot express the strides {strides}; export a copy")
+    ndim = len(shape)
+    vectors = (c_int64 * (2 * ndim + 1))(*shape, *(stride // dtype.itemsize for stride in strides))
+    address = ctypes.addressof(vectors)
+    return vectors, (ndim, *_CODES[dtype.name], 1, address, address + 8 * ndim, 0)

@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...sys import driver
+from .._allocation._dtypes import DType
 from .._allocation._layout import Layout
-from .._allocation._span import Span
+from .._allocation._span import Memory, Span
+from .._core._context_state import ContextState, primary_context, started_primary
+from .._core._process import callback_threads
 from .._core._queue import LEGACY
-from .._core._work import Work
-from . import _dlpack, _foreign_streams
+from .._core._work import Work, claim, is_captured_elsewhere
+from . import _dlpack, _exported, _foreign_streams
 
 
 class HostView:
@@ -50,36 +53,96 @@ def dlpack_device(span: Span) -> tuple[int, int]:
     return _dlpack.CUDA, span.memory.owner.queue.context.ordinal
 
 
-def to_dlpack(span: Span, stream: int | None, *, versioned: bool) -> object:
-    capsule = _dlpack.give(span, dlpack_device(span), versioned=versioned)
-    memory = span.memory
-    own = memory.own_stream().queue
-    context = own.context.primary
+def is_visible_from(span: Span, device: tuple[int, int]) -> bool:
+    """Whether a consumer on that DLPack device can use the memory where it lies."""
+    (kind, ordinal), memory = device, span.memory
     if memory.kind == "pinned":
-        settle(span, "exporting pinned memory")
+        return kind in (_dlpack.CPU, _dlpack.CUDA_HOST, _dlpack.CUDA)
+    if memory.kind == "managed" and kind == _dlpack.CPU:
+        return True
+    kinds = (_dlpack.CUDA, _dlpack.CUDA_MANAGED) if memory.kind == "managed" else (_dlpack.CUDA,)
+    return kind in kinds and ordinal == memory.owner.queue.context.ordinal
+
+
+def to_dlpack(
+    span: Span, device: tuple[int, int], stream: int | None, is_versioned: bool, is_copy: bool
+) -> object:
+    """A capsule for a consumer on `device`, from which the memory is visible."""
+    memory, ptr, layout = span
+    capsule = _dlpack.give(memory, ptr, layout, device, is_versioned, is_copy)
+    if not memory.is_foreign:
+        _exported.note(span)
+    kind, ordinal = device
+    if kind != _dlpack.CUDA and (kind != _dlpack.CUDA_MANAGED or stream is None):
+        settle(span, f"exporting {memory.kind} memory to the host")
         memory.note_export(None)
     elif stream == -1:  # The consumer asks for no ordering.
         memory.note_export(None)
-    elif consumer := _foreign_streams.consumer_stream(context, stream or LEGACY):
-        with Work(consumer.queue, (), (memory,)):
-            memory.note_export(consumer.queue)
     else:
-        with Work(own, (), (memory,), on_host="exporting an array to an unknown stream"):
-            own.lead(context, stream or LEGACY)
-            memory.note_export(None)
+        _hand_over(memory, started_primary(ordinal) or primary_context(ordinal), stream or LEGACY)
     return capsule
 
 
+def _hand_over(memory: Memory, context: ContextState, stream: int) -> None:
+    """Make a consumer's stream wait for the memory's uses, and if it can be followed, later uses for it."""
+    if (consumer := _foreign_streams.consumer_stream(context, stream)) is None:
+        own = memory.own_stream().queue
+        with Work(own, (), (memory,), on_host="exporting an array to an unknown stream"):
+            own.lead(context, stream)
+            memory.note_export(None)
+        return
+    queue = consumer.queue
+    if not (callback_threads or queue.is_held_here()):
+        for is_taken in queue.trying:  # A `Work` would cost more than all the rest of an export.
+            if is_taken:
+                try:
+                    if queue.fast_key is not None and claim(queue, (), (memory,)):
+                        memory.note_export(queue)
+                        return
+                finally:
+                    queue.lock.release()
+            break
+    with Work(queue, (), (memory,)):
+        memory.note_export(queue)
+
+
 def to_interface(span: Span) -> dict[str, Any]:
-    layout = span.layout
-    with Work(span.memory.own_stream().queue, (), (span.memory,)) as stream:
-        span.memory.note_export(None)
+    """Some consumers ignore the stream that this names, so the streams that they work on wait too."""
+    memory, ptr, layout = span
+    _require_describable(layout.dtype)
+    if not memory.is_foreign:
+        _exported.note(span)
+    queue = memory.own_stream().queue
+    owners = _foreign_streams.likely_consumers(queue.context.primary)
+    with Work(queue, (), (memory,)) as stream:
+        memory.note_export(None)
+        if queue.member is None and not is_captured_elsewhere(queue):
+            borrowers = [
+                owner.queue
+                for owner in owners
+                if owner.queue is not queue and owner.queue.member is None
+                if not is_captured_elsewhere(owner.queue)
+            ]
+            for borrower in borrowers:
+                queue.lead(borrower.context, borrower.handle or LEGACY)
+            if borrowers and memory.usage.home is queue:
+                memory.usage.lend(borrowers)
     return {
         "version": 3,
         "shape": layout.shape,
         "strides": None if layout.is_contiguous else layout.strides,
         "typestr": layout.dtype.str,
         "descr": layout.dtype.descr,
-        "data": (span.ptr if layout.size else 0, layout.is_readonly),
+        "data": (ptr if layout.size else 0, layout.is_readonly),
         "stream": stream,
     }
+
+
+def _require_describable(dtype: DType) -> None:
+    for name in dtype.names or ():
+        _require_describable(dtype[name].base)
+    if dtype.isbuiltin == 2:  # Defined outside NumPy, so that its `typestr` would say raw bytes.
+        raise TypeError(
+            f"__cuda_array_interface__ has no type for {dtype}; use the consumer's from_dlpack(), "
+            "or export a view as integers"
+        )

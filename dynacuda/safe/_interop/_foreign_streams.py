@@ -5,7 +5,10 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .._core._context_state import ContextState
+from ...sys import OUT, driver
+from .._core._context_state import ContextState, primary_context, start
+from .._core._current import Current
+from .._core._process import process
 from .._core._queue import LEGACY, PER_THREAD, Queue
 from .._core._stream_owner import StreamOwner
 
@@ -48,27 +51,74 @@ def remember(context: ContextState, handle: int, keep: object = None) -> StreamO
     return owner
 
 
+def legacy_stream(context: ContextState) -> StreamOwner:
+    return context.library_streams.get(0) or remember(context, 0)
+
+
 def torch_stream(context: ContextState) -> StreamOwner:
     # The public torch.cuda.current_stream() costs more than a whole launch.
-    return remember(context, sys.modules["torch"]._C._cuda_getCurrentRawStream(context.ordinal))
+    handle = sys.modules["torch"]._C._cuda_getCurrentRawStream(context.ordinal)
+    return context.library_streams.get(handle) or _remember_current(context, handle, None)
 
 
 def cupy_stream(context: ContextState) -> StreamOwner:
     stream = sys.modules["cupy"].cuda.get_current_stream(context.ordinal)
-    return remember(context, stream.ptr, stream)
+    return context.library_streams.get(stream.ptr) or _remember_current(context, stream.ptr, stream)
+
+
+def _remember_current(context: ContextState, handle: int, keep: object) -> StreamOwner:
+    if handle > PER_THREAD and not find(context, handle):
+        context_of_stream(handle)
+    return remember(context, handle, keep)
+
+
+def context_of_stream(handle: int) -> ContextState:
+    """The context in which to adopt a stream that is not a default one."""
+    start()
+    green = driver.has("cuStreamGetGreenCtx") and driver.checked.cuStreamGetGreenCtx(handle, OUT)
+    if green:  # It takes the events and the kernels of its primary context.
+        return primary_context(_ordinal_of(driver.checked.cuCtxFromGreenCtx(OUT, green)))
+    return require_known_context(driver.checked.cuStreamGetCtx(handle, OUT), "this stream")
+
+
+def require_known_context(handle: int, subject: str) -> ContextState:
+    """A primary context, or one that dynacuda was given. Any other might be destroyed without notice."""
+    primary = primary_context(_ordinal_of(handle))
+    known = [primary, *filter(None, [reference() for reference in process.contexts])]
+    for context in known:
+        if context.handle == handle and context.primary is primary:
+            return context
+    raise ValueError(
+        f"{subject} belongs to the context {handle:#x}, not to device {primary.ordinal}'s primary context. "
+        "Make its library use the primary one, or keep a Context.unsafe_from_handle() of that context"
+    )
+
+
+def _ordinal_of(context: int) -> int:
+    with Current(context):
+        return int(driver.checked.cuCtxGetDevice(OUT))
+
+
+def likely_consumers(context: ContextState) -> set[StreamOwner]:
+    """PyTorch's and CuPy's current streams, and the legacy one, which every blocking stream follows."""
+    owners = {legacy_stream(context)}
+    torch: Any = getattr(sys.modules.get("torch"), "cuda", None)
+    if torch is not None and torch.is_initialized():
+        owners.add(torch_stream(context))
+    if hasattr(sys.modules.get("cupy"), "cuda"):
+        owners.add(cupy_stream(context))
+    return owners
 
 
 def consumer_stream(context: ContextState, handle: int) -> StreamOwner | None:
     """The stream that a DLPack consumer names, if it is known to outlive the call."""
     if handle in (0, LEGACY):
-        return remember(context, 0)
+        return legacy_stream(context)
     if handle == PER_THREAD:
         return None
-    torch: Any = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
-        torch_stream(context)
-    if "cupy" in sys.modules:
-        cupy_stream(context)
+    if owner := context.library_streams.get(handle):
+        return owner
+    likely_consumers(context)
     return find(context, handle)
 
 

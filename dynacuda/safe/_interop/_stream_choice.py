@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 from ...sys import OUT, driver
 from .._allocation._span import Memory
-from .._core._context_state import primary_context, start
+from .._core._context_state import current_ordinal, primary_context, start, started_primaries
 from .._core._current import Current
 from .._core._handle import Handle
 from .._core._queue import PER_THREAD
 from .._core._stream_owner import StreamOwner
 from . import _foreign_streams
+from ._foreign_memory import NoMemory
 
 
 class StreamLike(Protocol):
@@ -31,7 +33,9 @@ def choose_owner(stream: object, memories: Sequence[Memory] = ()) -> StreamOwner
             return memory.own_stream()
         if first is None and not memory.is_foreign:
             first = memory.owner
-    return first or (memories[0].owner if memories else primary_context(0).default_owner())
+    if first is None:
+        first = next(iter([memory.owner for memory in memories if type(memory) is not NoMemory]), None)
+    return first or primary_context(current_ordinal()).default_owner()
 
 
 def as_owner(stream: Any) -> StreamOwner:
@@ -40,15 +44,53 @@ def as_owner(stream: Any) -> StreamOwner:
         owner = stream._resource or stream._live()
         if isinstance(owner, StreamOwner):
             return owner
-    if not hasattr(stream, "__cuda_stream__"):
-        raise TypeError(f"a stream is a Stream or has __cuda_stream__, unlike this {type(stream).__name__}")
-    version, handle = stream.__cuda_stream__()
-    if version != 0:
-        raise TypeError(f"__cuda_stream__ has version {version}; only version 0 is known")
-    # A default stream's handle says nothing about its device. PyTorch's and CuPy's objects do.
-    ordinal = getattr(stream, "device_index", getattr(stream, "device_id", 0))
-    context = primary_context(max(ordinal, 0) if handle <= PER_THREAD else stream_device(handle))
+    handle = _handle_of(stream)
+    if handle > PER_THREAD:
+        for context in started_primaries():
+            if not context.was_reset() and (owner := context.library_streams.get(handle)):
+                return owner
+        return _foreign_streams.remember(_foreign_streams.context_of_stream(handle), handle, stream)
+    # A default stream's handle says nothing about its device. PyTorch's and CuPy's objects may.
+    named = getattr(stream, "device_index", getattr(stream, "device_id", None))
+    if isinstance(named, int) and named >= 0:
+        return _foreign_streams.remember(primary_context(named), handle, stream)
+    start()
+    if current := driver.checked.cuCtxGetCurrent(OUT):
+        context = _foreign_streams.require_known_context(current, "this default stream").primary
+    else:
+        context = primary_context(0)
     return _foreign_streams.remember(context, handle, stream)
+
+
+def _handle_of(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        version, handle = stream.__cuda_stream__()
+        if version != 0:
+            raise TypeError(f"__cuda_stream__ has version {version}; only version 0 is known")
+        return int(handle)
+    torch: Any = sys.modules.get("torch")
+    if _is_from(stream, "torch", "Stream"):  # Before PyTorch 2.10.
+        return int(stream.cuda_stream)
+    if type(stream) is getattr(torch, "Stream", None) and stream.device.type == "cuda":
+        parts = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
+        return int(torch.cuda.Stream(**parts).cuda_stream)
+    if _is_from(stream, "cupy", "Stream") or _is_from(stream, "cupy", "ExternalStream"):  # Before CuPy 14.
+        return int(stream.ptr)
+    raise TypeError(
+        "a stream is a Stream, is PyTorch's or CuPy's, or has __cuda_stream__, "
+        f"unlike this {type(stream).__name__}"
+    )
+
+
+def foreign_event(event: Any) -> int | None:
+    """The `CUevent` of PyTorch's or CuPy's event, and 0 if it has none yet. `None` for anything else."""
+    if _is_from(event, "torch", "Event"):
+        return int(event.cuda_event)
+    return int(event.ptr) if _is_from(event, "cupy", "Event") else None
+
+
+def _is_from(value: object, library: str, name: str) -> bool:
+    return isinstance(value, getattr(getattr(sys.modules.get(library), "cuda", None), name, ()))
 
 
 def stream_device(handle: int) -> int:

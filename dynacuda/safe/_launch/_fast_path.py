@@ -22,21 +22,24 @@ import numpy as np
 
 from ...sys import driver
 from .._allocation._array_base import ArrayBase
-from .._allocation._layout import element_key
+from .._allocation._dtypes import DType
+from .._allocation._layout import element_key, element_keys
 from .._compiler._signature import CType
 from .._core._context_state import primary_context
-from .._core._held_arrays import hold_tensors
+from .._core._held_arrays import hold
 from .._core._interrupts import is_interrupt
 from .._core._process import callback_threads
 from .._core._queue import Queue
 from .._core._stream_owner import StreamOwner
 from .._core._work import claim, is_at_home
+from .._interop import _cupy_arrays, _torch_tensors
+from .._interop._foreign_arrays import borrow_jax
 from ._arguments import CODES, Argument, element_dtypes
 from ._entrypoint import Entrypoint, Frame
 from ._launch import Launch
 
 _MISSING = object()
-_MAX_PARAMETERS, _MAX_ROUTES = 128, 1024
+_MAX_PARAMETERS, _MAX_ROUTES, _MAX_MIXES = 128, 1024, 12
 # CUlaunchConfig with no attributes. In one dimension, y = z = 1 is written as ready-made bytes.
 _CONFIG_1D, _CONFIG_3D, _ONES = "<I8sI8sI4xQ16x", "<7I4xQ16x", struct.pack("<II", 1, 1)
 _IS_STREAM = "(stream is None or type(stream._resource) is StreamOwner)"
@@ -64,14 +67,13 @@ _BRANCH = """
                 for is_taken in queue.trying:
                     if is_taken:
                         try:
-                            if {ordered}{claim}:
+                            if ({ordered}{claim}){aligned}:
                                 if type(blocks) is int and type(threads) is int:
                                     pack_1d(buffer, 0, blocks, {ones}, threads, {ones}, shared_memory,
                                             queue.handle, {values})
                                 else:
                                     pack_3d(buffer, 0, *triple(blocks), *triple(threads), shared_memory,
                                             queue.handle, {values})
-                                {hold}
                                 if blocks and not call(*arguments):
                                     return
                         finally:
@@ -87,6 +89,26 @@ _TAIL = """
     slow(({arguments}*surplus,), options)
 """
 
+Mix = tuple[int, dict[int, str]]
+"""A device, and by position whose array each pointer takes: "own", "none", "torch", "cupy" or "jax"."""
+_IS = {
+    "own": "isinstance(a{0}, ArrayBase)",
+    "none": "a{0} is None",
+    "torch": "type(a{0}) in TENSORS",
+    "cupy": "type(a{0}) is CUPY",
+    "jax": "type(a{0}) is JAX",
+}
+_CURRENT_QUEUE = {
+    "torch": "queues{0}[torch_stream({0}) or 1]",
+    "cupy": "queues{0}[cupy_stream({0}).ptr or 1]",
+}
+# The start of `_torch_tensors.inspect`.
+_TENSOR_LAYOUT = (
+    "(k.layout if (k := queue.tensors.get(p{0} := a{0}.data_ptr())) and k.matches(a{0})"
+    " and (s := a{0}.untyped_storage()) is k.storage() and s.nbytes() == k.nbytes"
+    " else admit(a{0}, queue, {1}))"
+)
+
 
 class Launcher:
     """Generates the function, and again whenever the slow path sees a kind of call that it could take."""
@@ -98,8 +120,9 @@ class Launcher:
         self._codes = [_code(ctype) or f"{ctype.size}s" for ctype in types]
         self._is_simple = len(types) <= _MAX_PARAMETERS
         self._nullable: set[int] = set()
-        self._has_tensors = False
-        self._generated_for: tuple[int, bool] | None = None
+        self._mixes: list[Mix] = []
+        """Each has a branch. Calls with dynacuda's arrays alone share another."""
+        self._generated_for: object = None
         self._routes: dict[object, tuple[Any, ...]] = {}
         self._block_sizes: dict[tuple[object, int], int] = {}
         self._modules: dict[object, object] = {}
@@ -112,7 +135,11 @@ class Launcher:
             "slow": self._slow,
             "MISSING": _MISSING,
             "is_interrupt": is_interrupt,
-            "hold_tensors": hold_tensors,
+            "ArrayBase": ArrayBase,
+            "hold": hold,
+            "admit": _torch_tensors.admit,
+            "hold_for": _cupy_arrays.hold_for,
+            "borrow_jax": borrow_jax,
             "claim": claim,
             "StreamOwner": StreamOwner,
             "REALS": _REALS,
@@ -143,20 +170,21 @@ class Launcher:
         """Open the fast path to calls like this one, which has passed every check."""
         queue = launch.queue
         names = self._function().__globals__
-        torch = sys.modules.get("torch")
-        for position in self._pointers:
-            value = values[position]
-            if isinstance(value, ArrayBase):
-                self._accepted[position].add(value._layout.read_key)
-            elif value is None:
+        kinds = {position: _kind_of(values[position], names) for position in self._pointers}
+        for position, kind in kinds.items():
+            if kind == "none":
                 self._nullable.add(position)
-            elif torch and type(value) in (torch.Tensor, torch.nn.Parameter) and not value.is_complex():
-                self._accepted[position].add(value.dtype)
-                names.update(TENSORS={torch.Tensor, torch.nn.Parameter}, queues=_queues)
-                names.update(current_stream=torch._C._cuda_getCurrentRawStream)
-                _queues[value.get_device()] = primary_context(value.get_device()).queues
-                self._has_tensors = True
-        if self._generated_for != (wanted := (len(self._nullable), self._has_tensors)):
+            elif kind:
+                self._accepted[position].add(element_key(_dtype_of(values[position], kind)))
+        ordinal = queue.context.ordinal
+        if (
+            all(kinds.values())
+            and {*kinds.values()} - {"own", "none"}
+            and (ordinal, kinds) not in self._mixes
+        ):
+            names[f"queues{ordinal}"] = primary_context(ordinal).queues
+            self._mixes = [*self._mixes[1 - _MAX_MIXES :], (ordinal, kinds)]
+        if self._generated_for != (wanted := (len(self._nullable), self._mixes)):
             arguments = "".join(self._codes)
             for position, convert in enumerate(self._entry.converters):
                 names[f"convert{position}"] = convert
@@ -185,22 +213,21 @@ class Launcher:
         positions = range(len(self._types))
         parameters = "".join(f"a{position}=MISSING, " for position in positions)
         source = _HEAD.format(parameters=parameters and parameters + "/, ")
-        if branches and self._has_tensors:
-            source += self._branch(**self._tensor_parts())
+        for mix in self._mixes if branches else ():
+            source += self._branch(**self._mixed_parts(*mix))
         if branches:
             source += self._branch(**self._array_parts())
         return source + _TAIL.format(arguments="".join(f"a{position}, " for position in positions))
 
-    def _branch(self, *, ordered: list[str], layouts: list[str], pointer: str, **parts: str) -> str:
-        numbers, values = "", []
+    def _branch(
+        self, *, ordered: list[str], layouts: list[str], pointers: dict[int, str], **parts: str
+    ) -> str:
+        numbers, values, aligned = "", [], []
         for position, ctype in enumerate(self._types):
             name = f"a{position}"
-            values.append(pointer.format(position) if ctype.kind == "pointer" else name)
-            is_null = f"{name} is None or " if position in self._nullable else ""
-            if is_null:
-                values[-1] = f"0 if {name} is None else {values[-1]}"
+            values.append(pointers.get(position, name))
             if mask := _alignment_mask(ctype):
-                layouts.append(f"({is_null}not {pointer.format(position)} & {mask})")
+                aligned.append(f"not ({values[-1]}) & {mask}")
             # Packing itself refuses anything but an integer in range for an integer parameter.
             if not _code(ctype):  # Structs, vectors, tensor maps and the like take the plain conversion.
                 layouts.append(f"(b{position} := convert{position}({name}))")
@@ -216,6 +243,7 @@ class Launcher:
             numbers=numbers,
             layouts=" and ".join(layouts) or "True",
             ordered=" and ".join(ordered) or "True",
+            aligned="".join(f" and {check}" for check in aligned),
             values=", ".join(values),
             ones=_ONES,
             **parts,
@@ -228,25 +256,28 @@ class Launcher:
             for n in self._pointers
         ]
 
+    def _fits(self, n: int, layout: str) -> str:
+        """Whether a layout is contiguous, of a dtype that the pointer takes, and if need be writable."""
+        key = f"{layout}.{'read' if _is_read(self._types[n]) else 'write'}_key"
+        return f"{key} in accepted{n}" if _sole_key(self._types[n]) is None else f"{key} is key{n}"
+
+    def _at_home(self, n: int) -> str:
+        # The local also keeps the memory alive, should another thread close the array meanwhile.
+        at_home = f"(m{n} := a{n}._resource).usage.home is queue"
+        return f"{at_home} or queue in m{n}.usage.readers" if _is_read(self._types[n]) else at_home
+
     def _array_parts(self) -> dict[str, Any]:
-        def layout(n: int) -> str:
-            key = f"a{n}._layout.{'read' if _is_read(self._types[n]) else 'write'}_key"
-            return f"{key} in accepted{n}" if _sole_key(self._types[n]) is None else f"{key} is key{n}"
-
-        def ordered(n: int) -> str:
-            # The local also keeps the memory alive, should another thread close the array meanwhile.
-            at_home = f"(m{n} := a{n}._resource).usage.home is queue"
-            return f"{at_home} or queue in m{n}.usage.readers" if _is_read(self._types[n]) else at_home
-
         own = f"a{self._pointers[0]}._resource.owner.queue if stream is None else " if self._pointers else ""
         return {
             "select": "",
             "find_queue": f"queue = {own}stream._resource.queue",
-            "layouts": [_IS_STREAM, *self._each(layout)],
-            "ordered": self._each(ordered),
+            "layouts": [_IS_STREAM, *self._each(lambda n: self._fits(n, f"a{n}._layout"))],
+            "ordered": self._each(self._at_home),
             "claim": self._claim(),
-            "pointer": "a{}._ptr",
-            "hold": "",
+            "pointers": {
+                n: f"0 if a{n} is None else a{n}._ptr" if n in self._nullable else f"a{n}._ptr"
+                for n in self._pointers
+            },
         }
 
     def _claim(self) -> str:
@@ -260,36 +291,84 @@ class Launcher:
             )
             for is_read in (True, False)
         )
-        return f" or claim(queue, ({reads}), ({writes}))"
+        # An Array that views another library's array has a say in the choice of stream.
+        are_own = " or ".join(f"a{n}._resource.is_foreign" for n in self._pointers) or "False"
+        return f" or (stream is not None or not ({are_own})) and claim(queue, ({reads}), ({writes}))"
 
-    def _tensor_parts(self) -> dict[str, Any]:
-        """Tensors alone, on PyTorch's current stream, where PyTorch's own ordering is all they need."""
-        first = self._pointers[0]
-
-        def layout(n: int) -> str:
-            checks = f"a{n}.dtype in accepted{n} and a{n}.is_contiguous()"
-            return (
-                checks if n == first else f"type(a{n}) in TENSORS and a{n}.get_device() == index and {checks}"
-            )
-
-        are_held = " and ".join(self._each(lambda n: f"id(a{n}) in queue.held.tensors"))
+    def _mixed_parts(self, ordinal: int, kinds: dict[int, str]) -> dict[str, Any]:
+        """For a launch on the current stream of PyTorch or CuPy, if it has their arrays."""
+        select = [_IS[kind].format(n) for n, kind in kinds.items()]
+        layouts, ordered, holds = [_IS_STREAM], [], []
+        pointers = {n: {"own": f"a{n}._ptr", "none": "0"}.get(kind, f"p{n}") for n, kind in kinds.items()}
+        current = [_CURRENT_QUEUE[kind].format(ordinal) for kind in _CURRENT_QUEUE if kind in kinds.values()]
+        own = [n for n, kind in kinds.items() if kind == "own"]
+        if current:
+            queue = current[0]
+            layouts += ["(stream is None or stream._resource.queue is queue)"]
+            layouts += [f"{other} is queue" for other in current[1:]]
+        else:
+            queue = f"a{own[0]}._resource.owner.queue if stream is None else " if own else ""
+            queue += "stream._resource.queue"
+        if "torch" in kinds.values():
+            select.append("not (is_tracing() or dispatch_modes())")
+        for n, kind in kinds.items():
+            is_write = not _is_read(self._types[n])
+            if kind == "own":
+                layouts.append(self._fits(n, f"a{n}._layout"))
+                uses = f"(), (m{n},)" if is_write else f"(m{n},), ()"
+                ordered.append(f"({self._at_home(n)} or not m{n}.is_foreign and claim(queue, {uses}))")
+            elif kind == "torch":
+                ordered.append(self._fits(n, _TENSOR_LAYOUT.format(n, is_write)))
+            elif kind == "cupy":
+                layouts.append(
+                    f"type(c{n} := (d := a{n}.data).mem) is POOLED and d.device_id == {ordinal}"
+                    f" and a{n}._c_contiguous and element_keys[a{n}.dtype] in accepted{n}"
+                    f" and not (p{n} := d.ptr) % a{n}.itemsize"
+                )
+                holds.append(f"hold_for(c{n}, queue)")
+            elif kind == "jax":
+                ordered.append(self._fits(n, f"(j{n} := borrow_jax(a{n}, queue))[2]"))
+                pointers[n] = f"j{n}[1]"
+                holds.append(f"j{n}[0]")
+        if holds:
+            ordered.append(f"hold(queue, {', '.join(holds)})")
         return {
-            "select": f"type(a{first}) in TENSORS and ",
-            "find_queue": f"index = a{first}.get_device(); queue = queues[index][current_stream(index) or 1]",
-            "layouts": [
-                _IS_STREAM,
-                "(stream is None or stream._resource.queue is queue)",
-                *self._each(layout),
-            ],
-            "ordered": [],
+            "select": "".join(f"{check} and " for check in select),
+            "find_queue": f"queue = {queue}",
+            "layouts": layouts,
+            "ordered": ordered,
             "claim": "",
-            "pointer": "a{}.data_ptr()",
-            "hold": f"{are_held} or hold_tensors(queue, {', '.join(f'a{n}' for n in self._pointers)})",
+            "pointers": pointers,
         }
 
 
-_queues: dict[int, dict[int, Queue]] = {}
-"""The known streams of each device on which a tensor was seen."""
+def _kind_of(value: Any, names: dict[str, Any]) -> str:
+    """Whose array it is, if the generated function can take it. What that needs is put in its `names`."""
+    torch, cupy, jax = map(sys.modules.get, ("torch", "cupy", "jax"))
+    if isinstance(value, ArrayBase):
+        return "own"
+    if value is None:
+        return "none"
+    if torch and type(value) in (torch.Tensor, torch.nn.Parameter):
+        names.update(
+            TENSORS={torch.Tensor, torch.nn.Parameter}, torch_stream=torch._C._cuda_getCurrentRawStream
+        )
+        names.update(is_tracing=torch._C._is_tracing, dispatch_modes=torch._C._len_torch_dispatch_stack)
+        return "torch"
+    if cupy and type(value) is cupy.ndarray:
+        names.update(CUPY=cupy.ndarray, POOLED=cupy.cuda.memory.PooledMemory)
+        names.update(cupy_stream=cupy.cuda.get_current_stream, element_keys=element_keys)
+        return "cupy"
+    if jax and isinstance(value, jax.Array):
+        names.update(JAX=type(value))
+        return "jax"
+    return ""
+
+
+def _dtype_of(value: Any, kind: str) -> DType:
+    if kind == "own":
+        return value._layout.dtype  # type: ignore[no-any-return]
+    return _torch_tensors.dtype_of(value.dtype) if kind == "torch" else np.dtype(value.dtype)
 
 
 def _code(ctype: CType) -> str:

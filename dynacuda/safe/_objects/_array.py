@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .._allocation._array_base import ArrayBase
-from .._allocation._dtypes import DType, as_dtype
+from .._allocation._dtypes import DType, as_dtype, has_padding
+from .._allocation._host_memory import allocate_managed, allocate_pinned
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, MemoryKind, Span
 from .._copy import _host_data, _with_host
@@ -21,7 +22,7 @@ from .._copy._on_device import copy, dense_copy
 from .._core._context_state import primary_context
 from .._core._release import Release
 from .._core._stream_owner import StreamOwner
-from .._interop import _export
+from .._interop import _dlpack, _export
 from .._interop._foreign_arrays import as_span, ordinal_of, require_aligned, required_span
 from .._interop._stream_choice import as_owner, choose_owner, require_reachable
 
@@ -66,13 +67,17 @@ class Array(ArrayBase):
         To borrow it, pass what owns it as `keep`. To own it, pass `release`, which is called with `ptr`
         after the last use. `strides` are in bytes.
         """
-        layout = Layout(as_shape(shape), as_dtype(dtype), strides)
+        element = as_dtype(dtype)
+        layout = Layout(as_shape(shape), element, strides, hides_fields=has_padding(element))
         ptr = operator.index(ptr)
         require_aligned(ptr, layout)
-        context = primary_context(ordinal_of(ptr) if layout.size else 0)
-        owner = context.default_owner() if stream is None else as_owner(stream)
-        if layout.size and owner.queue.context.ordinal != context.ordinal:
-            raise ValueError(f"the memory is on device {context.ordinal}, but the stream is not")
+        if stream is None and layout.size:
+            owner = primary_context(ordinal_of(ptr)).default_owner()
+        else:
+            owner = choose_owner(stream)
+        context = owner.queue.context.primary
+        if layout.size and (ordinal := ordinal_of(ptr)) != context.ordinal:
+            raise ValueError(f"the memory is on device {ordinal}, but the stream is not")
         memory = Memory(owner, Release(context, release, ptr, keep=keep, blocks=True, once=True))
         memory.usage.home = owner.queue
         return array_of(Span(memory, ptr, layout))
@@ -212,14 +217,8 @@ class Array(ArrayBase):
         elif not out.flags.writeable:
             raise ValueError("out is read-only")
         elif (target := _with_host.viewed_span(out)) is not None:
-            if not _with_host.may_hide_fields(out):
-                _copy_spans(target, source, stream, wait)
-                return out
-            _require_alike(out, source.layout)
-            if not wait:
-                _queue_field_copies(target, source, stream)
-                return out
-            _export.settle(target, "reading an array on the host")
+            _copy_spans(target, source, stream, wait)
+            return out
         _require_alike(out, source.layout, wait)
         _with_host.read_host(np.asarray(out), source, _local_owner(stream, source))
         return out
@@ -319,10 +318,24 @@ class Array(ArrayBase):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
-            raise BufferError(f"an Array is exported only where it lies, not to device {dl_device}")
-        span = (self.copy() if copy else self)._span()
-        return _export.to_dlpack(span, stream, versioned=max_version is not None and max_version[0] >= 1)
+        span, is_versioned = self._span(), max_version is not None and max_version[0] >= 1
+        if dl_device is not None:
+            device = int(dl_device[0]), int(dl_device[1])
+        else:
+            device = _export.dlpack_device(span)
+            # NumPy names no stream. PyTorch and JAX do, and would refuse memory that is labelled managed.
+            if stream is None and is_versioned and span.memory.kind == "managed":
+                device = _dlpack.CUDA_MANAGED, device[1]
+        if not copy and (dl_device is None or _export.is_visible_from(span, device)):
+            return _export.to_dlpack(span, device, stream, is_versioned, False)
+        if copy is not None and not copy:
+            raise BufferError(f"this {self.kind} memory can reach DLPack device {device} only as a copy")
+        if device[0] == _dlpack.CPU:
+            host = self.to_numpy()
+            return _dlpack.give(
+                host, host.ctypes.data, Layout(host.shape, host.dtype), device, is_versioned, True
+            )
+        return _export.to_dlpack(_copy_to(span, *device), device, stream, is_versioned, True)
 
     def __repr__(self) -> str:
         memory = self._resource
@@ -369,6 +382,28 @@ def _ordinal(memory: Memory) -> int:
     return memory.owner.queue.context.ordinal
 
 
+def _copy_to(span: Span, kind: int, ordinal: int) -> Span:
+    """A copy in new memory of a DLPack device other than the CPU."""
+    from ._device import Device
+
+    if kind not in (_dlpack.CUDA, _dlpack.CUDA_HOST, _dlpack.CUDA_MANAGED):
+        raise BufferError(f"an Array cannot be exported to DLPack device type {kind}")
+    owner = span.memory.own_stream()
+    context = owner.queue.context.primary
+    if kind != _dlpack.CUDA_HOST and ordinal != context.ordinal:
+        try:
+            context = Device(ordinal)._context
+        except ValueError as error:
+            raise BufferError(f"an Array cannot be exported there: {error}") from None
+        owner = context.default_owner()
+    if kind == _dlpack.CUDA:
+        return dense_copy(span, owner)
+    allocate = allocate_pinned if kind == _dlpack.CUDA_HOST else allocate_managed
+    target = allocate(context, Layout(span.layout.shape, span.layout.dtype))
+    copy(target, span, owner)
+    return target
+
+
 def _unpack(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
 
@@ -388,15 +423,6 @@ def _require_alike(target: Layout | NDArray[Any], source: Layout | NDArray[Any],
         raise TypeError(f"cannot copy {source.dtype} into {target.dtype}; a copy never converts")
     if not wait:
         raise ValueError("wait=False needs pinned memory, such as dynacuda.safe.memory.pinned() gives")
-
-
-def _queue_field_copies(target: Span, source: Span, stream: object) -> None:
-    """Leaves the target's padding alone."""
-    if target.overlaps(source):
-        source = dense_copy(source, choose_owner(stream, (source.memory,)))
-    fields = zip(_with_host.field_spans(target), _with_host.field_spans(source), strict=True)
-    for target_field, source_field in fields:
-        _copy_spans(target_field, source_field, stream, wait=False)
 
 
 def _copy_spans(target: Span, source: Span, stream: object, wait: bool) -> None:

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 from ..._errors import CudaError, LibraryNotFoundError
 from .. import _compiler
-from .._core._context_state import context_of
-from .._launch._module import arch_of
+from .._core._context_state import context_of, current_ordinal
+from ._device import Device
 from ._program import Path, Program, program_of
 
 if TYPE_CHECKING:
     from ...sys._calls._library import Library
-    from ._device import Device
 
 _Arch = TypeVar("_Arch")
 
@@ -37,7 +36,7 @@ def compile(
 ) -> Program:
     """Compile CUDA C++, given as text or as a `pathlib.Path`.
 
-    The code is for `device` (by default the first) or, needing no GPU, for `arch`, which may be a list.
+    The code is for `device` (by default the current one) or, needing no GPU, for `arch`, which may be a list.
     NVRTC takes device code only, and `backend="nvcc"` a whole file. `name` is the file name in messages.
     `headers` maps names to text for `#include`. `instantiate` lists template kernels to compile now, such as
     `"k<float>"`. `relocatable` and `lto` make input for `link`.
@@ -84,13 +83,20 @@ def link(
     return program_of(_compiler.link(parts, arch=arch, options=options, nvjitlink=nvjitlink, cache=cache))
 
 
+def _device_of(device: Device | None) -> Device:
+    """Opens no context."""
+    if device is None:
+        return Device(current_ordinal())
+    return device if isinstance(device, Device) else Device(context_of(device).ordinal)
+
+
 def _target(arch: _Arch | None, device: Device | None) -> _Arch | str:
     if arch is not None:
         if device is not None:
             raise TypeError("give either arch= or device=, not both")
         return arch
     try:
-        return arch_of(context_of(device))
+        return _device_of(device).arch
     except (LibraryNotFoundError, CudaError) as error:
         error.args = (f"{error}\nTo compile without a GPU, name the target, as in arch='sm_90'.",)
         raise

@@ -80,7 +80,7 @@ class Device:
     def default_stream(self) -> Stream:
         """Where work runs when nothing else names a stream. It is non-blocking, like any other."""
         stream = self._default_stream
-        if stream is None or stream._resource is None:
+        if stream is None or (owner := stream._resource) is None or owner.queue.context.was_reset():
             stream = self._default_stream = stream_of(self._context.default_owner())
         return stream
 

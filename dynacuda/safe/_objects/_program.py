@@ -15,7 +15,7 @@ from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike
 from .._allocation._span import Span
 from .._compiler._signature import CType, Parameter, Signature
-from .._core._context_state import context_of, primary_context
+from .._core._context_state import context_of
 from .._core._handle import Handle
 from .._core._work import Work
 from .._interop._foreign_arrays import require_aligned
@@ -44,8 +44,8 @@ class Program(Handle):
 
     @property
     def handle(self) -> int:
-        """The `CUmodule` in device 0's primary context."""
-        context = primary_context(0)
+        """The `CUmodule` in the current device's primary context."""
+        context = context_of(None)
         loaded = self._module().load(context)
         with context.current():
             return loaded.module()
@@ -160,7 +160,7 @@ def program_of(binary: _compiler.Binary, instantiate: Callable[[str], Program] |
 
 def _ask_driver(module: Module, symbol: str) -> Signature:
     """The signature of a kernel whose image is compressed."""
-    context = primary_context(0)
+    context = context_of(None)
     if not driver.has("cuFuncGetParamInfo"):
         raise UnsupportedError("checking the arguments of a compressed fatbin needs a driver for CUDA 12.4")
     loaded = module.load(context)

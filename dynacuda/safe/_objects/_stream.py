@@ -32,7 +32,7 @@ from .._core._stream_owner import StreamOwner
 from .._core._work import Work
 from .._interop import _foreign_streams
 from .._interop._foreign_arrays import as_span
-from .._interop._stream_choice import StreamLike, as_owner, choose_owner, stream_device
+from .._interop._stream_choice import StreamLike, as_owner, choose_owner, foreign_event, stream_device
 from .._launch._reads_writes import declared_resources
 from ._array import Array, array_of, asarray
 from ._conditional import conditional
@@ -208,9 +208,15 @@ class Stream(Handle):
     def wait(self, other: Event | StreamLike) -> None:
         """Make later work wait for an event, or for what another stream has queued. The host does not wait.
 
-        Waiting for a stream or an event of a capture joins this stream to that capture.
+        Either may be PyTorch's or CuPy's. Waiting for a stream or an event of a capture joins this
+        stream to that capture.
         """
         owner = self._live()
+        if not isinstance(other, Handle) and (handle := foreign_event(other)) is not None:
+            with Work(owner.queue, (), (), outside=True) as stream:
+                if handle:  # PyTorch makes its event when that is first recorded.
+                    driver.checked.cuStreamWaitEvent(stream, handle, 0)
+            return
         event = other if isinstance(other, Event) else stream_of(as_owner(other)).record()
         recorded = event._live()
         if event._capture is not None:

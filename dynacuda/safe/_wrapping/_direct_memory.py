@@ -1,35 +1,14 @@
-"""What the kinds of memory that bypass the allocator have in common."""
+"""The `device=` of the kinds of memory that bypass the allocator."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar
-
-from .._allocation._out_of_memory import explained
-from .._core._context_state import ContextState
-from .._core._release import drain
-from .._core._resource import Resource
+from .._core._context_state import ContextState, current_ordinal
 from .._objects._device import Device
-
-R = TypeVar("R", bound=Resource)
-_SLACK, _OVERHEAD = 256 << 20, 1 << 20
 
 
 def context_of(device: Device | None) -> ContextState:
     if device is None:
-        return Device(0)._context
+        return Device(current_ordinal())._context
     if not isinstance(device, Device):
         raise TypeError(f"device must be a Device, such as dynacuda.Device(0), not {device!r}")
     return device._context
-
-
-def acquire(resource: R, nbytes: int, function: Callable[..., object], *arguments: object) -> R:
-    """`resource.create`, for a call that takes `nbytes` of memory."""
-    # Freeing such memory may wait for the whole GPU, so it is left for later. A program that keeps the GPU
-    # busy would never get there, and pinned or managed memory runs out only when the machine does.
-    context = resource.usage.context
-    grown = context.direct_growth + nbytes + _OVERHEAD
-    context.direct_growth = 0 if grown > _SLACK else grown
-    drain("always" if grown > _SLACK else "if idle")
-    with context.current():
-        return explained(context, nbytes, lambda: resource.create(function, *arguments))

@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 from ..._errors import UnsupportedError
 from ...sys import OUT, driver
+from .._allocation._direct import acquire
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout
 from .._allocation._span import Memory, Span
@@ -15,7 +16,7 @@ from .._core._release import Release
 from .._core._resource import own
 from .._objects._array import Array, array_of
 from .._objects._device import Device
-from .._wrapping._direct_memory import acquire, context_of
+from .._wrapping._direct_memory import context_of
 
 HandleKind = Literal[
     "opaque_fd",

@@ -10,32 +10,24 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..._errors import CudaError, OutOfMemoryError
-from ...sys import OUT, driver
+from ...sys import driver
+from .._allocation._direct import acquire
 from .._allocation._dtypes import as_dtype
+from .._allocation._host_memory import PinnedMemory, allocate_managed, allocate_pinned, cannot_lock
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._out_of_memory import trim
 from .._allocation._span import Memory, Span
 from .._copy._host_data import as_host_array
-from .._copy._with_host import viewed_span
+from .._copy._with_host import may_hide_fields, viewed_span
 from .._core._release import Release
 from .._core._work import Work
 from .._interop._foreign_arrays import require_aligned
 from .._interop._stream_choice import StreamLike, choose_owner
 from .._objects._array import Array, array_of, asarray
 from .._objects._device import Device
-from .._wrapping._direct_memory import acquire, context_of
+from .._wrapping._direct_memory import context_of
 
 Advice = Literal["read_mostly", "preferred_location", "accessed_by"]
-
-
-class PinnedMemory(Memory):
-    __slots__ = ()
-    kind = "pinned"
-
-
-class ManagedMemory(Memory):
-    __slots__ = ()
-    kind = "managed"
 
 
 def pinned(
@@ -47,19 +39,7 @@ def pinned(
     """
     layout = Layout(as_shape(shape), as_dtype(dtype))
     context = context_of(device)
-    context.require("pinned memory", attribute="UNIFIED_ADDRESSING")
-    owner, size = context.default_owner(), max(layout.nbytes, 1)
-    flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
-    if write_combined:
-        # Without this attribute, kernels would know such memory by another address.
-        context.require("write-combined memory", attribute="CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM")
-        flags |= driver.CU_MEMHOSTALLOC_WRITECOMBINED
-    memory = PinnedMemory(owner, Release(context, driver.checked.cuMemFreeHost, blocks=True))
-    try:
-        acquire(memory, size, driver.checked.cuMemHostAlloc, OUT, size, flags)
-    except OutOfMemoryError as error:
-        raise _cannot_lock(size, error) from None
-    return array_of(Span(memory, memory.handle, layout))
+    return array_of(allocate_pinned(context, layout, write_combined=write_combined))
 
 
 def register(array: NDArray[Any], *, device: Device | None = None) -> Array:
@@ -73,7 +53,9 @@ def register(array: NDArray[Any], *, device: Device | None = None) -> Array:
     context = context_of(device)
     if (span := viewed_span(host)) is not None:
         return array_of(span)
-    layout = Layout(host.shape, as_dtype(host.dtype), host.strides, not host.flags.writeable)
+    layout = Layout(
+        host.shape, as_dtype(host.dtype), host.strides, not host.flags.writeable, may_hide_fields(host)
+    )
     ptr = host.__array_interface__["data"][0]
     require_aligned(ptr, layout)
     if not layout.size:
@@ -106,7 +88,7 @@ def _try_register(memory: Memory, address: int, size: int, flags: int) -> bool:
     try:
         acquire(memory, size, pin)
     except OutOfMemoryError as error:
-        raise _cannot_lock(size, error) from None
+        raise cannot_lock(size, error) from None
     except CudaError as error:
         if error.code != driver.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED:
             raise
@@ -114,21 +96,11 @@ def _try_register(memory: Memory, address: int, size: int, flags: int) -> bool:
     return True
 
 
-def _cannot_lock(size: int, error: OutOfMemoryError) -> OutOfMemoryError:
-    message = f"the host has too little free memory to pin {size:,} bytes"
-    return OutOfMemoryError(message, error.code, error.name, error.function)
-
-
 def managed(shape: ShapeLike, dtype: DTypeLike, *, device: Device | None = None) -> Array:
     """A new, uninitialised array whose pages move to the host or the device that uses them."""
     layout = Layout(as_shape(shape), as_dtype(dtype))
     context = context_of(device)
-    context.require("managed memory", attribute="MANAGED_MEMORY")
-    owner, size = context.default_owner(), max(layout.nbytes, 1)
-    flags = driver.CU_MEM_ATTACH_GLOBAL
-    memory = ManagedMemory(owner, Release(context, driver.checked.cuMemFree, blocks=True))
-    acquire(memory, size, driver.checked.cuMemAllocManaged, OUT, size, flags)
-    return array_of(Span(memory, memory.handle, layout))
+    return array_of(allocate_managed(context, layout))
 
 
 def prefetch(array: Array, to: Device | Literal["host"], *, stream: StreamLike | None = None) -> None:

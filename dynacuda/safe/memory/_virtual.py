@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from ..._errors import StateError
 from ...sys import OUT, driver
+from .._allocation._direct import acquire
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, Span
@@ -20,7 +21,7 @@ from .._core._release import Release
 from .._core._resource import Resource, own
 from .._objects._array import Array, array_of
 from .._objects._device import Device
-from .._wrapping._direct_memory import acquire, context_of
+from .._wrapping._direct_memory import context_of
 
 
 class VirtualMemory(Memory):

@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import DTypeLike, NDArray
 
 from ...sys import OUT, driver
+from .._allocation._direct import acquire
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, Span
@@ -20,7 +21,6 @@ from .._interop._stream_choice import StreamLike, choose_owner, require_reachabl
 from .._objects._array import Array, array_of, asarray
 from .._objects._device import Device
 from .._objects._stream import stream_of
-from .._wrapping._direct_memory import acquire
 from ._format import texels_of
 
 

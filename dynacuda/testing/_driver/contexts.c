@@ -73,6 +73,7 @@ API(cuDevicePrimaryCtxReset_v2, CUdevice device) {
     ENTER(STARTED);
     CHECK_DEVICE(device);
     empty(primary(device));
+    primary(device)->resets++;
     return CUDA_SUCCESS;
 }
 
@@ -179,7 +180,7 @@ API(cuCtxGetDevice_v2, CUdevice *device, CUcontext handle) {
 API(cuCtxGetId, CUcontext handle, unsigned long long *id) {
     ENTER_SINCE(12000, STARTED);
     GIVEN_OR_CURRENT(context, handle);
-    GIVE(id, (uintptr_t)context->object.handle);
+    GIVE(id, (uintptr_t)context->object.handle + ((unsigned long long)context->resets << 48));
 }
 
 API(cuCtxGetApiVersion, CUcontext handle, unsigned *version) {

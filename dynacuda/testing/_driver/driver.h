@@ -151,7 +151,7 @@ typedef struct Stream Stream;
 struct Context {
     Object object;
     CUdevice device;
-    unsigned flags, references, peers;
+    unsigned flags, references, peers, resets;
     bool primary;
     size_t limits[CU_LIMIT_MAX];
     Stream *implicit; /* the legacy stream and each thread's own */

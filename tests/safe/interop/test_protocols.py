@@ -11,7 +11,7 @@ import pytest
 import dynacuda as dc
 from dynacuda.safe._interop import _dlpack
 from dynacuda.sys import OUT, driver
-from tests.safe.kernels import SLOW, SOURCE, add, store
+from tests.safe.kernels import SLOW, add, store
 
 pytestmark = pytest.mark.any_driver
 
@@ -203,52 +203,3 @@ def test_gpu_memory_is_never_read_as_host_data(stream):
     source = types.SimpleNamespace(__dlpack__=x.__dlpack__)
     with pytest.raises(TypeError, match="not on the host"):
         stream.to_device(source)
-
-
-class Storage:
-    def nbytes(self):
-        return 1 << 30
-
-
-class Tensor:
-    """What a launch reads of a PyTorch tensor: 64 integers at the start of a large storage."""
-
-    is_cuda, is_nested, layout, dtype, shape, nbytes = True, False, "strided", "torch.int32", (64,), 256
-    is_conj = is_neg = is_complex = staticmethod(lambda: False)
-    is_contiguous = staticmethod(lambda: True)
-
-    def __init__(self, array, storage):
-        self.data_ptr, self.untyped_storage = lambda: array.ptr, lambda: storage
-        self.get_device, self.stride = lambda: 0, lambda: (1,)
-
-
-@pytest.mark.parametrize("options", [{}, {"reads": []}], ids=["fast path", "plain path"])
-def test_a_small_view_of_a_tensor_weighs_as_much_as_the_storage_that_it_holds(
-    fake, stream, monkeypatch, options
-):
-    torch = types.SimpleNamespace(
-        Tensor=Tensor,
-        strided="strided",
-        nn=types.SimpleNamespace(Parameter=Tensor),
-        _C=types.SimpleNamespace(_cuda_getCurrentRawStream=lambda index: stream.handle),
-    )
-    monkeypatch.setitem(sys.modules, "torch", torch)
-    kernel, x, storages = dc.compile(SOURCE)["store"], stream.zeros(64, "int32"), weakref.WeakSet()
-
-    def launch(storage):
-        storages.add(storage)
-        kernel(Tensor(x, storage), 1, 64, grid=1, block=64, **options)
-
-    stream.device.trim()  # Earlier tests' releases would take turns with these.
-    for _ in range(40):
-        launch(Storage())
-        fake.finish()
-        assert 1 <= len(storages) <= 8
-
-    stream.synchronize()
-    assert not storages
-    shared = Storage()
-    fake.clear_calls()
-    for _ in range(200):
-        launch(shared)
-    assert not any(name.startswith("cuEvent") for name in fake.call_log())

@@ -1,0 +1,56 @@
+"""The addresses that were exported, by which a view of dynacuda's own memory is known when it comes back."""
+
+from __future__ import annotations
+
+import os
+import threading
+from bisect import bisect_left
+from collections.abc import Callable
+from weakref import ref
+
+from .._allocation._span import Memory, Span
+
+_MIN_SWEEP = 64
+
+ranges: list[tuple[int, int, Callable[[], Memory | None]]] = []
+"""The start, the end and the memory. Sorted, and none overlap."""
+_lock = threading.RLock()
+_sweep_at = _MIN_SWEEP
+
+
+def note(span: Span) -> None:
+    global _sweep_at
+    memory, ptr, layout = span
+    if not layout.size:
+        return
+    start, end = layout.extent()
+    start, end = ptr + start, ptr + end
+    with _lock:
+        first = last = bisect_left(ranges, (end,))
+        while first and ranges[first - 1][1] > start:
+            first -= 1
+        # What overlaps is another view of the same memory, or what had these addresses before.
+        for low, high, other in ranges[first:last]:
+            if other() is memory:
+                start, end = min(start, low), max(end, high)
+        ranges[first:last] = [(start, end, ref(memory))]
+        if len(ranges) > _sweep_at:
+            ranges[:] = [entry for entry in ranges if entry[2]() is not None]
+            _sweep_at = 2 * len(ranges) + _MIN_SWEEP
+
+
+def memory_at(address: int) -> Memory | None:
+    if not ranges:
+        return None
+    with _lock:
+        after = bisect_left(ranges, (address + 1,))
+        return ranges[after - 1][2]() if after and address < ranges[after - 1][1] else None
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)

@@ -1,0 +1,230 @@
+"""PyTorch's tensors. None is held for its work: its allocator is told of the stream instead."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+from weakref import ref
+
+from .._allocation._dtypes import DType, as_dtype
+from .._allocation._layout import Layout
+from .._allocation._span import Memory, Span
+from .._core._context_state import ContextState, primary_context, started_primary
+from .._core._interrupts import is_interrupt
+from .._core._queue import Queue
+from .._core._stream_owner import StreamOwner
+from .._core._work import claim
+from . import _exported
+from ._foreign_memory import ForeignMemory, checked_layout, require_usable_context
+from ._foreign_streams import torch_stream
+
+TRACED = (
+    "cannot see what dynacuda does with a tensor; make the kernel an operator with dynacuda.torch.operator"
+)
+_MAX_KNOWN = 4096
+
+
+class KnownTensor:
+    """What `inspect` found at an address. It holds for any tensor that `matches`, of the same storage.
+
+    Asking a tensor for each of these things, and `record_stream`, would add a third to a launch.
+    """
+
+    __slots__ = ("matches", "layout", "reach", "storage", "nbytes")
+    matches: Callable[[Any], bool]
+    """Compares the class, device, dtype, shape, strides, and flags such as a pending negation."""
+    layout: Layout
+    reach: int
+    """The bytes from the tensor's address to its end."""
+    storage: Callable[[], object]
+    """A weak reference. The allocator has been told that the queue uses this storage."""
+    nbytes: int
+    """Of that storage."""
+
+
+class TensorMemory(ForeignMemory):
+    """It keeps the storage, which has no autograd graph, and which `tensor.data = other` leaves alone."""
+
+    __slots__ = ("storage", "base", "nbytes", "told")
+    storage: Any
+    base: int
+    nbytes: int
+    told: StreamOwner
+    """The stream that the allocator was last told of."""
+
+    def prepare(self) -> None:
+        storage = self.storage
+        if storage.nbytes() < self.nbytes or (self.nbytes and storage.data_ptr() != self.base):
+            raise ValueError(
+                "the storage of a tensor has been released or moved since it was viewed or bound"
+            )
+        if (owner := torch_stream(self.owner.queue.context)) is not self.told:
+            torch = sys.modules["torch"]
+            _tell_allocator(
+                torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage), owner.queue
+            )
+            self.told = owner
+
+
+def span_of(tensor: Any) -> Span | None:
+    """`None` for a tensor on the host."""
+    require_untraced(tensor)
+    if not tensor.is_cuda:
+        return None
+    ordinal = tensor.get_device()
+    context = started_primary(ordinal) or primary_context(ordinal)
+    owner = torch_stream(context)
+    ptr, layout, storage, origin = inspect(tensor, owner.queue)
+    memory = TensorMemory(context, torch_stream, None, origin, True)
+    memory.storage, memory.base, memory.nbytes = storage, storage.data_ptr(), storage.nbytes()
+    memory.told = owner
+    return tuple.__new__(Span, (memory, ptr, layout))
+
+
+def admit(tensor: Any, queue: Queue, is_write: bool) -> Layout | None:
+    """For the generated launch: the layout, if the tensor can now be used on its current stream `queue`."""
+    _, layout, _, origin = inspect(tensor, queue)
+    if origin is None or (claim(queue, (), (origin,)) if is_write else claim(queue, (origin,), ())):
+        return layout
+    return None
+
+
+def inspect(tensor: Any, queue: Queue) -> tuple[int, Layout, Any, Memory | None]:
+    """Check a tensor for use on its current stream `queue`. Gives the address, layout, storage and origin.
+
+    The generated launch has the test for a known tensor inline.
+    """
+    try:
+        ptr, storage = tensor.data_ptr(), tensor.untyped_storage()
+    except RuntimeError as error:
+        raise _no_plain_memory(tensor, error) from None
+    known: KnownTensor | None = queue.tensors.get(ptr)
+    nbytes = storage.nbytes()
+    is_told = known is not None and known.storage() is storage and known.nbytes == nbytes
+    fresh = KnownTensor()
+    if known is not None and known.matches(tensor):
+        if is_told:
+            return ptr, known.layout, storage, None
+        fresh.matches, fresh.layout, fresh.reach = known.matches, known.layout, known.reach
+    else:
+        fresh.layout = _layout(tensor, ptr, storage, queue.context)
+        fresh.reach = fresh.layout.extent()[1]
+        fresh.matches = _guard(tensor) if known is not None else _never
+    if fresh.reach and not 0 <= ptr - storage.data_ptr() <= nbytes - fresh.reach:
+        raise _released()
+    if not is_told:
+        _tell_allocator(tensor, queue)
+    origin = _exported.memory_at(ptr) if _exported.ranges else None
+    if origin is None:
+        fresh.storage, fresh.nbytes = ref(storage), nbytes
+        if known is None and len(queue.tensors) >= _MAX_KNOWN:
+            queue.tensors.clear()
+        queue.tensors[ptr] = fresh
+    return ptr, fresh.layout, storage, origin
+
+
+def on_host(tensor: Any) -> Any:
+    """A CPU tensor with the same values, all of which are in its memory."""
+    require_untraced(tensor)
+    _require_dense(tensor)
+    if tensor._is_zerotensor():
+        return sys.modules["torch"].zeros(tensor.shape, dtype=tensor.dtype)
+    try:
+        storage, ptr = tensor.untyped_storage(), tensor.data_ptr()
+        room = storage.data_ptr() + storage.nbytes() - ptr
+    except RuntimeError as error:
+        raise _no_plain_memory(tensor, error) from None
+    last = sum([(length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True)])
+    if tensor.numel() and (not storage.data_ptr() or (last + 1) * tensor.element_size() > room):
+        raise _released()
+    return tensor.detach().resolve_conj().resolve_neg()
+
+
+def require_untraced(tensor: Any) -> None:
+    torch = sys.modules["torch"]
+    state = torch._C
+    if state._is_tracing():
+        raise TypeError(f"torch.jit.trace {TRACED}")
+    if type(tensor) is not torch.Tensor and type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"):
+        raise TypeError(f"this {type(tensor).__name__} has no memory, and its tracer {TRACED}")
+    if state._len_torch_dispatch_stack() and _is_making_a_graph(torch):
+        raise TypeError(f"make_fx {TRACED}")
+    if tensor.is_meta:
+        raise TypeError("this tensor is on the meta device, and so has no memory")
+
+
+def _is_making_a_graph(torch: Any) -> bool:
+    modes = map(torch._C._get_dispatch_stack_at, range(torch._C._len_torch_dispatch_stack()))
+    return "ProxyTorchDispatchMode" in [type(mode).__name__ for mode in modes]
+
+
+def _layout(tensor: Any, ptr: int, storage: Any, context: ContextState) -> Layout:
+    _require_dense(tensor)
+    if tensor.get_device() != context.ordinal:
+        raise ValueError(f"this tensor is on {tensor.device}, but the stream is on device {context.ordinal}")
+    if tensor.is_conj() or tensor.is_neg():
+        raise ValueError("this tensor's values are pending; call resolve_conj().resolve_neg() first")
+    if not ptr and tensor.numel():
+        if tensor._is_zerotensor():
+            raise ValueError("this tensor is a symbolic zero, with no memory; call clone() first")
+        raise _no_plain_memory(tensor, None) if storage.nbytes() else _released()
+    require_usable_context(tensor, ptr, context)
+    dtype = dtype_of(tensor.dtype)
+    strides = tuple([step * dtype.itemsize for step in tensor.stride()])
+    return checked_layout(tensor, ptr, tuple(tensor.shape), dtype, strides)
+
+
+def _require_dense(tensor: Any) -> None:
+    if tensor.is_nested:
+        raise TypeError(
+            "only dense tensors can be used, not nested ones; pass their values() or a padded copy"
+        )
+    if tensor.layout is not sys.modules["torch"].strided:
+        raise TypeError("only dense tensors can be used; call to_dense() first")
+
+
+def _no_plain_memory(tensor: Any, error: RuntimeError | None) -> Exception:
+    if error is not None and is_interrupt(error):
+        return error
+    _require_dense(tensor)
+    if type(tensor) is sys.modules["torch"].Tensor:
+        return TypeError(f"this tensor has no memory of its own. A transform such as vmap or grad {TRACED}")
+    return TypeError(
+        f"this {type(tensor).__name__} has no memory of its own; pass the plain tensor inside it"
+    )
+
+
+def _released() -> ValueError:
+    return ValueError("this tensor has elements but no memory for them: its storage was released or shrunk")
+
+
+@functools.cache
+def dtype_of(dtype: object) -> DType:
+    return as_dtype(str(dtype).removeprefix("torch."))
+
+
+def _guard(tensor: Any) -> Callable[[Any], bool]:
+    """The comparison that torch.compile makes of its inputs, in one C call."""
+    try:
+        guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards(
+            tensor, dynamic_dims_sizes=[list(tensor.shape)], dynamic_dims_strides=[list(tensor.stride())]
+        )
+    except (AttributeError, TypeError) as error:  # It is not public, so a release may lack it.
+        if is_interrupt(error):
+            raise
+        return _never
+    return guards.check  # type: ignore[no-any-return]
+
+
+def _never(tensor: object) -> bool:
+    return False
+
+
+def _tell_allocator(tensor: Any, queue: Queue) -> None:
+    """This does nothing to a tensor that was made on that stream, whose memory is reused in stream order."""
+    stream = queue.torch_stream
+    if stream is None:
+        stream = queue.torch_stream = sys.modules["torch"].cuda.current_stream(queue.context.ordinal)
+    tensor.record_stream(stream)
