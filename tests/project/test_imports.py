@@ -11,7 +11,7 @@ WRAPPERS = "blas dnn fft file memory nccl profile random solver sparse texture t
 # Lowest first. Each part is a folder or a file. A file belongs to the longest part that begins its name.
 FLOORS = [
     "_public_names __version__",
-    "_errors",
+    "_errors _operators",
     "sys._version sys._generated",
     "sys._libraries",
     "sys._declared",

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import gc
 import sys
 from typing import Any
+from weakref import ref
 
 from .._allocation._dtypes import as_dtype
 from .._allocation._span import Span
 from .._core._context_state import primary_context, started_primary
 from .._core._held_arrays import Hold
-from .._core._queue import Queue
+from .._core._queue import LEGACY, Queue
 from . import _exported
 from ._foreign_memory import ForeignMemory, checked_layout, require_usable_context
 from ._foreign_streams import cupy_stream
@@ -38,4 +41,27 @@ def span_of(array: Any) -> Span:
 
 def hold_for(block: Any, queue: Queue) -> Hold | None:
     """What a use of an array's `data.mem` needs held, if CuPy's current stream `queue` follows that use."""
+    pool = getattr(block, "pool", None)
+    arenas = _arenas(pool) if type(pool) is ref and pool() is not None else {}
+    own = 0 if queue.handle == LEGACY else queue.handle
+    if own in arenas and (len(arenas) == 1 or _live_streams(arenas) == [own]):
+        return None  # It was allocated on this stream, as everything in its pool was.
     return id(block), block, block.size
+
+
+@functools.lru_cache(16)
+def _arenas(pool: Any) -> dict[int, Any]:
+    """A weakly referenced pool's free lists, by stream. It is empty if they cannot be found.
+
+    CuPy does not say on which stream a block was allocated, and shows this table only to the collector.
+    """
+    for table in gc.get_referents(pool()):
+        if type(table) is dict:
+            values = [value() if type(value) is ref else value for value in list(table.values())[:64]]
+            if "_Arena" in [type(value).__name__ for value in values]:
+                return table
+    return {}
+
+
+def _live_streams(arenas: dict[int, Any]) -> list[int]:
+    return [stream for stream, arena in list(arenas.items()) if type(arena) is not ref or arena() is not None]

@@ -49,7 +49,7 @@ def foreign_span(source: Any, pinned: bool = True) -> Span | None:
     if torch := sys.modules.get("torch"):
         if isinstance(source, torch.Tensor):
             return _torch_tensors.span_of(source)
-        if type(source).__module__.startswith("torch.fx"):
+        if isinstance(source, getattr(sys.modules.get("torch.fx"), "Proxy", ())):
             raise TypeError(
                 f"this {type(source).__name__} has no memory, and torch.fx {_torch_tensors.TRACED}"
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -217,8 +218,10 @@ class Array(ArrayBase):
         elif not out.flags.writeable:
             raise ValueError("out is read-only")
         elif (target := _with_host.viewed_span(out)) is not None:
-            _copy_spans(target, source, stream, wait)
-            return out
+            if not (wait and target.layout.hides_fields):
+                _copy_spans(target, source, stream, wait)
+                return out
+            _export.settle(target, "reading an array on the host")
         _require_alike(out, source.layout, wait)
         _with_host.read_host(np.asarray(out), source, _local_owner(stream, source))
         return out
@@ -306,6 +309,10 @@ class Array(ArrayBase):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return _export.to_interface(self._span())
+
+    def __jax_array__(self) -> Any:
+        # Else `jax.numpy.asarray` takes the array interface, and fails on any stream that is not XLA's.
+        return sys.modules["jax"].numpy.from_dlpack(self)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _export.dlpack_device(self._span())

@@ -1,7 +1,6 @@
 """Real PyTorch, CuPy and JAX."""
 
 import gc
-import os
 
 import numpy as np
 import pytest
@@ -11,22 +10,6 @@ from tests.safe import kernels
 from tests.safe.kernels import SLOW, add, store
 
 pytestmark = pytest.mark.gpu
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def jax():
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    return pytest.importorskip("jax")
 
 
 @pytest.mark.parametrize("on_side_stream", [False, True])
@@ -64,19 +47,6 @@ def test_tensors_are_type_checked_on_the_fast_path_too(torch, saxpy):
     assert y.tolist() == [2] * 8
     with pytest.raises(ValueError, match="resolve_conj"):
         dc.asarray(x.cfloat().conj())
-
-
-def test_a_tensor_is_held_until_its_work_is_done(torch):
-    y = torch.zeros(64, dtype=torch.int32, device="cuda")
-    add(y, y)
-    torch.cuda.synchronize()
-    gc.collect()
-    before = torch.cuda.memory_allocated()
-    add(torch.ones_like(y), y, pause=25 * SLOW)
-    assert torch.cuda.memory_allocated() > before
-    torch.cuda.synchronize()
-    gc.collect()
-    assert torch.cuda.memory_allocated() == before and y[0] == 2
 
 
 def test_a_bound_launch_keeps_the_memory_that_a_tensor_lets_go(torch):

@@ -1,0 +1,143 @@
+"""Kernels as JAX operators. JAX is imported when the first is made."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from . import _operators
+from ._errors import UnsupportedError
+from ._operators import GRADIENT, OUT, RESULT
+
+__all__ = ["operator"]
+
+
+def operator(
+    *,
+    outputs: Callable[..., Any] | None = None,
+    mutates: Iterable[str] = (),
+    backward: Callable[..., Any] | None = None,
+) -> Callable[[Callable[..., None]], Callable[..., Any]]:
+    """Make a function that launches kernels into one that JAX can call, under `jax.jit` too.
+
+    Its positional parameters are arrays, which arrive as `Array`s on XLA's stream, valid until it returns.
+    Its keyword-only parameters are hashable constants, and each new value compiles anew.
+
+    - `outputs` takes the same inputs, and returns something with a `shape` and a `dtype`, or a tuple of
+      such. The function gets those arrays as a last, keyword-only parameter `out`.
+    - `mutates` names the inputs that the function writes. The caller's arrays stay as they were.
+    - `backward` returns a gradient, or `None`, for each array input. Its parameters' names say what it
+      needs: `grad` for the gradient of the result, `result` for the result, and any of the inputs.
+
+    The operator returns the outputs and then the mutated arrays: as a tuple, if there are several.
+    """
+    import jax
+
+    try:
+        from jax.experimental.buffer_callback import buffer_callback
+    except ImportError:
+        raise UnsupportedError(f"dynacuda.jax needs JAX 0.6.1 or later; this is {jax.__version__}") from None
+
+    def define(function: Callable[..., None]) -> Callable[..., Any]:
+        signature = inspect.Signature(_operators.inputs_of(function, outputs is not None))
+        arrays = [name for name, each in signature.parameters.items() if each.kind != each.KEYWORD_ONLY]
+        mutated = _operators.mutated_names(mutates, arrays, outputs is not None)
+        written = [arrays.index(name) for name in mutated]
+        wanted = [] if backward is None else _operators.wanted_by(backward, signature.parameters)
+
+        def forward(constants: dict[str, Any], *inputs: Any) -> Any:
+            made = () if outputs is None else outputs(*inputs, **constants)
+            is_tuple = isinstance(made, tuple | list)
+            shapes = [*(made if is_tuple else [made]), *[inputs[position] for position in written]]
+            count = len(shapes) - len(written)
+            given = [position for position, each in enumerate(inputs) if each is not None]
+
+            def launch(views: list[Any], results: list[Any]) -> None:
+                values = dict(zip(given, views, strict=True)) | dict(
+                    zip(written, results[count:], strict=True)
+                )
+                options = {} if outputs is None else {OUT: tuple(results[:count]) if is_tuple else results[0]}
+                function(*map(values.get, range(len(inputs))), **constants, **options)
+
+            results = buffer_callback(
+                functools.partial(_call, launch, jax.devices()),
+                [
+                    jax.ShapeDtypeStruct(each.shape, jax.dtypes.canonicalize_dtype(each.dtype))
+                    for each in shapes
+                ],
+                vmap_method="sequential",
+                input_output_aliases={given.index(position): count + n for n, position in enumerate(written)},
+            )(*[inputs[position] for position in given])
+            return results[0] if len(results) == 1 and not (is_tuple and count) else tuple(results)
+
+        @functools.partial(jax.jit, static_argnums=0)
+        def compiled(typed: tuple[tuple[str, type, Any], ...], *inputs: Any) -> Any:
+            constants = {name: value for name, _, value in typed}
+            call = functools.partial(forward, constants)
+            return (call if backward is None else _with_backward(call, backward, wanted, arrays, constants))(
+                *inputs
+            )
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **options: Any) -> Any:
+            bound = signature.bind(*arguments, **options)
+            bound.apply_defaults()
+            for name, value in bound.kwargs.items():
+                if isinstance(value, jax.Array):
+                    raise TypeError(f"{name} is keyword-only, and so a constant; pass arrays by position")
+            # With the type, since 1 equals 1.0 and True.
+            return compiled(
+                tuple([(name, type(each), each) for name, each in bound.kwargs.items()]), *bound.args
+            )
+
+        call.__signature__ = signature  # type: ignore[attr-defined]
+        return call
+
+    return define
+
+
+def _call(
+    launch: Callable[[list[Any], list[Any]], None],
+    devices: object,
+    context: Any,
+    results: list[Any],
+    *inputs: Any,
+) -> None:
+    """XLA calls this when the work is due on its stream, which lasts as long as `devices`."""
+    from .safe._interop._xla_buffers import Loan
+    from .safe._objects._array import array_of
+
+    loan = Loan(context, results[0], devices)
+    try:
+        launch(
+            [array_of(loan.span(each, is_readonly=True)) for each in inputs],
+            [array_of(loan.span(each, is_readonly=False)) for each in results],
+        )
+    finally:
+        loan.is_over = True
+
+
+def _with_backward(
+    call: Callable[..., Any],
+    backward: Callable[..., Any],
+    wanted: list[str],
+    arrays: list[str],
+    constants: dict[str, Any],
+) -> Callable[..., Any]:
+    import jax
+
+    def remember(*inputs: Any) -> tuple[Any, dict[str, Any]]:
+        result = call(*inputs)
+        known = {RESULT: result, **dict(zip(arrays, inputs, strict=True))}
+        return result, {name: known[name] for name in wanted if name in known}
+
+    def differentiate(kept: dict[str, Any], gradient: Any) -> tuple[Any, ...]:
+        known = {GRADIENT: gradient, **constants, **kept}
+        returned = backward(**{name: known[name] for name in wanted})
+        return tuple(_operators.gradients_for(arrays, returned).values())
+
+    differentiable: Any = jax.custom_vjp(lambda *inputs: call(*inputs))
+    differentiable.defvjp(remember, differentiate)
+    return differentiable  # type: ignore[no-any-return]

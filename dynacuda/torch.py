@@ -1,0 +1,128 @@
+"""Kernels as PyTorch operators. PyTorch is imported when the first is made."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from . import _operators
+from ._errors import UnsupportedError
+from ._operators import GRADIENT, OUT, RESULT
+
+__all__ = ["operator"]
+
+
+def operator(
+    name: str,
+    *,
+    outputs: Callable[..., Any] | None = None,
+    mutates: Iterable[str] = (),
+    backward: Callable[..., Any] | None = None,
+) -> Callable[[Callable[..., None]], Any]:
+    """Make a function that launches kernels into the PyTorch operator `name`, such as `"mylib::silu"`.
+
+    The function's parameters are annotated, and its tensors arrive contiguous.
+
+    - `outputs` takes the same inputs, and returns a new tensor or a tuple of them. The function gets that as
+      a last, keyword-only parameter `out`, and the operator returns it.
+    - `mutates` names the inputs that the function writes.
+    - `backward` returns a gradient, or `None`, for each tensor input. Its parameters' names say what it
+      needs: `grad` for the gradient of the output, `result` for the output, and any of the inputs.
+
+    The result is what `torch.library.custom_op` returns.
+    """
+    import torch
+
+    if not hasattr(torch.library, "custom_op"):
+        raise UnsupportedError(f"dynacuda.torch needs PyTorch 2.4 or later; this is {torch.__version__}")
+    if not isinstance(name, str) or name.count("::") != 1:
+        raise ValueError(f"an operator's name is like 'mylib::silu', not {name!r}")
+
+    def define(function: Callable[..., None]) -> Any:
+        signature = _signature(function, outputs is not None)
+        tensors = [name for name, each in signature.parameters.items() if _is_tensor(each.annotation)]
+        mutated = _operators.mutated_names(mutates, tensors, outputs is not None)
+        if mutated and backward is not None:
+            raise TypeError(
+                "PyTorch has no backward= for an operator that mutates; return a new tensor instead"
+            )
+        names = list(signature.parameters)
+        defaults = [each.default for each in signature.parameters.values()]
+        written = [names.index(name) for name in mutated]
+
+        def dense(given: tuple[Any, ...]) -> list[Any]:
+            # PyTorch leaves out the last arguments while they equal their defaults.
+            given = (*given, *defaults[len(given) :])
+            return [each.contiguous() if isinstance(each, torch.Tensor) else each for each in given]
+
+        def run(*given: Any) -> Any:
+            inputs = dense(given)
+            options = {} if outputs is None else {OUT: outputs(*inputs)}
+            function(*inputs, **options)
+            for position in written:
+                if position < len(given) and inputs[position] is not given[position]:
+                    given[position].copy_(inputs[position])
+            return options.get(OUT)
+
+        run.__signature__ = signature  # type: ignore[attr-defined]
+        made: Any = torch.library.custom_op(name, run, mutates_args=mutated)
+        made.register_fake(lambda *given: None if outputs is None else outputs(*dense(given)))
+        if backward is not None:
+            _register_backward(made, backward, names, tensors)
+        made.__signature__, made.__doc__ = signature, function.__doc__
+        return made
+
+    return define
+
+
+def _signature(function: Callable[..., None], has_outputs: bool) -> inspect.Signature:
+    """The operator's, from which PyTorch makes its schema."""
+    import torch
+
+    inputs = _operators.inputs_of(function, has_outputs)
+    hints = typing.get_type_hints(function, localns={"torch": torch, "Tensor": torch.Tensor})
+    for each in inputs:
+        if each.name not in hints:
+            raise TypeError(
+                f"{function.__name__} must annotate {each.name}, as torch.Tensor, int or the like"
+            )
+        if each.kind == each.KEYWORD_ONLY:
+            raise TypeError(f"only `out` may be keyword-only in {function.__name__}, not {each.name}")
+        if not _is_tensor(hints[each.name]) and "Tensor" in str(hints[each.name]):
+            raise TypeError(f"{function.__name__} must take its tensors one by one, unlike {each.name}")
+    return inspect.Signature(
+        [each.replace(annotation=hints[each.name], kind=each.POSITIONAL_OR_KEYWORD) for each in inputs],
+        return_annotation=hints.get(OUT, torch.Tensor) if has_outputs else None,
+    )
+
+
+def _is_tensor(annotation: object) -> bool:
+    import torch
+
+    return annotation in (torch.Tensor, torch.Tensor | None)
+
+
+def _register_backward(made: Any, backward: Callable[..., Any], names: list[str], tensors: list[str]) -> None:
+    wanted = _operators.wanted_by(backward, names)
+    saved = [name for name in wanted if name in tensors]
+
+    def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        given = dict(zip(names, inputs, strict=True))
+        ctx.is_single = not isinstance(output, tuple)
+        results = (output,) if ctx.is_single else output
+        ctx.plain = {name: given[name] for name in wanted if name in given and name not in saved}
+        ctx.save_for_backward(*[given[name] for name in saved], *(results if RESULT in wanted else ()))
+
+    def differentiate(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        kept = ctx.saved_tensors
+        values = {**ctx.plain, **dict(zip(saved, kept, strict=False))}
+        for name, parts in ((GRADIENT, gradients), (RESULT, kept[len(saved) :])):
+            if name in wanted:
+                values[name] = parts[0] if ctx.is_single else tuple(parts)
+        found = _operators.gradients_for(tensors, backward(**values))
+        needed = zip(names, ctx.needs_input_grad, strict=False)
+        return tuple([found.get(name) if is_needed else None for name, is_needed in needed])
+
+    made.register_autograd(differentiate, setup_context=remember)

@@ -1,0 +1,233 @@
+"""`dynacuda.torch`. Without a GPU, the operators' functions compute with PyTorch instead of launching."""
+
+import functools
+import gc
+import itertools
+import weakref
+
+import pytest
+
+import dynacuda as dc
+import dynacuda.torch
+
+torch = pytest.importorskip("torch")
+Tensor = torch.Tensor
+PLACES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+pytestmark = pytest.mark.filterwarnings("ignore:::torch")
+SOURCE = """
+#define EACH for (long long i = blockIdx.x * 1ll * blockDim.x + threadIdx.x; i < n; i = n)
+__global__ void silu(const float *x, float *y, long long n) { EACH y[i] = x[i] / (1 + expf(-x[i])); }
+__global__ void silu_backward(const float *dy, const float *x, float *dx, long long n) {
+    EACH { float s = 1 / (1 + expf(-x[i])); dx[i] = dy[i] * s * (1 + x[i] * (1 - s)); }
+}
+__global__ void axpy(const float *x, float *y, float a, long long n) { EACH y[i] += a * x[i]; }
+"""
+ON_CPU = {
+    "silu": lambda x, y: y.copy_(torch.nn.functional.silu(x)),
+    "silu_backward": lambda dy, x, dx: dx.copy_(torch.ops.aten.silu_backward(dy, x)),
+    "axpy": lambda x, y, a: y.add_(x, alpha=a),
+}
+NAMES = (f"dynacuda_tests::made{n}" for n in itertools.count())
+
+
+@functools.cache
+def program():
+    return dc.compile(SOURCE)
+
+
+def launch(name, first, *rest):
+    if first.is_cuda:
+        program()[name](first, *rest, first.numel(), total_threads=first.numel())
+    else:
+        assert all(each.is_contiguous() for each in (first, *rest) if isinstance(each, Tensor))
+        ON_CPU[name](first, *rest)
+
+
+@dynacuda.torch.operator(next(NAMES), outputs=lambda grad, x: torch.empty_like(x))
+def silu_backward(grad: Tensor, x: Tensor, *, out: Tensor):
+    launch("silu_backward", grad, x, out)
+
+
+@dynacuda.torch.operator(next(NAMES), outputs=torch.empty_like, backward=silu_backward)
+def silu(x: "torch.Tensor", *, out):
+    launch("silu", x, out)
+
+
+@dynacuda.torch.operator(next(NAMES), mutates=["y"])
+def axpy(x: Tensor, y: Tensor, a: float = 2.0):
+    launch("axpy", x, y, a)
+
+
+@dynacuda.torch.operator(
+    next(NAMES),
+    outputs=lambda x, shift, a: (torch.empty_like(x), torch.empty_like(x)),
+    backward=lambda grad, result, a: (grad[0] * result[0] + a * grad[1], grad[1]),
+)
+def pair(x: Tensor, shift: Tensor | None = None, a: float = 3.0, *, out: tuple[Tensor, Tensor]):
+    torch.exp(x, out=out[0])
+    out[1].copy_(x.new_zeros(()) if shift is None else shift)
+    launch("axpy", x, out[1], a)
+
+
+def normal(place, *shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(0)).to(place).requires_grad_()
+
+
+def assert_alike(ours, theirs, *inputs):
+    results = [function(*inputs) for function in (ours, theirs)]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*[torch.autograd.grad(result.sum(), inputs) for result in results])
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_values_and_gradients_match_for_any_layout(place):
+    x = normal(place, 6, 10)
+    for view in (x, x.T, x[:, ::2], x[:1].expand(3, 10), x[:0], x[0, 0], torch._neg_view(x)):
+        assert_alike(silu, torch.nn.functional.silu, view)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_several_outputs_optional_inputs_and_defaults(place):
+    x, shift = normal(place, 5), normal(place, 5)
+    assert_alike(lambda x: sum(pair(x)), lambda x: x.exp() + 3 * x, x)
+    assert_alike(lambda x, s: pair(x, a=0.5, shift=s)[1], lambda x, s: 0.5 * x + s, x, shift)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_mutation_reaches_a_strided_view_and_autograd_knows_of_it(place):
+    y = torch.zeros(4, 2, device=place)
+    product = (normal(place, 4, 2) * y).sum()
+    assert axpy(torch.ones(4, device=place), y[:, 1]) is None
+    assert y.tolist() == [[0, 2]] * 4
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()
+
+
+def test_only_what_backward_names_is_kept():
+    x = normal("cpu", 4) * 2
+    reference, (kept, _) = weakref.ref(x), pair(x)
+    del x
+    assert reference() is None and kept.grad_fn is not None
+
+
+@pytest.mark.gpu
+def test_opcheck_passes():
+    x = normal("cuda", 6, 10)
+    for made, arguments in [
+        (silu, (x,)),
+        (silu, (x.T.detach().requires_grad_(),)),
+        (pair, (x, None, 2.0)),
+        (axpy, (x.detach(), torch.zeros(10, 6, device="cuda").T)),
+    ]:
+        assert set(torch.library.opcheck(made, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.gpu
+def test_it_compiles_whole_with_changing_shapes_and_mutations():
+    def function(x):
+        total = torch.ones_like(x).detach()
+        axpy(x.detach(), total)
+        return silu(x.T).T * total
+
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    for rows in (3, 7):
+        assert_alike(
+            compiled, lambda x: torch.nn.functional.silu(x) * (1 + 2 * x.detach()), normal("cuda", rows, 5)
+        )
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_replays_both_passes():
+    graphed = torch.cuda.make_graphed_callables(lambda x: silu(x) * 2, (normal("cuda", 64),))
+    for scale in (1, 3):
+        x = (normal("cuda", 64) * scale).detach().requires_grad_()
+        assert_alike(graphed, lambda x: torch.nn.functional.silu(x) * 2, x)
+
+
+def measure(activation, mode, is_training):
+    """A 12-layer network's output, its gradients, and the most memory that it had."""
+    torch.compiler.reset()
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(512, 512, device="cuda") for _ in range(12)]
+    for layer in layers:
+        torch.nn.init.kaiming_normal_(layer.weight)
+    x = torch.randn(16384, 512, device="cuda")
+
+    def network(x):
+        for layer in layers:
+            x = activation(layer(x))
+        return x
+
+    model = network if mode == "eager" else torch.compile(network, fullgraph=True, mode=mode)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated() - x.nbytes
+    torch.cuda._sleep(200_000_000)
+    for _ in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        out = None
+        for layer in layers:
+            layer.zero_grad()
+        with torch.set_grad_enabled(is_training):
+            out = model(x)
+        if is_training:
+            out.square().mean().backward()
+    peak = torch.cuda.max_memory_allocated() - before
+    return out.detach().cpu(), [layer.weight.grad.cpu() for layer in layers if is_training], peak
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_training", [False, True], ids=["inference", "training"])
+@pytest.mark.parametrize("mode", ["eager", "default", "reduce-overhead"])
+def test_a_network_matches_pytorchs_in_values_and_in_memory(mode, is_training):
+    pytest.importorskip("torch._inductor.config")
+    with torch._inductor.config.patch(compile_threads=1):
+        measure(silu, "eager", is_training)  # cuBLAS allocates its workspaces once.
+        *theirs, their_peak = measure(torch.nn.functional.silu, mode, is_training)
+        *ours, our_peak = measure(silu, mode, is_training)
+    print(f"{mode}, training {is_training}: {our_peak >> 20} MiB against {their_peak >> 20}")
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+    assert our_peak <= 1.05 * their_peak
+
+
+def plain(x: Tensor, *, out): ...
+def in_place(x: Tensor): ...
+def unannotated(x, *, out): ...
+def starred(*xs: Tensor, out): ...
+def listed(xs: list[Tensor], *, out): ...
+def keyword(x: Tensor, *, a: float, out): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "words"),
+    [
+        (plain, {}, "outputs= must say"),
+        (in_place, {}, "outputs=, mutates= or both"),
+        (in_place, {"outputs": torch.empty_like}, r"\*, out"),
+        (in_place, {"mutates": ["y"]}, "names 'y', but the array parameters are x"),
+        (
+            in_place,
+            {"mutates": "x", "backward": lambda grad: grad},
+            "no backward= for an operator that mutates",
+        ),
+        (unannotated, {"outputs": torch.empty_like}, "must annotate x"),
+        (starred, {"outputs": torch.empty_like}, "name each"),
+        (listed, {"outputs": torch.empty_like}, "one by one"),
+        (keyword, {"outputs": torch.empty_like}, "keyword-only"),
+        (plain, {"outputs": torch.empty_like, "backward": lambda dy: dy}, "'dy'.*among grad, result, x"),
+    ],
+)
+def test_a_wrong_definition_is_refused_with_its_cause(function, options, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        dynacuda.torch.operator(next(NAMES), **options)(function)
+
+
+def test_a_wrong_name_or_number_of_gradients_is_refused():
+    with pytest.raises(ValueError, match="mylib::silu"):
+        dynacuda.torch.operator("silu", outputs=torch.empty_like)
+    made = dynacuda.torch.operator(next(NAMES), outputs=torch.empty_like, backward=lambda grad: (grad, grad))(
+        plain
+    )
+    with pytest.raises(TypeError, match="each of x, but returned 2"):
+        made(normal("cpu", 2)).sum().backward()
