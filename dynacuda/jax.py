@@ -35,6 +35,7 @@ def operator(
     """
     import jax
 
+    describe: Any = jax.ShapeDtypeStruct
     try:
         from jax.experimental.buffer_callback import buffer_callback
     except ImportError:
@@ -63,10 +64,7 @@ def operator(
 
             results = buffer_callback(
                 functools.partial(_call, launch, jax.devices()),
-                [
-                    jax.ShapeDtypeStruct(each.shape, jax.dtypes.canonicalize_dtype(each.dtype))
-                    for each in shapes
-                ],
+                [describe(each.shape, jax.dtypes.canonicalize_dtype(each.dtype)) for each in shapes],
                 vmap_method="sequential",
                 input_output_aliases={given.index(position): count + n for n, position in enumerate(written)},
             )(*[inputs[position] for position in given])

@@ -69,6 +69,7 @@ def lines():
         "dynacuda.sys",
         "dynacuda.safe",
         *filter(lambda n: "._" not in n, modules),
+        *("dynacuda.torch", "dynacuda.jax"),
     ]:
         module = importlib.import_module(module_name)
         for name in sorted(module.__all__):

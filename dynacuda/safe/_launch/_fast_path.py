@@ -154,6 +154,10 @@ class Launcher:
         }
         exec(_compiled(self._source(branches=False)), names)
         function: Callable[..., None] = names.pop("launch")
+        # As `torch.compiler.disable` marks a function, with the reason that `fullgraph=True` then shows.
+        vars(function).update(
+            _torchdynamo_disable=True, _torchdynamo_disable_msg=f"torch.compile {_torch_tensors.TRACED}"
+        )
         self._function = weakref.ref(function)
         return function
 
