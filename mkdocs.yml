@@ -21,7 +21,7 @@ nav:
   - index.md
   - tutorial.md
   - migrating.md
-  - The C API: [libraries.md, raw-api.md, coverage.md, embedding.md]
+  - The C API: [libraries.md, raw-api.md, own-library.md, coverage.md, embedding.md]
   - The safe layer: [safety.md, streams.md, memory.md, special-memory.md, graphs.md, interop.md]
   - Kernels: [compiling.md, kernels.md, textures.md]
   - Math: [blas.md, random.md, fft.md, sparse.md, solver.md, dnn.md]

@@ -4,9 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from codegen import sources, wheels
-from codegen.generate import OUTPUT, generate
-from codegen.libraries import LIBRARIES
+from . import sources, wheels
+from .errors import GeneratorError
+from .generate import OUTPUT, generate
+from .libraries import LIBRARIES
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -46,5 +47,5 @@ def main(arguments: list[str] | None = None) -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except (wheels.GeneratorError, OSError) as error:
+    except (GeneratorError, OSError) as error:
         sys.exit(f"error: {error}")

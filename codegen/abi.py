@@ -15,11 +15,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from codegen import sources, stand_ins
-from codegen.libraries import LIBRARIES
-from codegen.sources import Source
 from dynacuda.sys._declared._declarations import Declarations, declarations
 from dynacuda.sys._declared._types import ffi
+
+from . import sources, stand_ins
+from .headers import Source
+from .libraries import LIBRARIES
 
 _PER_THREAD = ("_ptds", "_ptsz")
 

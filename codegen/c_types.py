@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from clang.cindex import Cursor, CursorKind, Type, TypeKind
 
-from codegen.stand_ins import PORTABLE
-from codegen.table import Rows
-from codegen.wheels import GeneratorError
+from .errors import GeneratorError
+from .stand_ins import PORTABLE
+from .table import Rows
 
 TAGS = {CursorKind.STRUCT_DECL: "struct", CursorKind.UNION_DECL: "union", CursorKind.ENUM_DECL: "enum"}
 
@@ -17,7 +17,8 @@ _ENUM_TYPES = (("int", -(2**31), 2**31), ("unsigned int", 0, 2**32), ("int64_t",
 
 
 class TypeRows:
-    def __init__(self) -> None:
+    def __init__(self, *, has_windows_rows: bool) -> None:
+        self._has_windows_rows = has_windows_rows
         self.rows: Rows = {}
         self._unnamed: dict[int, str] = {}
 
@@ -122,7 +123,8 @@ class TypeRows:
                 label += f"/{field.get_bitfield_width()}"
             elif not is_plain:
                 label += f"@{field.get_field_offsetof() // 8}"
-            if not is_plain and text.removeprefix("unsigned ").partition("[")[0] == "long":
+            is_long = text.removeprefix("unsigned ").partition("[")[0] == "long"
+            if is_long and not is_plain and not self._has_windows_rows:
                 raise GeneratorError(f"{name} has fixed offsets and a `long`, whose size differs on Windows.")
             fields.append(f"{label}: {text}")
         layout = () if is_plain else (str(cursor.type.get_size()), str(cursor.type.get_align()))

@@ -7,21 +7,21 @@ import argparse
 import re
 from pathlib import Path
 
-from codegen import elf
-from codegen.libraries import LIBRARIES
-from codegen.sources import Source
-from codegen.table import Rows, in_order
+from . import elf
+from .headers import Source
+from .libraries import LIBRARIES
+from .sources import requirements
+from .table import Rows, in_order
 
 ABSENT = Path(__file__).with_name("absent.txt")
 
 _BEFORE_WHEELS = ("11.4", "11.5", "11.6")
 #: Library -> derived release -> the release that it is derived from.
 BASES = {
-    name: dict.fromkeys(_BEFORE_WHEELS, "11.7") if library.product == "cuda" else {}
+    name: dict.fromkeys(_BEFORE_WHEELS, "11.7") if "11.7" in requirements(library) else {}
     for name, library in LIBRARIES.items()
 } | {
     "driver": dict.fromkeys(_BEFORE_WHEELS, "11.7") | {"12.7": "12.6"},  # 12.7 was a driver with no toolkit
-    "nvjitlink": {},
     "cufile": dict.fromkeys((*_BEFORE_WHEELS, "11.7", "11.8", *(f"12.{n}" for n in range(6))), "12.6"),
     "cutensor": {"2.1": "2.0"},
 }

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from codegen.libraries import Library
+from .libraries import Library
 
 
 def find(folder: Path, library: Library) -> Path | None:

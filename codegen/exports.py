@@ -12,10 +12,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import dynacuda.sys
-from codegen import elf, wheels
-from codegen.libraries import LIBRARIES
-from codegen.table import in_order
 from dynacuda._errors import Error
+
+from . import elf, wheels
+from .libraries import LIBRARIES
+from .table import in_order
 
 _WITH_THE_DRIVER = ("driver", "nvml")
 

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from codegen import derive, parse, sources, starts, stubs, table
-from codegen.libraries import LIBRARIES
-from codegen.sources import Source
 from dynacuda.sys._libraries import KNOWN_LIBRARIES
+
+from . import derive, parse, sources, starts, stubs, table
+from .headers import Source
+from .libraries import LIBRARIES
 
 OUTPUT = Path(__file__).parent.parent / "dynacuda" / "sys" / "_generated"
 
@@ -26,4 +27,4 @@ def generate(names: Iterable[str], local: Iterable[Source] = ()) -> Iterator[tup
             for release, base in bases.items():
                 releases[release] = derive.derive(release, found[name, base], releases[base])
             yield f"{name}.tsv", table.render(releases, derived=bases)
-            yield f"{name}.pyi", stubs.render(name, releases, [KNOWN_LIBRARIES[name].status])
+            yield f"{name}.pyi", stubs.render(name, releases, KNOWN_LIBRARIES[name].statuses)

@@ -20,6 +20,8 @@ class Library:
     #: The X of its file's name, libX.so, where that is not its name.
     stems: str = ""
     has_per_thread_entry_points: bool = False
+    #: Whether its headers lay out some struct in another way on Windows.
+    differs_on_windows: bool = False
     #: The table of releases.toml that lists its releases.
     product: str = "cuda"
 
@@ -42,6 +44,8 @@ _ROWS = (
     ),
     Library("nvrtc", "nvrtc", "nvrtc.h"),
     Library("nvjitlink", "nvjitlink", "nvJitLink.h", stems="nvJitLink"),
+    Library("nvvm", "nvvm", "nvvm.h"),
+    Library("nvfatbin", "nvfatbin", "nvFatbin.h"),
     Library("cublas", "cublas", "cublas_v2.h cublasXt.h", also="cublas_api.h", borrows="library_types.h"),
     Library("cublaslt", "cublas", "cublasLt.h", borrows="cublas_api.h library_types.h", stems="cublasLt"),
     Library("curand", "curand", "curand.h"),
@@ -75,6 +79,7 @@ _ROWS = (
         needs="cublas cusparse",
     ),
     Library("cufile", "cufile", "cufile.h"),
+    Library("nvjpeg", "nvjpeg", "nvjpeg.h", borrows="library_types.h"),
     Library(
         "cupti",
         "cupti",
@@ -82,6 +87,7 @@ _ROWS = (
         " cupti_pcsampling.h cupti_pmsampling.h cupti_sass_metrics.h Openacc/cupti_openacc.h"
         " Openmp/cupti_openmp.h",
         also="cupti_*.h",
+        differs_on_windows=True,
     ),
     Library(
         "nvtx",

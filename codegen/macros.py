@@ -9,8 +9,8 @@ from typing import Any
 
 from clang.cindex import Cursor, CursorKind, TypeKind, conf
 
-from codegen.c_types import TypeRows
-from codegen.table import Rows
+from .c_types import TypeRows
+from .table import Rows
 
 FILE = "/stand-ins/probes.h"
 
@@ -18,12 +18,13 @@ _INTEGER, _FLOAT = 1, 2  # CXEvalResultKind
 
 
 def probes(headers: Iterable[Path]) -> str:
-    """C++ that tries each object-like macro in three ways. Senseless attempts fail to compile."""
+    """Code that tries each object-like macro in three ways. Senseless attempts fail to compile."""
     text = "\n".join(path.read_text(encoding="latin-1") for path in headers)
     names = set(re.findall(r"^[ \t]*#[ \t]*define[ \t]+([A-Za-z]\w*)[ \t]+(?=\S)", text, re.MULTILINE))
     return "".join(
-        f"#ifdef {name}\nconst auto value_{name} = ({name});\n"
-        f"const auto address_{name} = (unsigned long long)({name});\nusing type_{name} = {name};\n#endif\n"
+        f"#ifdef {name}\nconst __auto_type value_{name} = ({name});\n"
+        f"const __auto_type address_{name} = (unsigned long long)({name});\n"
+        f"typedef __typeof__({name} *) check_{name}; typedef {name} type_{name};\n#endif\n"
         for name in sorted(names)
     )
 
@@ -41,7 +42,7 @@ def add(cursors: list[Cursor], types: TypeRows) -> None:
                 if named and named[0] != name and ("function", named[0]) in types.rows:
                     types.rows["function", name] = (named[0],)
             elif ctype.kind == TypeKind.POINTER and ctype.get_pointee().kind != TypeKind.CHAR_S:
-                add_constant(name, valid[f"address_{name}"], types.rows)
+                add_constant(name, valid.get(f"address_{name}", cursor), types.rows)
             else:
                 add_constant(name, cursor, types.rows)
 
@@ -51,7 +52,9 @@ def add_constant(name: str, variable: Cursor, rows: Rows) -> None:
     clang = _evaluator()
     literals = [c for c in variable.walk_preorder() if c.kind == CursorKind.STRING_LITERAL]
     if literals and variable.type.get_canonical().kind == TypeKind.POINTER:
-        rows["constant", name] = (literals[0].spelling,)
+        # Clang escapes tabs and all that is not ASCII. A table holds only what needs no unescaping.
+        if re.fullmatch(r'"[^\\]*"', literals[0].spelling):
+            rows["constant", name] = (literals[0].spelling,)
     elif result := clang.clang_Cursor_Evaluate(variable):
         kind = clang.clang_EvalResult_getKind(result)
         if kind == _INTEGER:

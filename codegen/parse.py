@@ -1,24 +1,32 @@
 """Reads one release of one library with libclang, into rows of the table that `table.py` describes."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from clang.cindex import Cursor, CursorKind, Diagnostic, Index, LinkageKind, TranslationUnit
 
-from codegen import macros, stand_ins
-from codegen.c_types import TAGS, TypeRows
-from codegen.sources import Source
-from codegen.table import Rows
-from codegen.wheels import GeneratorError
+from . import macros, stand_ins
+from .c_types import TAGS, TypeRows
+from .errors import GeneratorError
+from .headers import Source
+from .table import Rows
 
 INLINE = "the header defines it inline, so the library has no such symbol"
+
+LINUX, WINDOWS = "x86_64-linux-gnu", "x86_64-pc-windows-msvc"
 
 _FOLDER = "/stand-ins"
 _MAIN = f"{_FOLDER}/main.cpp"
 
 
 def parse(source: Source) -> Rows:
+    rows = parse_for_linux(source)
+    return rows | windows_layouts(source, rows) if source.library.differs_on_windows else rows
+
+
+def parse_for_linux(source: Source) -> Rows:
     rows = _parse(source, per_thread=False)
     if source.library.has_per_thread_entry_points:
         for (kind, name), columns in _parse(source, per_thread=True).items():
@@ -27,23 +35,46 @@ def parse(source: Source) -> Rows:
     return rows
 
 
-def _parse(source: Source, *, per_thread: bool) -> Rows:
-    own = set(map(str, source.files(borrowed=False)))
-    with_borrowed = set(map(str, source.files(borrowed=True)))
-    unit = _compile(source, macros.probes(map(Path, with_borrowed)), per_thread=per_thread)
-    types = TypeRows()
+def windows_layouts(source: Source, rows: Rows) -> Rows:
+    """The structs and unions that Microsoft's compiler lays out in a way that `rows` does not describe."""
+    return {
+        ("windows-type", name): columns
+        for (kind, name), columns in _parse(source, target=WINDOWS).items()
+        if kind == "type"
+        and columns[0] in ("struct", "union")
+        and columns != rows.get((kind, name), columns)
+        # A type that only this compiler sees has no row to refer to.
+        and _without_offsets(columns[1]) == _without_offsets(rows[kind, name][1])
+    }
+
+
+def _without_offsets(fields: str) -> str:
+    return re.sub(r"@\d+", "", fields)
+
+
+def inclusions(source: Source) -> list[tuple[Path, Path]]:
+    """Each file that the headers bring in, after the file that includes it."""
+    unit = _compile(source, "", per_thread=False, target=LINUX)
+    return [(Path(each.source.name), Path(each.include.name)) for each in unit.get_includes()]
+
+
+def _parse(source: Source, *, per_thread: bool = False, target: str = LINUX) -> Rows:
+    own, with_borrowed = source.files(borrowed=False), source.files(borrowed=True)
+    path_of = functools.cache(Path)  # Clang spells a path with whatever slashes it was given.
+    unit = _compile(source, macros.probes(with_borrowed), per_thread=per_thread, target=target)
+    types = TypeRows(has_windows_rows=source.library.differs_on_windows)
     # Clang recovers from errors, so a probe that failed may still seem to have a value.
     failed = {d.location.line for d in unit.diagnostics if d.severity >= Diagnostic.Error}
     probes, inline = [], []
     for cursor in _top_level(unit.cursor):
-        file = cursor.location.file and cursor.location.file.name
-        if file == macros.FILE:
+        file = cursor.location.file and path_of(cursor.location.file.name)
+        if file == path_of(macros.FILE):
             if cursor.location.line not in failed:
                 probes.append(cursor)
         elif cursor.kind == CursorKind.FUNCTION_DECL:
             if file not in own:
                 continue
-            if cursor.linkage == LinkageKind.EXTERNAL and not cursor.mangled_name.startswith("_Z"):
+            if cursor.linkage == LinkageKind.EXTERNAL and not cursor.mangled_name.startswith(("_Z", "?")):
                 types.add_function(cursor)
             else:
                 inline.append(cursor)
@@ -70,14 +101,14 @@ def _add_inline(cursor: Cursor, types: TypeRows) -> None:
     types.add_function(cursor, unsupported=INLINE)
 
 
-def _compile(source: Source, probes: str, *, per_thread: bool) -> TranslationUnit:
+def _compile(source: Source, probes: str, *, per_thread: bool, target: str) -> TranslationUnit:
     files = {f"{_FOLDER}/{name}": text for name, text in (stand_ins.SYSTEM | stand_ins.GRAPHICS).items()}
     files[macros.FILE] = probes
     files[_MAIN] = (
         f'#include <prelude.h>\n#include <vdpau/vdpau.h>\n{source.includes()}#include "{macros.FILE}"\n'
     )
     flags = [
-        "--target=x86_64-linux-gnu",
+        f"--target={target}",
         "-nostdinc",
         "-ferror-limit=0",
         "-fno-spell-checking",
@@ -94,7 +125,8 @@ def _compile(source: Source, probes: str, *, per_thread: bool) -> TranslationUni
     )
     for diagnostic in unit.diagnostics:
         if diagnostic.severity >= Diagnostic.Error and str(diagnostic.location.file) != macros.FILE:
-            raise GeneratorError(f"{source.library.name} {source.release} does not parse: {diagnostic}")
+            title = f"{source.library.name} {source.release}".strip()
+            raise GeneratorError(f"{title} does not parse: {diagnostic}")
     return unit
 
 

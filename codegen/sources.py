@@ -2,45 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from codegen import wheels
-from codegen.libraries import LIBRARIES, Library
+from . import wheels
+from .errors import GeneratorError
+from .headers import Source
+from .libraries import LIBRARIES, Library
 
 #: The CUDA release whose runtime headers stand behind cuDNN, NCCL and cuTENSOR.
 BASE_RELEASE = "13.0"
-
-
-@dataclass(frozen=True)
-class Source:
-    library: Library
-    release: str
-    folders: tuple[Path, ...]
-
-    def find(self, header: str) -> Path | None:
-        return next((folder / header for folder in self.folders if (folder / header).is_file()), None)
-
-    def includes(self) -> str:
-        return "".join(f"#include <{name}>\n" for name in self.library.headers.split() if self.find(name))
-
-    def flags(self, *, per_thread: bool = False) -> list[str]:
-        defines = self.library.defines.split() + ["CUDA_API_PER_THREAD_DEFAULT_STREAM"] * per_thread
-        return [
-            "-x",
-            "c++",
-            "-std=c++17",
-            *(f"-D{d}" for d in defines),
-            *(f"-I{f}" for f in self.folders),
-        ]
-
-    def files(self, *, borrowed: bool) -> set[Path]:
-        """The library's own headers, with or without those that only give it types and constants."""
-        patterns = self.library.also.split() + self.library.borrows.split() * borrowed
-        names = {path.name for folder in self.folders for path in folder.glob("*.h")}
-        matched = [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
-        return {path for name in self.library.headers.split() + matched if (path := self.find(name))}
 
 
 def requirements(library: Library) -> dict[str, list[str]]:
@@ -68,7 +38,7 @@ def from_wheels(names: Iterable[str]) -> list[Source]:
 def from_folder(names: Iterable[str], release: str, folder: Path) -> list[Source]:
     """Those of these libraries whose main header is in an include folder."""
     if not re.fullmatch(r"[1-9][0-9]*\.(0|[1-9][0-9]*)", release):
-        raise wheels.GeneratorError(f"{release!r} is not a release such as 13.6.")
+        raise GeneratorError(f"{release!r} is not a release such as 13.6.")
     found = []
     for library in (LIBRARIES[name] for name in names):
         if (folder / library.headers.split()[0]).is_file():
@@ -76,5 +46,5 @@ def from_folder(names: Iterable[str], release: str, folder: Path) -> list[Source
             _, *behind = list(requirements(library).values())[-1]
             found.append(Source(library, release, (folder.resolve(), *map(wheels.folder, behind))))
     if not found:
-        raise wheels.GeneratorError(f"{folder} holds the headers of none of these libraries.")
+        raise GeneratorError(f"{folder} holds the headers of none of these libraries.")
     return found

@@ -1,6 +1,6 @@
 """The version at which each CUDA release starts, for the libraries that number their own."""
 
-from codegen import table, wheels
+from . import table, wheels
 
 # A release that is not listed starts at its pinned wheel. These have earlier patch versions, or no wheel.
 _EARLIER = {
@@ -33,6 +33,11 @@ _EARLIER = {
         "11.4:1.0 11.5:1.1 11.6:1.2 11.7:1.3 11.8:1.4 12.0:1.5 12.1:1.6 12.2:1.7 12.3:1.8 12.4:1.9 "
         "12.5:1.10 12.6:1.11 12.8:1.13 12.9:1.14 13.0:1.15 13.1:1.16 13.2:1.17 13.3:1.18 13.4:1.19 "
         "13.5:1.20"
+    ),
+    "nvjpeg": (
+        "11.4:11.5.1 11.5:11.5.3 11.6:11.6 11.7:11.7 11.8:11.9 12.0:12.0 12.1:12.1 12.2:12.1.1 12.3:12.2.3 "
+        "12.4:12.3.1 12.5:12.3.2 12.6:12.3.3 12.8:12.3.5 12.9:12.4 13.0:13.0 13.1:13.0.2 13.2:13.0.4 "
+        "13.3:13.2 13.4:13.2.2 13.5:13.3"
     ),
 }
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from .table import BANNER, Rows, in_order
 
-# Users keep the stubs of `dynacuda bindgen`, so these import only public names.
+# Users keep the stubs of `dynacuda bindgen`, so a stub imports nothing private.
 _HEAD = """\
 # mypy: disable-error-code="overload-cannot-match, overload-overlap, assignment, misc"
 # pyright: reportOverlappingOverload=false, reportIncompatibleMethodOverride=false, reportAssignmentType=false
 from typing import Any, Literal, Protocol, SupportsFloat, SupportsIndex, overload
 
-from dynacuda.sys import Library
+from {package} import Library
 
 class _Owner(Protocol):
     @property
@@ -49,7 +49,7 @@ _LOAD_OPTIONS = (
 
 
 class _Shape(NamedTuple):
-    """A function's types, reduced to the kinds that `_kind` gives."""
+    """A function's types, reduced to the kinds that `kind_of` gives."""
 
     parameters: tuple[str, ...]
     #: For each parameter, the kind of what the function may write through it, or "".
@@ -78,13 +78,17 @@ def render(library: str, releases: dict[str, Rows], statuses: Iterable[str], ban
             elif kind == "function" and not name.startswith("_"):
                 result, declared, *_ = rows[kind, columns[0]] if len(columns) == 1 else columns
                 pairs = [pair.split(": ") for pair in declared.split("; ") if pair]
-                kinds = tuple(_kind(text, rows) for _, text in pairs)
+                kinds = tuple(kind_of(text, rows) for _, text in pairs)
                 written = tuple(_written(text, rows) for _, text in pairs)
-                shape = _Shape(kinds, written, _kind(result, rows), result in statuses)
+                shape = _Shape(kinds, written, kind_of(result, rows), result in statuses)
                 functions.setdefault(name, {}).setdefault(shape, [n for n, _ in pairs])
 
     title = class_name(library)
-    lines = [banner, _HEAD, f"class {title}Checked:"]
+    lines = [
+        banner,
+        _HEAD.format(package=".." if banner == BANNER else "dynacuda.sys"),
+        f"class {title}Checked:",
+    ]
     for name, shapes in sorted(functions.items()):
         lines += _methods(name, [(names, *way) for shape, names in shapes.items() for way in _checked(shape)])
     lines += ["", f"class {title}(Library):", "    __getattr__: None  # So that any other name is an error."]
@@ -159,13 +163,13 @@ def _methods(name: str, ways: list[tuple[list[str], list[str], str]]) -> Iterato
         yield f"    def {name}({parameters}) -> {result}: ..."
 
 
-def _kind(text: str, rows: Rows) -> str:
+def kind_of(text: str, rows: Rows) -> str:
     """Reduces a C type to int, float, handle, void, char, address, text or other."""
     if "(" in text or "[" in text or text == "...":
         return "address" if text.count("(*)") == 1 and text.endswith(")") else "other"
     pointee, star, _ = text.rpartition("*")
     if star:
-        return {"void": "address", "char": "text"}.get(_kind(pointee, rows), "other")
+        return {"void": "address", "char": "text"}.get(kind_of(pointee, rows), "other")
     words = [word for word in text.split() if word != "const"]
     if words in (["char"], ["wchar_t"]):
         return "char" if words == ["char"] else "other"
@@ -175,7 +179,7 @@ def _kind(text: str, rows: Rows) -> str:
     if columns is None:
         return {"void": "void", "float": "float", "double": "float"}.get(words[-1], "int")
     if columns[0] in ("typedef", "enum", "opaque"):
-        return _kind(columns[1], rows)
+        return kind_of(columns[1], rows)
     return "handle" if columns[0] == "handle" else "other"
 
 
@@ -187,4 +191,4 @@ def _written(text: str, rows: Rows) -> str:
     pointee, star, _ = text.rpartition("*")
     if "(" in text:
         return "" if "(*)(" in text else "other"
-    return _kind(pointee, rows) if star and "const" not in pointee.rpartition("*")[2].split() else ""
+    return kind_of(pointee, rows) if star and "const" not in pointee.rpartition("*")[2].split() else ""

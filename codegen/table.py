@@ -1,16 +1,6 @@
 """Merges a library's releases into one table, which dynacuda/sys/_declared/_table.py reads.
 
-Each distinct declaration is one line of tab-separated columns. The second says which releases have it, as in
-`11.4-12.9,13.2-`; an open end reaches the newest, so a new release touches only the lines that it changes.
-
-    function NAME  RELEASES  SYMBOL                               a name that stands for another symbol
-    function NAME  RELEASES  RESULT  name: type; ...  [NOTE]      NOTE is "flatten", or why it can't be called
-    constant NAME  RELEASES  VALUE  [ENUM  [RANK]]                RANK orders an enum's names for one value
-    type NAME      RELEASES  typedef|handle|enum|opaque  TYPE
-    type NAME      RELEASES  struct|union  name: type; ...  [SIZE  ALIGNMENT]
-
-A bit field is `name/BITS`. Only a packed or over-aligned struct has a size, an alignment and `name@OFFSET`.
-cffi lays out the others, which makes them right where `long` has 4 bytes too.
+docs/own-library.md describes the format. Users store such tables, so a change to it needs a new number.
 """
 
 import collections
@@ -27,13 +17,13 @@ def in_order(releases: Iterable[str]) -> list[str]:
     return sorted(releases, key=lambda release: tuple(map(int, release.split("."))))
 
 
-def render(releases: dict[str, Rows], derived: Iterable[str]) -> str:
+def render(releases: dict[str, Rows], derived: Iterable[str], head: Iterable[str] = (BANNER,)) -> str:
     order = in_order(releases)
     holders = collections.defaultdict(list)
     for index, release in enumerate(order):
         for key, columns in releases[release].items():
             holders[key, columns].append(index)
-    lines = [BANNER, " ".join(["releases", *order]), " ".join(["derived", *in_order(derived)]), ""]
+    lines = [*head, " ".join(["releases", *order]), " ".join(["derived", *in_order(derived)]), ""]
     for ((kind, name), columns), indexes in sorted(holders.items(), key=lambda item: (item[0][0], item[1])):
         lines.append("\t".join((f"{kind} {name}", _spans(indexes, order), *columns)))
     return "\n".join(lines) + "\n"

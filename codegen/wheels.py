@@ -17,13 +17,11 @@ from urllib.parse import urljoin
 import requests
 from remotezip import RemoteZip, RemoteZipError
 
+from .errors import GeneratorError
+
 RELEASES = Path(__file__).with_name("releases.toml")
 LOCK = Path(__file__).with_name("wheels.lock")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dynacuda-codegen"
-
-
-class GeneratorError(Exception):
-    """The generator cannot go on. The message says why."""
 
 
 class Pin(NamedTuple):

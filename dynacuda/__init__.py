@@ -1,4 +1,4 @@
-"""Every CUDA library, in every CUDA release, from one pure-Python wheel.
+"""CUDA's driver, compilers and math libraries, in every release from 11.4, from one pure-Python wheel.
 
 Importing it loads nothing: the safe layer, NumPy and CUDA itself each come on first use.
 """

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from .. import Error, __version__
 
-_COMMANDS = ("demo", "doctor", "compile", "cache")
+_COMMANDS = ("demo", "doctor", "compile", "cache", "bindgen")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

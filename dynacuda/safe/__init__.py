@@ -7,6 +7,7 @@ from ._core._handle import Handle
 from ._interop._stream_choice import StreamLike
 from ._launch._bound import BoundLaunch
 from ._launch._waivers import reinterpret, strided
+from ._objects import _as_c_values as _as_c_values
 from ._objects._array import Array, asarray
 from ._objects._compile import compile, link
 from ._objects._context import Context

@@ -4,13 +4,14 @@
 """
 
 from .._public_names import keep_pickles_loading as _keep_pickles_loading
-from ._calls._arguments import OUT
 from ._calls._library import Library
+from ._calls._out import OUT
 from ._declared._declarations import Declarations, Function, Parameter, declarations, versions
 from ._loading import DEFAULTS as _DEFAULTS
+from ._loading import define
 from ._version import Version
 
-_keep_pickles_loading(".sys._arguments", ".sys._calls._arguments", "Out")
+_keep_pickles_loading(".sys._arguments", ".sys._calls._out", "Out")
 _keep_pickles_loading(".sys._config", "", "Config")
 _keep_pickles_loading(".sys._declarations", ".sys", "Parameter")
 
@@ -31,10 +32,13 @@ if TYPE_CHECKING:
         driver,
         load,
         nccl,
+        nvfatbin,
         nvjitlink,
+        nvjpeg,
         nvml,
         nvrtc,
         nvtx,
+        nvvm,
         runtime,
     )
 else:
@@ -61,13 +65,17 @@ __all__ = [
     "cusparse",
     "cutensor",
     "declarations",
+    "define",
     "driver",
     "load",
     "nccl",
+    "nvfatbin",
     "nvjitlink",
+    "nvjpeg",
     "nvml",
     "nvrtc",
     "nvtx",
+    "nvvm",
     "runtime",
     "versions",
 ]

@@ -5,6 +5,29 @@ from __future__ import annotations
 from .._errors import ConfigError
 from ._generated import starts
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from ctypes import CDLL
+
+    from ._version import Version
+
+
+class Definition:
+    """What `define` adds to the facts about a library."""
+
+    def __init__(
+        self,
+        folders: list[str],
+        siblings: list[str],
+        after: list[str],
+        ask_release: Callable[[CDLL], Version | None],
+    ) -> None:
+        self.folders = folders  # Searched first.
+        self.siblings = siblings  # The stems of files beside it that hold more of its functions.
+        self.after = after  # Default libraries that are loaded before it.
+        self.ask_release = ask_release  # Raises OSError for a file that is not the library.
+
 
 class LibraryFacts:
     """The facts about one library. Not a dataclass, whose import would double the start-up time."""
@@ -16,7 +39,11 @@ class LibraryFacts:
         linux: str,
         windows: str = "",
         package: str = "",
+        package_before_13: str = "",
         folder: str = "",
+        subfolders: str = "",
+        names_tell_release: bool = True,
+        may_be_unnumbered: bool = False,
         kind: str = "toolkit",
         needs: str = "",
         parts: str = "",
@@ -31,7 +58,13 @@ class LibraryFacts:
         self.stems = {"linux": linux.split(), "windows": windows.split()}
         # Its wheel, less any -cu12, and its folder in site-packages before CUDA 13 merged them.
         self.package = package
+        self.package_before_13 = package_before_13 or package
         self.folder = folder
+        # Where an installation keeps it, if that is not with the other libraries.
+        self.subfolders = subfolders.split()
+        # NVVM's file has been number 4 since CUDA 11.2, and some wheels hold only a bare libnvvm.so.
+        self.names_tell_release = names_tell_release
+        self.may_be_unnumbered = may_be_unnumbered
         # "driver": comes with the display driver. "toolkit": part of a CUDA release.
         # "tool": part of a release, but works with any other. "separate": has releases of its own.
         self.kind = kind
@@ -46,6 +79,13 @@ class LibraryFacts:
         # The C type of its status, and the function that describes one.
         self.status = status
         self.text = text
+        # Only a library of the user's has this.
+        self.definition: Definition | None = None
+
+    @property
+    def statuses(self) -> tuple[str, ...]:
+        """The results that a checked call checks. A user's function may pass on one of CUDA's."""
+        return (self.status, "cudaError_t", "CUresult") if self.definition else (self.status,)
 
 
 _CUDNN_PARTS = (
@@ -67,6 +107,13 @@ KNOWN_LIBRARIES = {facts.name: facts for facts in (
     LibraryFacts("nvjitlink", linux="nvJitLink", windows="nvJitLink",
         package="nvidia-nvjitlink", folder="nvidia/nvjitlink",
         marker="__nvJitLinkCreate_12_0", asked="nvjitlink", status="nvJitLinkResult"),
+    LibraryFacts("nvvm", linux="nvvm", windows="nvvm64", subfolders="nvvm/lib64 nvvm/bin/x64 nvvm/bin",
+        package="nvidia-nvvm", package_before_13="nvidia-cuda-nvcc", folder="nvidia/cuda_nvcc",
+        names_tell_release=False, may_be_unnumbered=True,
+        marker="nvvmVersion", status="nvvmResult", text="nvvmGetErrorString"),
+    LibraryFacts("nvfatbin", linux="nvfatbin", windows="nvfatbin",
+        package="nvidia-nvfatbin", folder="nvidia/nvfatbin",
+        marker="nvFatbinVersion", asked="pair", status="nvFatbinResult", text="nvFatbinGetErrorString"),
     LibraryFacts("cublas", linux="cublas", windows="cublas64", needs="cublaslt",
         package="nvidia-cublas", folder="nvidia/cublas",
         marker="cublasGetProperty", asked="property", starts=starts.CUBLAS,
@@ -94,6 +141,9 @@ KNOWN_LIBRARIES = {facts.name: facts for facts in (
     LibraryFacts("cufile", linux="cufile",
         package="nvidia-cufile", folder="nvidia/cufile",
         marker="cuFileDriverOpen", asked="cufile", starts=starts.CUFILE, status="CUfileError_t"),
+    LibraryFacts("nvjpeg", linux="nvjpeg", windows="nvjpeg64",
+        package="nvidia-nvjpeg", folder="nvidia/nvjpeg",
+        marker="nvjpegGetProperty", asked="property", starts=starts.NVJPEG, status="nvjpegStatus_t"),
     LibraryFacts("cupti", linux="cupti", windows="cupti64",
         package="nvidia-cuda-cupti", folder="nvidia/cuda_cupti",
         marker="cuptiGetVersion", asked="cupti", status="CUptiResult", text="cuptiGetResultString"),
@@ -128,6 +178,7 @@ def row_of(name: str, where: str = "") -> LibraryFacts:
         raise ConfigError(
             f"{where}there is no library named {name!r:.80}. "
             f"Did you mean {nearest(name, list(KNOWN_LIBRARIES))!r}? "
-            f"The libraries are: {', '.join(KNOWN_LIBRARIES)}."
+            f"The libraries are: {', '.join(KNOWN_LIBRARIES)}. "
+            "One of your own must be defined first, or be listed under `defined` in the config file."
         )
     return KNOWN_LIBRARIES[name]

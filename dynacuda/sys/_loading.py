@@ -1,4 +1,4 @@
-"""`configure`, `load`, and the default libraries."""
+"""`configure`, `load`, `define`, and the default libraries."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 
 from .._errors import ConfigError, LibraryNotFoundError
 from ._calls._library import Library
+from ._declared import _declarations, _table
 from ._discovery import _opened, _os
 from ._discovery._dependencies import identify, open_parts
 from ._discovery._library_file import LibraryFile
@@ -20,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
+    from ._defining import ReadVersion
     from ._settings._config import Fallback, Settings, StrPath, VersionLike
 
 
@@ -92,6 +94,7 @@ def load(
     if handle is not None:
         library._bind(_adopt(request, handle), request)
         return library
+    _load_needs(facts)
     with _opened.lock:
         major = 0 if version or root else shared_major(_opened.defaults.values())
         search = LibrarySearch(request, _driver_release(facts, configured), major)
@@ -99,6 +102,37 @@ def load(
         _opened.private.update(search.opened)
     library._bind(file, request)
     _warn(search.warning)
+    return library
+
+
+def define(
+    table: StrPath, *, folders: Iterable[StrPath] = (), read_version: ReadVersion | None = None
+) -> Library:
+    """The default copy of the library that `table`, from `dynacuda bindgen`, describes. It loads nothing yet.
+
+    The library is looked for in `folders` and beside the table, and then where CUDA's are. From now on its
+    name also works in `load`, `declarations` and the settings. `read_version` asks an open `ctypes.CDLL` for
+    its release, such as "2.1"; without it, the file's name tells. The same table gives the same library.
+    """
+    from ._defining import facts_of
+
+    if isinstance(folders, (str, os.PathLike)):
+        raise TypeError("folders= takes a list of folders, not one.")
+    path = os.path.abspath(table)
+    read = _table.stored(path)
+    facts = facts_of(read, [*map(os.path.abspath, folders), os.path.dirname(path)], read_version)
+    name = facts.name
+    with _opened.lock:
+        if name in KNOWN_LIBRARIES:
+            if _declarations._table(name)._text == read._text:
+                return DEFAULTS[name]
+            raise ConfigError(f"{path}: another library is named {name!r}. Give bindgen another --name.")
+        if unknown := [need for need in read.head.get("needs", []) if need not in KNOWN_LIBRARIES]:
+            raise ConfigError(f"{path}: {name} needs {unknown[0]!r}, which is not built in. Define it first.")
+        _declarations._tables[name] = read
+        DEFAULTS[name] = library = Library(facts, bind_default)
+        KNOWN_LIBRARIES[name] = facts
+        _config.add_variables(name)
     return library
 
 
@@ -122,7 +156,14 @@ def _adopt(request: LibraryRequest, handle: int | ctypes.CDLL) -> LibraryFile:
     return file
 
 
+def _load_needs(facts: LibraryFacts) -> None:
+    """A user's library links to CUDA's by soname, and the system's loader does not look in wheels."""
+    for name in facts.definition.after if facts.definition else ():
+        bind_default(DEFAULTS[name])
+
+
 def bind_default(library: Library) -> None:
+    _load_needs(library._facts)
     with _opened.lock:
         if "path" in vars(library):  # Another thread got here first.
             return

@@ -9,7 +9,8 @@ pytest.importorskip("remotezip", reason="needs the codegen extra")
 
 from codegen import libraries, parse, table, wheels
 from codegen.__main__ import main
-from codegen.sources import Source
+from codegen.errors import GeneratorError
+from codegen.headers import Source
 from dynacuda.sys._declared._declarations import LIBRARIES
 
 
@@ -23,7 +24,7 @@ def rows_of(tmp_path):
 
 
 def test_the_generator_and_the_package_know_the_same_libraries():
-    assert tuple(libraries.LIBRARIES) == LIBRARIES
+    assert sorted(libraries.LIBRARIES) == sorted(LIBRARIES)
 
 
 def test_macros_are_values_functions_types_or_nothing(rows_of):
@@ -65,7 +66,7 @@ def test_only_packed_and_aligned_structs_have_fixed_offsets(rows_of):
 
 
 def test_fixed_offsets_around_a_long_are_refused(rows_of):
-    with pytest.raises(wheels.GeneratorError, match="Windows"):
+    with pytest.raises(GeneratorError, match="Windows"):
         rows_of("struct __attribute__((packed)) s { char a; long b; };")
 
 
@@ -82,7 +83,7 @@ def test_functions_that_cannot_be_called_say_why(rows_of):
 
 
 def test_a_header_that_does_not_parse_stops_the_generator(rows_of):
-    with pytest.raises(wheels.GeneratorError, match=r"nvrtc 1\.0 does not parse.*unknown_t"):
+    with pytest.raises(GeneratorError, match=r"nvrtc 1\.0 does not parse.*unknown_t"):
         rows_of("unknown_t f(void);")
 
 
@@ -104,18 +105,18 @@ def test_altered_headers_are_refused(monkeypatch, tmp_path):
     pin = next(iter(wheels.read_lock().values()))
     wheels.folder(pin.requirement).mkdir(parents=True)
     shutil.copy(__file__, wheels.folder(pin.requirement))
-    with pytest.raises(wheels.GeneratorError, match=r"differs from wheels\.lock"):
+    with pytest.raises(GeneratorError, match=r"differs from wheels\.lock"):
         wheels._fetch(pin.requirement, pin)
 
 
 def test_a_wheel_with_another_hash_is_refused(monkeypatch):
     pin = next(iter(wheels.read_lock().values()))
     monkeypatch.setattr(wheels, "_listing", lambda package: {pin.wheel: ("url", "0" * 64)})
-    with pytest.raises(wheels.GeneratorError, match=pin.wheel_sha256):
+    with pytest.raises(GeneratorError, match=pin.wheel_sha256):
         wheels.locate(pin.requirement, pin)
 
 
 @pytest.mark.parametrize(("release", "complaint"), [("13", "not a release"), ("13.6", "headers of none")])
 def test_a_bad_local_release_is_refused(tmp_path, release, complaint):
-    with pytest.raises(wheels.GeneratorError, match=complaint):
+    with pytest.raises(GeneratorError, match=complaint):
         main(["--include", str(tmp_path), "--release", release])

@@ -18,6 +18,7 @@ FLOORS = [
     "sys._settings",
     "sys._discovery",
     "sys._calls",
+    "sys._defining",
     "sys._loading",
     "sys.__init__",
     "safe._core safe._compiler",

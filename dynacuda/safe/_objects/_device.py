@@ -52,6 +52,22 @@ class Device:
         return self._ordinal
 
     @property
+    def handle(self) -> int:
+        """The `CUdevice`."""
+        return driver.checked.cuDeviceGet(OUT, self._ordinal)
+
+    @property
+    def uuid(self) -> str:
+        """Its id as `nvidia-smi -L` and NVML spell it, "GPU-...". It is the same in every process."""
+        text = driver.to_bytes(driver.checked.cuDeviceGetUuid_v2(OUT, self._ordinal)).hex()
+        return f"GPU-{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+
+    @property
+    def pci_bus_id(self) -> str:
+        """Its address on the bus, such as "0000:3B:00.0"."""
+        return driver.checked.cuDeviceGetPCIBusId(OUT(32), 32, self._ordinal)
+
+    @property
     def name(self) -> str:
         """Its product name."""
         return str(driver.checked.cuDeviceGetName(OUT(256), 256, self._ordinal))

@@ -64,6 +64,15 @@ class Kernel(functools.partial[None]):
         """Its name and parameters."""
         return self._entry.signature
 
+    @property
+    def handle(self) -> int:
+        """The `CUfunction` on device 0. What is done with it lies outside the safety promise."""
+        return self._on(None)[1].handle
+
+    def handle_on(self, device: Device) -> int:
+        """The `CUfunction` on another device, or in a context of one."""
+        return self._on(device)[1].handle
+
     def bind(self, /, *arguments: object, **options: Unpack[LaunchOptions]) -> BoundLaunch:
         """Check and pack a launch once. Each call of the result launches it."""
         return BoundLaunch._wrap(Binding(self._entry, arguments, options))

@@ -1,64 +1,25 @@
-"""What a checked call accepts for a pointer, and `OUT`."""
+"""What a checked call accepts for a pointer, a handle or a struct."""
 
 from __future__ import annotations
 
 import ctypes
 
-from ..._public_names import public
 from .._declared._host_memory import allocator, array_of
 from .._declared._types import ffi
+from . import _values
+from ._out import Out
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, Literal, Protocol
+    from typing import Any
 
-    from .._declared._declarations import Function
+    from .._declared._declarations import Declarations, Function
 
     Reader = Callable[[Any], Any] | None
 
-    class Outs(Protocol):
-        """`OUT(n)`, which the stubs tell from `OUT` by `_is_one`."""
-
-        _is_one: Literal[False]
-
-
 _BYTES = ffi.typeof("char[]")
-
-
-@public(".sys")
-class Out:
-    """Stands for a pointer that a checked call should allocate, and return the contents of.
-
-    `OUT` is one value. `OUT(n)` is a list of n, a string in n bytes, or n bytes for `void *`.
-    """
-
-    __slots__ = ("_count",)
-    _is_one: Literal[True]  # For type checkers alone.
-
-    def __init__(self, count: int | None = None) -> None:
-        self._count = count
-
-    def __call__(self, count: int) -> Outs:
-        if not hasattr(count, "__index__"):
-            raise TypeError(f"OUT(n) takes a number of elements, not {count!r}.")
-        if count < 0:
-            raise ValueError(f"OUT({count}): the number of elements cannot be negative.")
-        return Out(count.__index__())  # type: ignore[return-value]
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        from copy import copy
-
-        if self._count is not None:
-            return OUT, (self._count,)
-        # Older pickles give an equal object, which a name cannot stand for. Copying OUT gives OUT itself.
-        return "OUT" if self is OUT else (copy, (OUT,))
-
-    def __repr__(self) -> str:
-        return "OUT" if self._count is None else f"OUT({self._count})"
-
-
-OUT = Out()
+_typeof = ffi.typeof
 
 
 def describe(function: Function, index: int) -> str:
@@ -78,12 +39,37 @@ def reader(item: Any) -> Reader:
     return None
 
 
-class Pointer:
-    """One pointer parameter of a function."""
+class Argument:
+    """One parameter of a function."""
 
-    def __init__(self, function: Function, index: int) -> None:
-        self.function, self.index = function, index
+    def __init__(self, api: Declarations, function: Function, index: int) -> None:
+        self.api, self.function, self.index = api, function, index
         self.ctype = function._ctype.args[index]
+        self.spelling = ""
+
+    def refuse(self, why: object, kind: type[Exception] = TypeError) -> Exception:
+        return kind(f"{describe(self.function, self.index)}: {why}")
+
+    def plain_spelling(self) -> str:
+        self.spelling = self.spelling or self.api._plain_spelling(self.function.parameters[self.index].type)
+        return self.spelling
+
+    def adapt(self, value: Any) -> Any:
+        """For a handle, or for a struct that is passed by value."""
+        return self._adapted(self.ctype, value, self.plain_spelling())
+
+    def _adapted(self, ctype: Any, value: Any, spelling: str) -> Any:
+        try:
+            return _values.adapted(ctype, value, spelling, self.api._spelled_fields)
+        except (TypeError, ValueError, OverflowError, KeyError) as error:
+            raise self.refuse(error.args[0], type(error)) from None
+
+
+class Pointer(Argument):
+    """A parameter that is a pointer."""
+
+    def __init__(self, api: Declarations, function: Function, index: int) -> None:
+        super().__init__(api, function, index)
         self.is_const = function.parameters[index]._is_const
         self.item: Any = self.ctype.item if self.ctype.kind == "pointer" else None
         try:
@@ -94,9 +80,7 @@ class Pointer:
         self.takes_bytes = self.is_text or (self.item is not None and self.item.kind == "void")
         self.buffer_types: set[type] = set()  # Those that got past the other cases before.
         self.holds_one = self.size > 0 and not self.is_text and not self.is_const
-
-    def refuse(self, why: str, kind: type[Exception] = TypeError) -> Exception:
-        return kind(f"{describe(self.function, self.index)}: {why}")
+        self.is_record = self.size > 0 and self.ctype.item.kind in ("struct", "union")
 
     def convert(self, value: Any, slots: list[tuple[Any, Reader]]) -> Any:
         """The cffi argument for a value. An `OUT` is also added to `slots`."""
@@ -105,13 +89,17 @@ class Pointer:
         if type(value) in self.buffer_types:
             return self._buffer(value)
         if isinstance(value, ffi.CData):
-            return value
+            return (
+                self._shared_record(value) if self.is_record and _typeof(value) is not self.ctype else value
+            )
         if isinstance(value, Out):
             slots.append(self._slot(value._count))
             return slots[-1][0]
         if isinstance(value, bool):
             raise self.refuse("a bool is not an address")
-        if hasattr(value, "__index__") and not hasattr(value, "__len__"):
+        if hasattr(type(value), "handle") and isinstance(own := self.adapt(value), ffi.CData):
+            return own
+        if _values.is_address(value):
             if not 0 <= value < 2**64:
                 raise self.refuse(f"{value} is not an address", OverflowError)
             return ffi.cast(self.ctype, value.__index__())
@@ -127,25 +115,43 @@ class Pointer:
             return self._encode(value) if self.is_text else value
         if isinstance(value, (list, tuple)):
             return self._sequence(value)
+        if isinstance(value, dict) and self.is_record:
+            if not self.is_const:
+                raise self.refuse(
+                    "what the function writes into a dict would be lost. Make the struct with new()"
+                )
+            return self._sequence([value])
         return self._buffer(value)
+
+    def _shared_record(self, value: Any) -> Any:
+        """Takes a struct that was made with another library's `new`."""
+        given = _typeof(value)
+        if given.kind in ("pointer", "array") and given.item is not self.item:  # noqa: SIM102
+            if _values.is_same_record(self.item, given.item):
+                # The destructor's reference keeps a temporary alive for the call.
+                return ffi.gc(ffi.cast(self.ctype, value), lambda _: value)
+        return value
 
     def _encode(self, text: str) -> bytes:
         if "\0" in text:
             raise self.refuse("C would cut this string short at its null character", ValueError)
         return text.encode(errors="surrogateescape")
 
-    def _sequence(self, values: list[Any] | tuple[Any, ...]) -> list[Any]:
+    def _sequence(self, values: list[Any] | tuple[Any, ...]) -> Any:
         """cffi copies a list into an array for the length of the call, and the list keeps strings alive."""
         item = self.item
         if not self.size:
             raise self.refuse("the type of a list's elements is unknown here. Pass a buffer")
-        if item.kind != "pointer":
+        if item.kind != "pointer" and all(type(value) in (int, float) for value in values):
             return list(values)
+        spelling = self.api._plain_spelling(self.plain_spelling().rpartition("*")[0].strip())
 
         def element(value: Any) -> Any:
-            if isinstance(value, (str, bytes)):
+            if isinstance(value, (str, bytes)) and item.kind == "pointer":
                 return ffi.new("char[]", self._encode(value) if isinstance(value, str) else value)
-            return ffi.cast(item, value or 0) if value is None or isinstance(value, int) else value
+            if item.kind == "pointer" and (value is None or isinstance(value, int)):
+                return ffi.cast(item, value or 0)
+            return self._adapted(item, value, spelling)
 
         return [element(value) for value in values]
 

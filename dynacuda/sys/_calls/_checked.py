@@ -6,8 +6,7 @@ from keyword import iskeyword
 
 from .._declared._host_memory import allocator, array_of
 from .._declared._types import ffi
-from ._arguments import OUT, Out, Pointer, describe, reader
-from ._status import recover
+from ._out import OUT, Out
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ class Checked:
         return function
 
     def __dir__(self) -> list[str]:
-        return list(self._library.declarations.functions)
+        return list(self._library._api().functions)
 
 
 def is_probe(name: str) -> bool:
@@ -52,8 +51,11 @@ _BARE_OUT = """
         {name} = _new{i}(_ctype{i})
         _slots = [*_slots, ({name}, _read{i})]"""
 _HANDLE = """
-    if {name} is None:
-        {name} = 0"""
+    if _type({name}) is not _int:
+        {name} = 0 if {name} is None else _adapt{i}({name})"""
+_ADAPTED = """
+    if _type({name}) is not _int:
+        {name} = _adapt{i}({name})"""
 _FUNCTION = """
 def checked({parameters}):
     _slots = (){conversions}
@@ -77,9 +79,12 @@ _CHECK = """
 
 
 def _specialise(library: Library, function: Function, name: str) -> Callable[..., Any]:
-    ctype = function._ctype
+    from ._arguments import Argument, Pointer, reader
+    from ._status import recover
+
+    ctype, api = function._ctype, library.declarations
     scope = {
-        "_raw": getattr(library, name),
+        "_raw": library._raw(name),
         "_library": library,
         "_recover": recover,
         "_name": name,
@@ -93,18 +98,22 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
         usable = given.isidentifier() and not iskeyword(given) and given[0] != "_" and given not in names
         names.append(given if usable else f"_argument{i}")
         if argument.kind in ("pointer", "function"):
-            pointer = Pointer(function, i)
+            pointer = Pointer(api, function, i)
             scope |= {f"_ctype{i}": argument, f"_convert{i}": pointer.convert}
             out = ""
             if pointer.holds_one:
                 scope |= {f"_read{i}": reader(argument.item), f"_new{i}": allocator(argument.item)}
                 out = _BARE_OUT.format(name=names[i], i=i)
             conversions += _POINTER.format(name=names[i], i=i, out=out)
-        elif argument.cname == "uintptr_t":
-            conversions += _HANDLE.format(name=names[i])
+            continue
+        scope[f"_adapt{i}"] = Argument(api, function, i).adapt
+        if argument.cname == "uintptr_t" or parameter.type == "CUdeviceptr":
+            conversions += _HANDLE.format(name=names[i], i=i)
+        elif argument.kind in ("struct", "union") or parameter.type == "CUdevice":
+            conversions += _ADAPTED.format(name=names[i], i=i)
     listed = "".join(f"{name}, " for name in names)
     rest = "*_rest," if ctype.cname.endswith("...)") else ""
-    has_status = function.result == library._facts.status
+    has_status = function.result in library._facts.statuses
     has_value = not has_status and ctype.result.kind != "void"
     scope["_value"] = reader(ctype.result)
     value = "None" if not has_value else "_value([_result])" if scope["_value"] else "_result"
@@ -131,6 +140,8 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
 
 def _explain(function: Function, cause: Exception, arguments: tuple[object, ...]) -> Exception:
     """cffi does not say which argument it refused, so try each one alone."""
+    from ._arguments import describe
+
     for i, (ctype, value) in enumerate(zip(function._ctype.args, arguments, strict=False)):
         try:
             if isinstance(value, list) and ctype.kind == "pointer":

@@ -40,7 +40,7 @@ class Prototypes:
         return function
 
     def __dir__(self) -> list[str]:
-        return list(self._library.declarations.functions)
+        return list(self._library._api().functions)
 
     def _translate(self, ctype: Any) -> Any:
         if ctype.cname in _NAMED:

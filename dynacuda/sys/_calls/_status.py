@@ -48,6 +48,7 @@ _OUT_OF_MEMORY = (
     "OUT_OF_MEMORY",
     "ALLOC_FAILED",
     "ALLOCATION_FAILED",
+    "ALLOCATOR_FAILURE",
     "cudaErrorMemoryAllocation",
     "NVML_ERROR_MEMORY",
 )
@@ -55,7 +56,7 @@ _OUT_OF_MEMORY = (
 
 # What some libraries answer when they cannot allocate while making a handle or a plan.
 _PERHAPS_OUT_OF_MEMORY = ("INTERNAL_ERROR", "NOT_INITIALIZED", "INITIALIZATION_FAILED")
-_ON_THE_HOST = ("nvrtc", "nvjitlink", "nvml", "cupti")
+_ON_THE_HOST = ("nvrtc", "nvjitlink", "nvvm", "nvfatbin", "nvml", "cupti")
 
 retry_with_room: Callable[[Callable[[], bool], bool], None] | None = None
 """Set by the safe layer, whose caches may hold the memory that a call lacks."""
@@ -69,7 +70,7 @@ def recover(library: Library, status: Any, function: str, arguments: tuple[objec
     is_possible = is_making and failures[0].name.endswith(_PERHAPS_OUT_OF_MEMORY)
 
     def call() -> bool:
-        raw = getattr(library, function)
+        raw = library._raw(function)
         status = raw(*arguments)
         # After a failed allocation, cuRAND's next call only reports that there was one.
         if status and library._status_names.get(status) == "CURAND_STATUS_PREEXISTING_FAILURE":
@@ -81,7 +82,8 @@ def recover(library: Library, status: Any, function: str, arguments: tuple[objec
         return failures[1].code != failures[0].code
 
     if retry_with_room and isinstance(status, int) and (is_certain or is_possible):  # noqa: SIM102
-        if library._facts.name not in _ON_THE_HOST:
+        # Nothing says that a function of the user's may be called twice.
+        if library._facts.name not in _ON_THE_HOST and not library._facts.definition:
             retry_with_room(call, is_certain)
     if failures:
         raise failures.pop()
@@ -95,11 +97,14 @@ def error(library: Library, status: Any, function: str) -> CudaError:
         if not isinstance(status, int):  # A struct, with the driver's status beside its own.
             text = f"driver status {status.cu_err}" if status.cu_err else ""
             status = status.err
-    if enumeration and not library._status_names:  # Reversed, so that the first name of a value wins.
-        enumerators = library.declarations._enumerators(enumeration)
-        library._status_names = {value: name for name, value in reversed(enumerators.items())}
-    name = library._status_names.get(status, f"status {status}")
-    text = text or _describe(library, status)
+    declared = library.declarations.functions.get(function) if facts.definition else None
+    if declared and declared.result != enumeration and declared.result in facts.statuses:
+        name = _names(library, declared.result).get(status, f"status {status}")
+    else:
+        if enumeration and not library._status_names:
+            library._status_names = _names(library, enumeration)
+        name = library._status_names.get(status, f"status {status}")
+        text = text or _describe(library, status)
     message = f"{function} failed with {name}"
     if not name.startswith("status"):
         message += f" ({status})"
@@ -109,15 +114,20 @@ def error(library: Library, status: Any, function: str) -> CudaError:
     return kind(f"{message}. {_HINTS.get(name, '')}".rstrip(), status, name, function)
 
 
+def _names(library: Library, enumeration: str) -> dict[int, str]:
+    """Reversed, so that the first name of a value wins."""
+    return {value: name for name, value in reversed(library.declarations._enumerators(enumeration).items())}
+
+
 def _describe(library: Library, status: int) -> str:
     """The library's own words for a status. Several have none."""
     describe = library._facts.text
     if not library.has(describe):
         return ""
     if len(library.declarations.functions[describe].parameters) == 1:
-        text = getattr(library, describe)(status)
+        text = library._raw(describe)(status)
     else:
         slot = library.new("char *")
-        getattr(library, describe)(status, slot)
+        library._raw(describe)(status, slot)
         text = slot[0]
     return library.string(text) if text else ""

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import sys
+
 from ..._errors import ConfigError, SymbolNotFoundError, UnsupportedError
 from ..._public_names import public
+from .._libraries import KNOWN_LIBRARIES
 from .._version import Version
-from ._table import Table
+from ._table import Table, built_in
 from ._types import Types, ffi, pairs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
+    from collections.abc import Callable, Iterable, Iterator, Mapping
     from typing import Any
 else:
     # Every process has this module already, while `collections.abc` would import `collections`.
     from _collections_abc import Mapping
 
-LIBRARIES = (
-    *("driver", "runtime", "nvrtc", "nvjitlink", "cublas", "cublaslt", "curand", "cufft", "cusparse"),
-    *("cusolver", "cusolvermg", "cufile", "cupti", "nvtx", "nvml", "cudnn", "nccl", "cutensor"),
-)
+LIBRARIES = tuple(KNOWN_LIBRARIES)  # The built-in ones: nothing has been defined yet.
+
+IS_WINDOWS = sys.platform == "win32"
 
 _tables: dict[str, Table] = {}
 _declarations: dict[tuple[str, Version], Declarations] = {}
@@ -125,8 +127,36 @@ class Declarations:
             self._function, lambda: sorted(table.all("function", version))
         )
         self.constants: Mapping[str, Any] = _Names(self._constant, lambda: [*table.all("constant", version)])
-        self._types = Types(lambda name: table.find("type", name, version), f"{library} {version}")
+        self._types = Types(self._type, f"{library} {version}")
         self._ctype = self._types.ctype
+        self._field_types: dict[str, dict[str, str]] = {}
+
+    @property
+    def types(self) -> list[str]:
+        """The names of the typedefs, structs, unions and enums."""
+        return [name for name in self._table.all("type", self.version) if name.isidentifier()]
+
+    def enumerators(self, type: str) -> dict[str, int]:
+        """An enum's names and their values, by value. Names for one value keep the header's order."""
+        if self._underlying(type)[1][0] != "enum":
+            raise TypeError(f"{type} is not an enum.")
+        return self._enumerators(type)
+
+    def fields(self, type: str) -> dict[str, str]:
+        """The names of a struct's or union's fields, in order, and their types as the header spells them.
+
+        A type that has no name in C is called "Outer.field" here, and can be asked for in turn.
+        """
+        columns = self._underlying(type)[1]
+        if columns[0] not in ("struct", "union"):
+            raise TypeError(f"{type} is not a struct or a union.")
+        found = {}
+        for label, text in pairs(columns[1]):
+            if name := label.partition("@")[0].partition("/")[0]:
+                found[name] = text
+            elif "/" not in label:  # The members of an anonymous union are the struct's own.
+                found |= self.fields(text)
+        return found
 
     def sizeof(self, type: str) -> int:
         """The size of a C type, in bytes."""
@@ -145,6 +175,33 @@ class Declarations:
                 f"{type} has no field {field!r} in {self.library} {self.version}."
             ) from None
 
+    def _type(self, name: str) -> list[str] | None:
+        own = self._table.find("windows-type", name, self.version) if IS_WINDOWS else None
+        return own or self._table.find("type", name, self.version)
+
+    def _underlying(self, type: str) -> tuple[str, list[str]]:
+        """The name and the columns that a type's typedefs lead to."""
+        self._ctype(type)  # It raises for an unknown one.
+        name = " ".join(word for word in type.split() if word not in ("const", "struct", "union", "enum"))
+        columns = self._type(name) or ["other"]
+        return self._underlying(columns[1]) if columns[0] == "typedef" else (name, columns)
+
+    def _plain_spelling(self, type: str) -> str:
+        """A type without the typedefs that a library puts around CUDA's handles or around a pointer."""
+        while type not in ("CUdeviceptr", "CUdevice"):
+            columns = self._type(type.removeprefix("const "))
+            if not columns or columns[0] != "typedef":
+                break
+            type = columns[1]
+        return type
+
+    def _spelled_fields(self, type: str) -> dict[str, str]:
+        if type not in self._field_types:
+            self._field_types[type] = {
+                name: self._plain_spelling(text) for name, text in self.fields(type).items()
+            }
+        return self._field_types[type]
+
     def _function(self, name: str) -> Function | None:
         symbol, columns = name, self._table.find("function", name, self.version)
         if columns is not None and len(columns) == 1:
@@ -154,10 +211,7 @@ class Declarations:
 
     def _constant(self, name: str) -> int | float | str | None:
         columns = self._table.find("constant", name, self.version)
-        if columns is None:
-            return None
-        text = columns[0]
-        return text[1:-1] if text[0] == '"' else int(text) if text.lstrip("-").isdigit() else float(text)
+        return None if columns is None else _value(columns[0])
 
     def _enumerators(self, type: str) -> dict[str, int]:
         """An enum's names and values, by value. Names for one value keep the header's order."""
@@ -193,6 +247,23 @@ def declarations(library: str, version: str | Version | None = None) -> Declarat
     return _declarations.get(key) or _declarations.setdefault(key, Declarations(*key))
 
 
+def lasting_constant(library: str, name: str, releases: Iterable[Version] | None = None) -> Any:
+    """The value that a constant has in every release, or else None.
+
+    Given `releases`, only those count, and of them only the ones that have the constant.
+    """
+    table = _table(library)
+    if releases is None:
+        rows = table.rows("constant", name)
+        return _value(rows[0][1]) if rows and rows[0][0] == f"{table.versions[0]}-" else None
+    values = {columns[0] for release in releases if (columns := table.find("constant", name, release))}
+    return _value(values.pop()) if len(values) == 1 else None
+
+
+def _value(text: str) -> int | float | str:
+    return text[1:-1] if text[0] == '"' else int(text) if text.lstrip("-").isdigit() else float(text)
+
+
 def _limit(version: str | Version) -> Version:
     if isinstance(version, tuple):
         return version
@@ -208,6 +279,8 @@ def _limit(version: str | Version) -> Version:
 def _table(library: str) -> Table:
     if library not in _tables:
         if library not in LIBRARIES:
-            raise ConfigError(f"{library!r} is not a known library. Choose from: {', '.join(LIBRARIES)}.")
-        _tables[library] = Table(library)
+            raise ConfigError(
+                f"{library!r} is not a known library. Choose from: {', '.join(KNOWN_LIBRARIES)}."
+            )
+        _tables[library] = built_in(library)
     return _tables[library]

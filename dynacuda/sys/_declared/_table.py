@@ -1,10 +1,14 @@
-"""Reads a library's generated table. `codegen/table.py` writes it and describes its format."""
+"""Reads a library's table. `codegen/table.py` writes it, and docs/own-library.md describes its format."""
 
 from __future__ import annotations
 
 import os
 
+from ..._errors import ConfigError
 from .._version import Version
+
+FORMAT = 1
+_KINDS = ("constant", "function", "type", "windows-type")
 
 
 class Table:
@@ -13,31 +17,84 @@ class Table:
     The text is searched where it lies: splitting it into a dict would cost each process milliseconds.
     """
 
-    def __init__(self, library: str) -> None:
-        path = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_generated", f"{library}.tsv")
-        with open(path, encoding="utf-8") as file:
-            self._text = file.read()
-        _, releases, derived = self._text[: self._text.index("\n\n")].split("\n")
-        self.versions = tuple(map(Version.parse, releases.split()[1:]))
-        self.derived = tuple(map(Version.parse, derived.split()[1:]))
+    def __init__(self, text: str) -> None:
+        self._text = text
+        lines = text[: text.index("\n\n")].split("\n")
+        self.head = {words[0]: words[1:] for words in map(str.split, lines) if words and words[0][0] != "#"}
+        self.versions = tuple(map(Version.parse, self.head["releases"]))
+        self.derived = tuple(map(Version.parse, self.head["derived"]))
 
     def find(self, kind: str, name: str, version: Version) -> list[str] | None:
         """The columns that define `name` in a release, or None."""
-        prefix = f"\n{kind} {name}\t"
+        for releases, *columns in self.rows(kind, name):
+            if _covers(releases, version):
+                return columns
+        return None
+
+    def rows(self, kind: str, name: str) -> list[list[str]]:
+        """Each definition of `name`: the releases that have it, and then its columns."""
+        prefix, found = f"\n{kind} {name}\t", []
         start = self._text.find(prefix)
         while start >= 0 and self._text.startswith(prefix, start):
             end = self._text.index("\n", start + 1)
-            releases, *columns = self._text[start + len(prefix) : end].split("\t")
-            if _covers(releases, version):
-                return columns
+            found.append(self._text[start + len(prefix) : end].split("\t"))
             start = end
-        return None
+        return found
 
     def all(self, kind: str, version: Version) -> dict[str, list[str]]:
         """The columns of every name of one kind in a release."""
         rows = [line.split("\t") for line in self._text.split("\n") if line.startswith(f"{kind} ")]
         held = {releases: _covers(releases, version) for releases in {row[1] for row in rows}}
         return {row[0][len(kind) + 1 :]: row[2:] for row in rows if held[row[1]]}
+
+
+def built_in(library: str) -> Table:
+    folder = os.path.dirname(os.path.dirname(__file__))
+    return Table(_read(os.path.join(folder, "_generated", f"{library}.tsv")))
+
+
+def stored(path: str) -> Table:
+    """A table that `dynacuda bindgen` wrote, and that editors and version control have handled since."""
+    try:
+        text = _read(path).removeprefix("\ufeff").rstrip() + "\n"
+    except OSError as error:
+        raise ConfigError(f"The table {path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not a table from `dynacuda bindgen`: it is not UTF-8 text.") from None
+    head, _, body = text.partition("\n\n")
+    number = f"\n{head}".partition("\nformat ")[2].partition("\n")[0].strip()
+    if not number:
+        raise ConfigError(f"{path} is not a table from `dynacuda bindgen`: it has no `format` line.")
+    if number != str(FORMAT):
+        raise ConfigError(f"{path} has format {number:.20}, and this dynacuda reads {FORMAT}. Upgrade it.")
+    damaged = f"{path} is damaged: {{}}. Run `dynacuda bindgen` again."
+    *lines, last = body.split("\n")[:-1] or [""]
+    if last != "end":
+        raise ConfigError(damaged.replace("{}", "it is cut short"))
+    for line in lines:
+        if line.partition(" ")[0] not in _KINDS or line.count("\t") < 2:
+            raise ConfigError(damaged.replace("{}", f"{line!r:.80} is not a declaration"))
+    try:
+        table = Table(text)
+    except (KeyError, ValueError):
+        table = None
+    if not (table and table.versions and table.head.get("name") and table.head.get("files")):
+        raise ConfigError(damaged.replace("{}", "it lacks its name, files or releases"))
+    return table
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except OSError as error:
+        from zipimport import ZipImportError, zipimporter
+
+        try:
+            data = zipimporter(os.path.dirname(path)).get_data(path)
+        except (ZipImportError, OSError):
+            raise error from None
+    return (data.replace(b"\r\n", b"\n") if b"\r" in data else data).decode()
 
 
 def _covers(releases: str, version: Version) -> bool:

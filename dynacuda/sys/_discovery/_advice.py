@@ -23,6 +23,8 @@ def not_found_message(request: LibraryRequest, tried: list[LibraryFile], major: 
         lines.append(f"Searched only {request.root[0]}, set by {request.root[1]}.")
     elif facts.kind != "driver" and facts.stems[_os.SYSTEM]:
         lines.append(f"Searched {_places.IN_PROCESS}, and:")
+        if facts.definition:
+            lines.append(f"  its own folders: {', '.join(facts.definition.folders)}")
         for place, folders in _places.TIERS.items():
             there = dict.fromkeys(os.path.realpath(f) for f in folders(facts) if os.path.isdir(f))
             lines.append(f"  {place}: {', '.join(there) or 'nothing there'}")
@@ -47,6 +49,12 @@ def fix(request: LibraryRequest, major: int) -> str:
         return f"Install it there, or change {request.root[1]}."
     if facts.name == "nvtx" and _os.SYSTEM == "windows":
         return "NVIDIA's Windows wheels hold only its headers. Set DYNACUDA_NVTX_PATH to nvToolsExt64_1.dll."
+    if facts.definition:
+        stem = facts.stems[_os.SYSTEM][0]
+        wanted = (
+            f"the package {facts.package}" if facts.package else f"lib{stem}.so, or {stem}.dll on Windows"
+        )
+        return f"Install {wanted}, or name its folder in define(folders=...)."
     pin = request.cuda_pin if facts.kind == "separate" else request.pin
     known = versions("driver" if facts.kind == "separate" else facts.name)
     if pin and pin.high <= known[0]:
@@ -57,7 +65,7 @@ def fix(request: LibraryRequest, major: int) -> str:
     if facts.kind != "separate" and major >= 13:  # The major is no longer part of the package's name.
         wanted = facts.package + _range(facts, max(low, Version(major)), min(high, Version(major + 1)))
     else:
-        wanted = f"{facts.package}-cu{major}{_range(facts, low, high)}"
+        wanted = f"{facts.package_before_13}-cu{major}{_range(facts, low, high)}"
     return f'To install it: pip install "{wanted}"'
 
 

@@ -19,6 +19,7 @@ def candidates(request: LibraryRequest) -> Iterator[LibraryFile]:
     facts = request.facts
     stems = facts.stems[_os.SYSTEM]
     seen: set[str] = set()
+    own_folders = facts.definition.folders if facts.definition else []
     if request.path:
         yield LibraryFile(facts, *request.path)
     elif facts.kind == "driver":
@@ -27,14 +28,17 @@ def candidates(request: LibraryRequest) -> Iterator[LibraryFile]:
         yield from _in_folders(
             facts, _installation.folders_under(request.root[0], facts), request.root[1], seen
         )
+        # The root chooses among CUDA's installations, and must not hide what a package has brought along.
+        yield from _in_folders(facts, own_folders, "define()", seen)
     elif stems:
         loaded = [
             path
             for path in _os.loaded_files(stems)
-            if _installation.number_in(os.path.basename(path), stems) is not None
-            and path not in _opened.private
+            if _is_named_for(facts, os.path.basename(path)) and path not in _opened.private
         ]
         yield from _newest_first(facts, loaded, _places.IN_PROCESS, seen)
+        for folder in own_folders:
+            yield from _in_folders(facts, [folder], "define()", seen)
         for place, folders in _places.TIERS.items():
             yield from _in_folders(facts, folders(facts), place, seen)
 
@@ -45,9 +49,14 @@ def files_beside(facts: LibraryFacts, path: str) -> list[LibraryFile]:
     return _in_folders(facts, folders, f"the installation of {path}, which is loaded", set())
 
 
-def _in_folders(facts: LibraryFacts, folders: list[str], place: str, seen: set[str]) -> list[LibraryFile]:
+def _is_named_for(facts: LibraryFacts, name: str) -> bool:
     stems = facts.stems[_os.SYSTEM]
-    paths = [path for folder in dict.fromkeys(folders) for path in _installation.files_in(folder, stems)]
+    is_bare = facts.may_be_unnumbered and name in [f"lib{stem}.so" for stem in stems]
+    return is_bare or _installation.number_in(name, stems) is not None
+
+
+def _in_folders(facts: LibraryFacts, folders: list[str], place: str, seen: set[str]) -> list[LibraryFile]:
+    paths = [path for folder in dict.fromkeys(folders) for path in _installation.files_of(facts, folder)]
     return _newest_first(facts, paths, place, seen)
 
 

@@ -51,13 +51,13 @@ def wheel_homes(site: str, folder: str) -> list[str]:
 
 def wheel_folders(site: str, facts: LibraryFacts) -> list[str]:
     homes = filter(os.path.isdir, wheel_homes(site, facts.folder))
-    return [join(home, folder) for home in homes for folder in library_folders()]
+    return [join(home, folder) for home in homes for folder in (*library_folders(), *facts.subfolders)]
 
 
 def folders_under(root: str, facts: LibraryFacts) -> list[str]:
     """Every folder in which an installation of any kind may hold the library."""
     prefixes = [root, join(root, "Library")] if _os.SYSTEM == "windows" else [root]
-    own = [join(prefix, folder) for prefix in prefixes for folder in library_folders()]
+    own = [join(prefix, folder) for prefix in prefixes for folder in (*library_folders(), *facts.subfolders)]
     return [*own, *wheel_folders(root, facts), root]
 
 
@@ -66,7 +66,7 @@ def home_of(path: str) -> str:
     folder = os.path.dirname(path)
     for ending in sorted(library_folders(), key=len, reverse=True):
         if folder.endswith(os.sep + os.path.normpath(ending)):
-            return folder[: -len(ending) - 1] or os.sep
+            return folder[: -len(ending) - 1].removesuffix(f"{os.sep}nvvm") or os.sep
     return folder
 
 
@@ -107,6 +107,13 @@ def files_in(folder: str, stems: list[str]) -> list[str]:
         name for name in listing(folder) if name.startswith(start) and number_in(name, stems) is not None
     ]
     return [os.path.join(folder, name) for name in sorted(names, key=lambda name: (len(name), name))]
+
+
+def files_of(facts: LibraryFacts, folder: str, stems: list[str] | None = None) -> list[str]:
+    """As `files_in`, and also a bare libNAME.so where the library may have no other name."""
+    stems = stems or facts.stems[_os.SYSTEM]
+    bare = [os.path.join(folder, f"lib{stem}.so") for stem in stems if facts.may_be_unnumbered]
+    return [*files_in(folder, stems), *(filter(os.path.isfile, bare) if _os.SYSTEM == "linux" else ())]
 
 
 def wheel_record(home: str, package: str, majors: set[int]) -> tuple[Numbers, int]:

@@ -36,15 +36,20 @@ class LibraryFile:
         facts, stems = self.facts, self.facts.stems[_os.SYSTEM]
         named = _installation.number_in(os.path.basename(self.path), stems) or ()
         full = _installation.number_in(os.path.basename(os.path.realpath(self.path)), stems) or ()
+        if not facts.names_tell_release:
+            named = full = ()
         self.number = named[0] if named else None
         self.majors = _releases.majors_of(facts, named[0]) if named else set()
         # Two numbers are a soname: libnvrtc.so.11.2 is every NVRTC from 11.2 to 11.8. NVTX's file is always
         # number 1, and CUPTI's is named after a year.
         own = full if len(full) > 2 and facts.kind != "tool" and full[0] < 100 else ()
+        if facts.definition and len(full) > 1:
+            own = full
         if _installation.site_of(self.path):
-            recorded, major = _installation.wheel_record(
-                _installation.home_of(self.path), facts.package, self.majors
-            )
+            home = _installation.home_of(self.path)
+            is_merged = os.path.basename(home)[2:].isdigit()
+            package = facts.package if is_merged else facts.package_before_13
+            recorded, major = _installation.wheel_record(home, package, self.majors)
             if major:
                 own, self.majors = own or recorded, {major}
         if own:
@@ -70,6 +75,9 @@ class LibraryFile:
         """Take the release from the open library. Raises `OSError` if it is not this library."""
         facts = self.facts
         release = _releases.ask_release(facts, dll) or self.release or self._from_headers()
+        if release is None and facts.definition and self.number is not None:
+            same = (version for version in versions(facts.name) if version.major == self.number)
+            release = next(same, Version(self.number))
         if release is None:  # Nothing tells, so take the least that it can be.
             known = versions(facts.name)
             release = next((version for version in known if version.major in self.majors), known[0])
@@ -108,11 +116,8 @@ class LibraryFile:
             return f"the new path is {new.path[0]}"
         if new.root and new.root != old.root:
             folders = _installation.folders_under(new.root[0], self.facts)
-            files = [
-                path
-                for folder in folders
-                for path in _installation.files_in(folder, self.facts.stems[_os.SYSTEM])
-            ]
+            folders += self.facts.definition.folders if self.facts.definition else []
+            files = [path for folder in folders for path in _installation.files_of(self.facts, folder)]
             if not any(_os.same_file(path, self.path) for path in files):
                 return f"the new root is {new.root[0]}"
         # A copy that was taken as a fallback missed the old pin too.

@@ -60,6 +60,8 @@ def ask_release(facts: LibraryFacts, dll: ctypes.CDLL) -> Version | None:
 
     Raises `OSError` for a file that is not the library.
     """
+    if facts.definition:
+        return facts.definition.ask_release(dll)
     if facts.asked == "nvjitlink":
         return _ask_nvjitlink(dll)
     if not _os.address(dll, facts.marker):

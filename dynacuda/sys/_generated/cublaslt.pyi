@@ -3,7 +3,7 @@
 # pyright: reportOverlappingOverload=false, reportIncompatibleMethodOverride=false, reportAssignmentType=false
 from typing import Any, Literal, Protocol, SupportsFloat, SupportsIndex, overload
 
-from dynacuda.sys import Library
+from .. import Library
 
 class _Owner(Protocol):
     @property

@@ -8,6 +8,8 @@ from .driver import Driver
 from .runtime import Runtime
 from .nvrtc import Nvrtc
 from .nvjitlink import Nvjitlink
+from .nvvm import Nvvm
+from .nvfatbin import Nvfatbin
 from .cublas import Cublas
 from .cublaslt import Cublaslt
 from .curand import Curand
@@ -16,6 +18,7 @@ from .cusparse import Cusparse
 from .cusolver import Cusolver
 from .cusolvermg import Cusolvermg
 from .cufile import Cufile
+from .nvjpeg import Nvjpeg
 from .cupti import Cupti
 from .nvtx import Nvtx
 from .nvml import Nvml
@@ -27,6 +30,8 @@ driver: Driver
 runtime: Runtime
 nvrtc: Nvrtc
 nvjitlink: Nvjitlink
+nvvm: Nvvm
+nvfatbin: Nvfatbin
 cublas: Cublas
 cublaslt: Cublaslt
 curand: Curand
@@ -35,6 +40,7 @@ cusparse: Cusparse
 cusolver: Cusolver
 cusolvermg: Cusolvermg
 cufile: Cufile
+nvjpeg: Nvjpeg
 cupti: Cupti
 nvtx: Nvtx
 nvml: Nvml
@@ -51,6 +57,10 @@ def load(name: Literal["nvrtc"], *, version: VersionLike | None = None, path: St
 @overload
 def load(name: Literal["nvjitlink"], *, version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None) -> Nvjitlink: ...
 @overload
+def load(name: Literal["nvvm"], *, version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None) -> Nvvm: ...
+@overload
+def load(name: Literal["nvfatbin"], *, version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None) -> Nvfatbin: ...
+@overload
 def load(name: Literal["cublas"], *, version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None) -> Cublas: ...
 @overload
 def load(name: Literal["cublaslt"], *, version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None) -> Cublaslt: ...
@@ -66,6 +76,8 @@ def load(name: Literal["cusolver"], *, version: VersionLike | None = None, path:
 def load(name: Literal["cusolvermg"], *, version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None) -> Cusolvermg: ...
 @overload
 def load(name: Literal["cufile"], *, version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None) -> Cufile: ...
+@overload
+def load(name: Literal["nvjpeg"], *, version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None) -> Nvjpeg: ...
 @overload
 def load(name: Literal["cupti"], *, version: VersionLike | None = None, path: StrPath | None = None, root: StrPath | None = None, handle: int | ctypes.CDLL | None = None, fallback: Fallback | None = None) -> Cupti: ...
 @overload

@@ -12,6 +12,7 @@ from ._pin import Pin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
     from typing import Literal, TypeAlias
 
     StrPath: TypeAlias = str | os.PathLike[str]
@@ -68,10 +69,10 @@ class Config:
     def __init__(self, settings: Settings, file: str | None) -> None:
         values = {key: value for key, (value, _) in settings.items()}
         self.cuda_version = values.get("cuda_version")
-        self.versions = {name: values[key] for name in _PINNABLE if (key := f"versions.{name}") in values}
+        self.versions = _by_library(values, "versions.")
         self.fallback = values.get("fallback", "none")
         self.root = values.get("root")
-        self.paths = {name: values[key] for name in _PINNABLE if (key := f"paths.{name}") in values}
+        self.paths = _by_library(values, "paths.")
         self.cache_dir = values.get("cache_dir")
         self.debug = values.get("debug") == "true"
         self.file = file
@@ -81,6 +82,10 @@ class Config:
     def __repr__(self) -> str:
         shown = [f"{key}={value!r} from {source}" for key, (value, source) in self._settings.items()]
         return f"<Config: {'; '.join(shown) or 'all defaults'}>"
+
+
+def _by_library(values: dict[str, str], start: str) -> dict[str, str]:
+    return {key.removeprefix(start): value for key, value in values.items() if key.startswith(start)}
 
 
 class LibraryRequest:
@@ -108,8 +113,13 @@ def config() -> Config:
     return Config(settings | _from_environment() | configured, file)
 
 
-def validated(given: dict[str, object], source: str, folder: str = "") -> Settings:
-    """Check settings and put them in one form. Relative paths start at `folder`."""
+def validated(
+    given: dict[str, object], source: str, folder: str = "", later: Container[str] = ()
+) -> Settings:
+    """Check settings and put them in one form. Relative paths start at `folder`.
+
+    `later` names libraries that `define` may not have made yet.
+    """
     settings: Settings = {}
     for key, value in given.items():
         if key not in ("versions", "paths"):
@@ -122,8 +132,9 @@ def validated(given: dict[str, object], source: str, folder: str = "") -> Settin
             where = f"{key}.{name!s:.80} in {source}"
             if str(name).replace("_", "-") in _FILE_KEYS:
                 raise ConfigError(f"{where}: that is a setting of its own, and belongs above [{key}].")
-            subject = str(name).lower()
-            full = f"{key}.{subject if subject in _PINNABLE else row_of(subject, f'{where}: ').name}"
+            library = str(name).lower()
+            is_known = library in _PINNABLE or library in later
+            full = f"{key}.{library if is_known else row_of(library, f'{where}: ').name}"
             settings[full] = _validated_value(full, item, where, folder), where
     return settings
 
@@ -170,6 +181,13 @@ def _from_environment() -> Settings:
     return settings
 
 
+def add_variables(library: str) -> None:
+    """For a library that has just been defined. A new dict, since another thread may be reading the old."""
+    global _VARIABLES
+    start = f"DYNACUDA_{library.upper()}"
+    _VARIABLES = _VARIABLES | {f"{start}_VERSION": f"versions.{library}", f"{start}_PATH": f"paths.{library}"}
+
+
 def unknown_variables() -> dict[str, str]:
     """Environment variables that look like mistyped settings, each with the nearest real one."""
     known = [*_VARIABLES, "DYNACUDA_CONFIG", _EXACT_ALLOCATIONS]
@@ -192,6 +210,9 @@ def _from_file() -> tuple[str | None, Settings]:
     else:
         return None, {}
     given: dict[str, object] = {}
+    later = table.pop("defined", [])
+    if not isinstance(later, list):
+        raise ConfigError(f'{path}: "defined" is a list of names, as in defined = ["npp"].')
     for key, value in table.items():
         if key.replace("_", "-") not in _FILE_KEYS:
             if key == "dynacuda":
@@ -207,4 +228,6 @@ def _from_file() -> tuple[str | None, Settings]:
                 "entering a folder could load code from it. If you trust it, name it in DYNACUDA_CONFIG."
             )
         given[name] = value
-    return _files_read.setdefault(named, (path, validated(given, path, os.path.dirname(path))))
+    return _files_read.setdefault(
+        named, (path, validated(given, path, os.path.dirname(path), [str(name).lower() for name in later]))
+    )

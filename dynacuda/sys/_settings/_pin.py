@@ -14,7 +14,8 @@ class Pin:
     """The releases from `low` up to, but without, `high`. `origin` says who asked for them."""
 
     def __init__(self, value: object, library: str, origin: str) -> None:
-        separate = KNOWN_LIBRARIES[library].kind == "separate"
+        facts = KNOWN_LIBRARIES.get(library)  # None if the config file says that it will be defined.
+        separate = facts is None or facts.kind == "separate"
         if isinstance(value, float) and separate:
             raise ConfigError(f"{origin}: write {value} as a string; as a float, 9.10 is the same as 9.1.")
         self.text = ".".join(map(str, value)) if isinstance(value, tuple) else str(value).strip(" \t\r\n\"'")
@@ -30,7 +31,8 @@ class Pin:
             ) from None
         if self.low >= self.high:
             raise ConfigError(f"{origin}: no version can be {self.text!r:.80}.")
-        self._require_known(versions(library if separate else "driver"), library if separate else "CUDA")
+        if facts and not facts.definition:  # A user's table need not list the releases that it serves.
+            self._require_known(versions(library if separate else "driver"), library if separate else "CUDA")
 
     def _narrow(self, clause: str) -> None:
         number = clause.lstrip("<>=~")
