@@ -17,6 +17,8 @@ from ._objects._graph import Graph
 from ._objects._kernel import Kernel, LaunchOptions
 from ._objects._program import Program, load_program
 from ._objects._stream import Stream, stream_for
+from ._tuning._autotune import Tuned, autotune
+from ._tuning._benchmark import Timing, benchmark
 
 _keep_pickles_loading(".safe._device", ".safe", "Device", "MemoryInfo")
 _keep_pickles_loading(".safe._memory_pool", ".safe.memory", "Statistics")
@@ -43,7 +45,11 @@ __all__ = [
     "Signature",
     "Stream",
     "StreamLike",
+    "Timing",
+    "Tuned",
     "asarray",
+    "autotune",
+    "benchmark",
     "compile",
     "devices",
     "is_available",

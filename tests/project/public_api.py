@@ -22,7 +22,9 @@ MADE_BY_CALLS = {
     "CType",
     "StreamLike",
 }
-PROTOCOLS = """call getitem setitem len enter exit dlpack dlpack_device cuda_stream cuda_array_interface"""
+PROTOCOLS = (
+    """await call getitem setitem len enter exit dlpack dlpack_device cuda_stream cuda_array_interface"""
+)
 
 
 def parameters(function):

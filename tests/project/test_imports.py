@@ -26,6 +26,7 @@ FLOORS = [
     "safe._interop",
     "safe._launch safe._copy",
     "safe._objects",
+    "safe._tuning",
     "safe._wrapping safe.__init__",
     " ".join(f"safe.{name}" for name in WRAPPERS.split()),
     "_diagnosis _pyinstaller",

@@ -39,6 +39,15 @@ def key_of(*request: object) -> str:
 
 
 def load(key: str) -> Binary | None:
+    saved = read(key)
+    return None if saved is None else _saved.load(saved)
+
+
+def store(key: str, binary: Binary, stamps: Sequence[Stamp] = ()) -> None:
+    write(key, _saved.dump(binary), stamps)
+
+
+def read(key: str) -> bytes | None:
     """The entry, if it is intact and every file that it came from is unchanged."""
     try:
         with open(path := _path(key), "rb") as file:
@@ -54,12 +63,12 @@ def load(key: str) -> Binary | None:
         os.utime(path)  # The least recently used entries are the first to go.
     except OSError:
         pass
-    return _saved.load(saved)
+    return saved
 
 
-def store(key: str, binary: Binary, stamps: Sequence[Stamp] = ()) -> None:
-    """Keeps `binary`, which came from the files that `stamps` describe, if there is room."""
-    body = json.dumps(stamps).encode() + b"\n" + _saved.dump(binary)
+def write(key: str, saved: bytes, stamps: Sequence[Stamp] = ()) -> None:
+    """Keeps `saved`, which came from the files that `stamps` describe, if there is room."""
+    body = json.dumps(stamps).encode() + b"\n" + saved
     room = MAX_BYTES // len(_SHARDS) - len(body) - _DIGEST_SIZE
     if room < 0:
         return

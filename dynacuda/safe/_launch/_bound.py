@@ -101,6 +101,11 @@ class BoundLaunch(Handle):
         """The kernel's `CUfunction`."""
         return self._live().function.handle
 
+    def __repr__(self) -> str:
+        if (launch := self._resource) is None:
+            return super().__repr__()
+        return f"<BoundLaunch {launch.entry.signature.name}, grid {launch.grid}, block {launch.block}>"
+
     def __call__(self) -> None:
         """Launch."""
         # While the queue's epoch stands, it still has every right that the last run got for it.

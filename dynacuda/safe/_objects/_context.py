@@ -75,6 +75,18 @@ class Context(Handle):
             driver.checked.cuCtxSynchronize()
         after_waiting()
 
+    def __repr__(self) -> str:
+        if (state := self._resource) is None:
+            return super().__repr__()
+        kind = (
+            "primary"
+            if state is state.primary
+            else f"green, {state.sm_count} SMs"
+            if state.green
+            else "secondary"
+        )
+        return f"<Context of Device({state.ordinal}), {kind}>"
+
     @property
     def _context(self) -> ContextState:
         state: ContextState = self._live()

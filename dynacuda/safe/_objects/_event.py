@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 from ..._errors import CaptureError
@@ -37,6 +38,19 @@ class Event(Handle):
         """Wait until the work before it has finished."""
         self._recorded().synchronize()
         after_waiting()
+
+    def __await__(self) -> Generator[object, None, None]:
+        """`await event` waits as `synchronize` does, while asyncio's loop goes on."""
+        from ._awaiting import until_done
+
+        yield from until_done(self._recorded()).__await__()
+        after_waiting()
+
+    def __repr__(self) -> str:
+        if (event := self._resource) is None:
+            return super().__repr__()
+        kind = " in a capture" if self._capture else ", with timing" if self._has_timing else ""
+        return f"<Event {event.handle:#x} of Device({event.context.ordinal}){kind}>"
 
     def elapsed_ms(self, start: Event) -> float:
         """The milliseconds from `start` to this event. It waits for both."""

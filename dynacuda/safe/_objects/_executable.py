@@ -42,7 +42,7 @@ class _Uses:
 
 class Executable:
     __slots__ = (
-        *("owner", "queue", "template", "resource", "handle", "is_linear", "saves", "nodes"),
+        *("owner", "queue", "template", "resource", "handle", "is_linear", "saves", "step_count", "nodes"),
         *("readers", "writers", "version", "key", "epoch", "call"),
     )
 
@@ -58,6 +58,7 @@ class Executable:
         self.key = self.version = object()
         """`version` is replaced by each update."""
         self.epoch: object = None
+        self.step_count = len(capture.steps)
         self.nodes: dict[object, list[Step]] = {}
         self.readers, self.writers = _Uses(), _Uses()
         for step in capture.steps:

@@ -79,6 +79,12 @@ class Graph(Handle):
             with open(path, encoding="utf-8") as file:
                 return file.read()
 
+    def __repr__(self) -> str:
+        graph = self._resource
+        if not isinstance(graph, Executable):
+            return super().__repr__() if graph is None else "<Graph, being captured>"
+        return f"<Graph of {graph.step_count} steps on Device({graph.queue.context.ordinal})>"
+
     def _live(self) -> Executable:
         graph = super()._live()
         if not isinstance(graph, Executable):

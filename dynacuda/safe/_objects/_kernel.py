@@ -73,6 +73,20 @@ class Kernel(functools.partial[None]):
         """The `CUfunction` on another device, or in a context of one."""
         return self._on(device)[1].handle
 
+    @property
+    def sass(self) -> str:
+        """Its machine code, from nvdisasm. A program of several architectures shows that of the first GPU."""
+        from .._compiler._disassembly import disassemble
+
+        binary = self._entry.module.binary
+        if binary.members:
+            context = context_of(None)
+            capability = (context.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+            binary = binary.member_for(*capability) or binary
+        if binary.cubin is None:
+            raise ValueError("this kernel has no cubin to show; compile it for an architecture such as sm_90")
+        return disassemble(binary.cubin, self._entry.symbol)
+
     def bind(self, /, *arguments: object, **options: Unpack[LaunchOptions]) -> BoundLaunch:
         """Check and pack a launch once. Each call of the result launches it."""
         return BoundLaunch._wrap(Binding(self._entry, arguments, options))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Generator, Hashable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
 from math import gcd
@@ -236,6 +236,10 @@ class Stream(Handle):
         owner = self._live()  # Keeps the stream, should another thread close it meanwhile.
         with Work(owner.queue, (), (), on_host="waiting for the stream", wait=True):
             pass
+
+    def __await__(self) -> Generator[object, None, None]:
+        """`await stream` waits for the work queued so far, while asyncio's loop goes on."""
+        return self.record().__await__()
 
     def add_callback(
         self, function: Callable[[], object], *, reads: Iterable[object] = (), writes: Iterable[object] = ()

@@ -109,6 +109,20 @@ def find_nvcc() -> Nvcc:
     raise LibraryNotFoundError("\n".join([*lines, "To use a particular file, set DYNACUDA_NVCC_PATH."]))
 
 
+def find_nvdisasm() -> str:
+    """The first in the places where nvcc is looked for. Any release reads the cubins of earlier ones."""
+    name, settings = _FILE.replace("nvcc", "nvdisasm"), dict(config()._settings)
+    beside = settings.pop("paths.nvcc", None)
+    paths = [join(os.path.dirname(beside[0]), name)] if beside else []
+    paths += [path for _, found in _candidates(settings, name) for path in found]
+    for path in filter(os.path.isfile, paths):
+        return path
+    raise LibraryNotFoundError(
+        "No nvdisasm was found in the Python environment, CUDA_HOME, CUDA_PATH, PATH or system folders. "
+        "To install it: pip install nvidia-cuda-nvdisasm"
+    )
+
+
 def host_compiler(named: str = "") -> str:
     """The C++ compiler for nvcc to preprocess with. `named` is what `-ccbin` says: a file or a folder."""
     import shutil
@@ -133,12 +147,12 @@ def host_compiler(named: str = "") -> str:
     )
 
 
-def _candidates(settings: Settings) -> Iterator[tuple[str, list[str]]]:
+def _candidates(settings: Settings, name: str = _FILE) -> Iterator[tuple[str, list[str]]]:
     """Each place, best first, with its files."""
     seen: set[str] = set()
 
     def files(folders: list[str]) -> list[str]:
-        paths = filter(os.path.isfile, (join(folder, _FILE) for folder in folders))
+        paths = filter(os.path.isfile, (join(folder, name) for folder in folders))
         new = {real: path for path in paths if (real := os.path.realpath(path)) not in seen}
         seen.update(new)
         return list(new.values())

@@ -1,6 +1,10 @@
 // out (m x n) = a (m x k) @ b (k x n), on the ordinary cores.
 #include "pack.cuh"
 
+#ifndef BLOCKS_AT_ONCE
+#define BLOCKS_AT_ONCE 2  // On one multiprocessor. With fewer, a thread may have more registers.
+#endif
+
 constexpr int DEPTH = 16;
 
 __device__ inline float4 load_quad(const T *matrix, Index row, Index column, int rows, int columns) {
@@ -11,7 +15,8 @@ __device__ inline float4 load_quad(const T *matrix, Index row, Index column, int
 // A block of 16 x 16 threads makes a TILE x TILE part of the result. A thread holds Q x Q patches of 4 x 4
 // sums, 64 apart, so that a warp's reads of shared memory are contiguous.
 template <int TILE>
-__global__ void __launch_bounds__(256, 2) matmul_tiled(const T *a, const T *b, T *out, int m, int n, int k) {
+__global__ void __launch_bounds__(256, BLOCKS_AT_ONCE)
+matmul_tiled(const T *a, const T *b, T *out, int m, int n, int k) {
     constexpr int Q = TILE / 64;
     __shared__ __align__(16) float a_tile[2][DEPTH][TILE + 4], b_tile[2][DEPTH][TILE];
     int across = (n - 1) / TILE + 1, x = threadIdx.x % 16, y = threadIdx.x / 16;

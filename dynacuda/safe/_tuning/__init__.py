@@ -1,0 +1,1 @@
+"""Timing GPU work, and choosing the fastest variant of a kernel."""
