@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 OUT, GRADIENT, RESULT = "out", "grad", "result"
+_PART = re.compile(rf"({GRADIENT}|{RESULT})(?:_(\d+))?")
 
 
 def inputs_of(function: Callable[..., object], has_outputs: bool) -> list[inspect.Parameter]:
@@ -39,9 +41,9 @@ def wanted_by(backward: Callable[..., object], inputs: Collection[str]) -> list[
     """The names that a backward function asks for. Nothing else is kept for it."""
     names = []
     for name, each in inspect.signature(backward).parameters.items():
-        if name in (GRADIENT, RESULT) and name in inputs:
+        if _PART.fullmatch(name) and name in inputs:
             raise TypeError(f"with backward=, the name {name!r} is taken; rename that input")
-        if name in (GRADIENT, RESULT, *inputs):
+        if _PART.fullmatch(name) or name in inputs:
             names.append(name)
         elif each.default is each.empty:
             raise TypeError(
@@ -49,6 +51,17 @@ def wanted_by(backward: Callable[..., object], inputs: Collection[str]) -> list[
                 + ", ".join([GRADIENT, RESULT, *inputs])
             )
     return names
+
+
+def parts_named(wanted: Iterable[str], whole: str, values: Any) -> dict[str, Any]:
+    """What is wanted of the result or its gradient. `result` is all of it, and `result_1` the second part."""
+    parts, found = values if isinstance(values, tuple) else (values,), {}
+    for name in wanted:
+        if (match := _PART.fullmatch(name)) and match[1] == whole:
+            if match[2] and int(match[2]) >= len(parts):
+                raise TypeError(f"backward= takes {name}, but the last part is {whole}_{len(parts) - 1}")
+            found[name] = parts[int(match[2])] if match[2] else values
+    return found
 
 
 def gradients_for(arrays: Sequence[str], returned: Any) -> dict[str, Any]:

@@ -29,7 +29,8 @@ def operator(
       such. The function gets those arrays as a last, keyword-only parameter `out`.
     - `mutates` names the inputs that the function writes. The caller's arrays stay as they were.
     - `backward` returns a gradient, or `None`, for each array input. Its parameters' names say what it
-      needs: `grad` for the gradient of the result, `result` for the result, and any of the inputs.
+      needs: `grad` for the gradient of the result, `result` for the result, and any of the inputs. Of
+      several results, `grad_0`, `result_1` and so on name one.
 
     The operator returns the outputs and then the mutated arrays: as a tuple, if there are several.
     """
@@ -128,12 +129,12 @@ def _with_backward(
 
     def remember(*inputs: Any) -> tuple[Any, dict[str, Any]]:
         result = call(*inputs)
-        known = {RESULT: result, **dict(zip(arrays, inputs, strict=True))}
-        return result, {name: known[name] for name in wanted if name in known}
+        kept = {name: value for name, value in zip(arrays, inputs, strict=True) if name in wanted}
+        return result, kept | _operators.parts_named(wanted, RESULT, result)
 
     def differentiate(kept: dict[str, Any], gradient: Any) -> tuple[Any, ...]:
-        known = {GRADIENT: gradient, **constants, **kept}
-        returned = backward(**{name: known[name] for name in wanted})
+        plain = {name: value for name, value in constants.items() if name in wanted}
+        returned = backward(**plain, **kept, **_operators.parts_named(wanted, GRADIENT, gradient))
         return tuple(_operators.gradients_for(arrays, returned).values())
 
     differentiable: Any = jax.custom_vjp(lambda *inputs: call(*inputs))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import typing
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -29,7 +30,8 @@ def operator(
       a last, keyword-only parameter `out`, and the operator returns it.
     - `mutates` names the inputs that the function writes.
     - `backward` returns a gradient, or `None`, for each tensor input. Its parameters' names say what it
-      needs: `grad` for the gradient of the output, `result` for the output, and any of the inputs.
+      needs: `grad` for the gradient of the output, `result` for the output, and any of the inputs. Of
+      several outputs, `grad_0`, `result_1` and so on name one.
 
     The result is what `torch.library.custom_op` returns.
     """
@@ -106,21 +108,23 @@ def _is_tensor(annotation: object) -> bool:
 
 def _register_backward(made: Any, backward: Callable[..., Any], names: list[str], tensors: list[str]) -> None:
     wanted = _operators.wanted_by(backward, names)
-    saved = [name for name in wanted if name in tensors]
 
     def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        given = dict(zip(names, inputs, strict=True))
-        ctx.is_single = not isinstance(output, tuple)
-        results = (output,) if ctx.is_single else output
-        ctx.plain = {name: given[name] for name in wanted if name in given and name not in saved}
-        ctx.save_for_backward(*[given[name] for name in saved], *(results if RESULT in wanted else ()))
+        values = {name: value for name, value in zip(names, inputs, strict=True) if name in wanted}
+        ctx.plain = {name: value for name, value in values.items() if name not in tensors}
+        kept = {name: value for name, value in values.items() if name in tensors}
+        kept |= _operators.parts_named(wanted, RESULT, output)
+        ctx.counts = {name: len(value) if isinstance(value, tuple) else 0 for name, value in kept.items()}
+        groups = [value if isinstance(value, tuple) else [value] for value in kept.values()]
+        ctx.save_for_backward(*itertools.chain(*groups))
 
     def differentiate(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        kept = ctx.saved_tensors
-        values = {**ctx.plain, **dict(zip(saved, kept, strict=False))}
-        for name, parts in ((GRADIENT, gradients), (RESULT, kept[len(saved) :])):
-            if name in wanted:
-                values[name] = parts[0] if ctx.is_single else tuple(parts)
+        saved = iter(ctx.saved_tensors)
+        values = ctx.plain | _operators.parts_named(
+            wanted, GRADIENT, gradients if gradients[1:] else gradients[0]
+        )
+        for name, count in ctx.counts.items():
+            values[name] = tuple(itertools.islice(saved, count)) if count else next(saved)
         found = _operators.gradients_for(tensors, backward(**values))
         needed = zip(names, ctx.needs_input_grad, strict=False)
         return tuple([found.get(name) if is_needed else None for name, is_needed in needed])

@@ -246,6 +246,22 @@ def test_autograd_agrees_with_pytorch_on_a_side_stream(pooling, shape, dtype, la
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    "pooling", [Max(3, stride=2), Average(2, divisor_override=3), AdaptiveAverage((2, 3))]
+)
+def test_it_compiles_into_one_graph(pooling):
+    torch = pytest.importorskip("torch")
+    from nhwc_pooling.autograd import pool
+
+    torch.compiler.reset()
+    x = torch.randn(2, 8, 9, 9, device="cuda", requires_grad=True)
+    out = torch.compile(lambda x: pool(pooling, x) * 2, fullgraph=True, backend="aot_eager")(x)
+    expected = pytorch_pool(torch, pooling, x)[0] * 2
+    torch.testing.assert_close(out, expected)
+    torch.testing.assert_close(*[torch.autograd.grad(each.sum(), x) for each in (out, expected)])
+
+
+@pytest.mark.gpu
 def test_a_second_derivative_is_refused_rather_than_wrong():
     torch = pytest.importorskip("torch")
     from nhwc_pooling.autograd import pool

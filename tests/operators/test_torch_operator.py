@@ -61,7 +61,7 @@ def axpy(x: Tensor, y: Tensor, a: float = 2.0):
 @dynacuda.torch.operator(
     next(NAMES),
     outputs=lambda x, shift, a: (torch.empty_like(x), torch.empty_like(x)),
-    backward=lambda grad, result, a: (grad[0] * result[0] + a * grad[1], grad[1]),
+    backward=lambda grad, result_0, a: (grad[0] * result_0 + a * grad[1], grad[1]),
 )
 def pair(x: Tensor, shift: Tensor | None = None, a: float = 3.0, *, out: tuple[Tensor, Tensor]):
     torch.exp(x, out=out[0])
@@ -105,9 +105,12 @@ def test_a_mutation_reaches_a_strided_view_and_autograd_knows_of_it(place):
 
 def test_only_what_backward_names_is_kept():
     x = normal("cpu", 4) * 2
-    reference, (kept, _) = weakref.ref(x), pair(x)
-    del x
-    assert reference() is None and kept.grad_fn is not None
+    kept, other = pair(x)
+    references = [weakref.ref(each.untyped_storage()) for each in (x, kept, other)]
+    total = kept.sum() + other.sum()
+    del x, kept, other
+    assert [reference() is not None for reference in references] == [False, True, False]
+    total.backward()
 
 
 @pytest.mark.gpu

@@ -49,7 +49,10 @@ def as_owner(stream: Any) -> StreamOwner:
         for context in started_primaries():
             if not context.was_reset() and (owner := context.library_streams.get(handle)):
                 return owner
-        return _foreign_streams.remember(_foreign_streams.context_of_stream(handle), handle, stream)
+        context = _foreign_streams.context_of_stream(handle)
+        # A remembered stream would keep any other context in use for good.
+        borrow = _foreign_streams.remember if context is context.primary else _foreign_streams.adopt
+        return borrow(context, handle, stream)
     # A default stream's handle says nothing about its device. PyTorch's and CuPy's objects may.
     named = getattr(stream, "device_index", getattr(stream, "device_id", None))
     if isinstance(named, int) and named >= 0:

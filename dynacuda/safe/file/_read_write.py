@@ -98,4 +98,4 @@ def _regular_size(path: _Path) -> int:
 
 
 def _is_plain(array: Array) -> bool:
-    return array.is_contiguous and array.kind == "device"
+    return array.is_contiguous and array.kind == "device" and not array._layout.hides_fields

@@ -19,6 +19,7 @@ from .._allocation._out_of_memory import trim
 from .._allocation._span import Memory, Span
 from .._copy._host_data import as_host_array
 from .._copy._with_host import may_hide_fields, viewed_span
+from .._core._context_state import current_ordinal
 from .._core._release import Release
 from .._core._work import Work
 from .._interop._foreign_arrays import require_aligned
@@ -38,7 +39,7 @@ def pinned(
     `write_combined` memory may reach the GPU faster, but the host reads it very slowly.
     """
     layout = Layout(as_shape(shape), as_dtype(dtype))
-    context = context_of(device)
+    context = context_of(Device(current_ordinal()) if device is None else device)
     return array_of(allocate_pinned(context, layout, write_combined=write_combined))
 
 
@@ -50,7 +51,7 @@ def register(array: NDArray[Any], *, device: Device | None = None) -> Array:
     if not isinstance(array, np.ndarray):
         raise TypeError(f"only a NumPy array can be registered, not {type(array).__name__}")
     host = as_host_array(array, None)
-    context = context_of(device)
+    context = context_of(Device(current_ordinal()) if device is None else device)
     if (span := viewed_span(host)) is not None:
         return array_of(span)
     layout = Layout(
@@ -99,7 +100,7 @@ def _try_register(memory: Memory, address: int, size: int, flags: int) -> bool:
 def managed(shape: ShapeLike, dtype: DTypeLike, *, device: Device | None = None) -> Array:
     """A new, uninitialised array whose pages move to the host or the device that uses them."""
     layout = Layout(as_shape(shape), as_dtype(dtype))
-    context = context_of(device)
+    context = context_of(Device(current_ordinal()) if device is None else device)
     return array_of(allocate_managed(context, layout))
 
 

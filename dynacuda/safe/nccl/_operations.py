@@ -123,7 +123,7 @@ def _make_dense(operation: Operation, owner: StreamOwner) -> Callable[[], None] 
         or (target and target.ptr - source.ptr != operation.in_place and target.overlaps(source))
     ):
         operation.source = dense_copy(source, owner)
-    if target is None or target.layout.is_contiguous:
+    if target is None or (target.layout.is_contiguous and not target.layout.hides_fields):
         return None
     operation.target = dense = allocate(owner, Layout(target.layout.shape, target.layout.dtype))
     return lambda: copy(target, dense, owner)
