@@ -4,10 +4,13 @@ The first run asks about the kernels that the text seems to declare. The PTX the
 and only those that were missed, such as the ones that macros make, cost a second run.
 """
 
+import re
+
 from ..._errors import CompileError, UnsupportedError
 from ._backend import Backend, Output
 from ._binary import Binary
 from ._demangle import demangle, spell_list
+from ._dwarf import with_fields
 from ._probe import Answer, Probe, parameters
 from ._ptx import read_ptx
 from ._request import Request
@@ -64,7 +67,7 @@ def compile_with_signatures(backend: Backend, request: Request, texts: list[str]
             answers = {}
     typed |= _match(subjects, answers, symbols.kernels, seen)
 
-    return Binary(
+    binary = Binary(
         producer,
         request.arch,
         cubin=output.cubin,
@@ -76,6 +79,18 @@ def compile_with_signatures(backend: Backend, request: Request, texts: list[str]
         globals=name_variables(symbols.variables, chosen),
         exports=symbols.exports,
     )
+    return with_fields(binary, lambda: _debug_ptx(backend, ptx_only, binary))
+
+
+def _debug_ptx(backend: Backend, request: Request, binary: Binary) -> str | None:
+    """PTX with debug information, which alone tells a struct's fields."""
+    if "-G" in request.options and binary.ptx:
+        return binary.ptx
+    plain = [option for option in request.options if not re.match("-lineinfo|--?(?:dopt|Of|Werror)", option)]
+    try:
+        return backend.run(request._replace(options=[*plain, "-G"]), "", request.instantiate).ptx
+    except CompileError:
+        return None
 
 
 def _ask(backend: Backend, request: Request, probe: Probe) -> tuple[Output, dict[str, Answer]]:

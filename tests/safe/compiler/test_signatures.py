@@ -79,7 +79,7 @@ def test_asking_for_signatures_changes_neither_code_nor_log(build, runs, options
 )
 def test_declarations_are_understood_in_one_run(build, runs, source, expected):
     assert list(shown(build(source)).values()) == [expected]
-    assert len(runs) == 1
+    assert len(runs) == 1 + ("struct" in source)  # Fields take a run of their own.
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_declarations_are_understood_in_one_run(build, runs, source, expected):
 )
 def test_kernels_that_the_text_hides_take_two_runs(build, runs, source, expected):
     assert shown(build(source)) == expected
-    assert len(runs) == 2
+    assert len(runs) == 2 + ("struct" in source)
 
 
 def test_kernels_in_headers_are_found_with_their_names(build, runs, tmp_path):

@@ -141,7 +141,7 @@ def test_a_struct_of_another_size_or_alignment_is_refused(stream):
         kernel(np.zeros((), [("mass", "f4"), ("charge", "f8")]), out, grid=1, block=1)
     with pytest.raises(TypeError, match=r"argument 2.*structured dtype"):
         kernel(np.zeros((), PARTICLE), stream.zeros(2, "f8"), grid=1, block=1)
-    with pytest.raises(TypeError, match="aligned to 8"):
+    with pytest.raises(TypeError, match="'f0' is float32"):
         program()["echo<Pair>"](np.zeros((), "f4,f4"), stream.zeros(1, "V8"), grid=1, block=1)
     with pytest.raises(TypeError, match="tuple of 3 numbers, got tuple of length 2"):
         program()["echo<float3>"]((1, 2), stream.zeros(3, "f4"), grid=1, block=1)
