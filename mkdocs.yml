@@ -21,6 +21,8 @@ nav:
   - index.md
   - tutorial.md
   - migrating.md
+  - compat.md
+  - testing-packages.md
   - The C API: [libraries.md, raw-api.md, own-library.md, coverage.md, embedding.md]
   - The safe layer: [safety.md, streams.md, memory.md, special-memory.md, graphs.md, interop.md]
   - Kernels: [compiling.md, kernels.md, tuning.md, textures.md]

@@ -98,6 +98,16 @@ def calls() -> list[Row]:
     ]
 
 
+def compat() -> list[Row]:
+    def among(function: str) -> dict[str, Callable[..., Trial]]:
+        return _among(function, BINDINGS) | {OURS: _late("contestants.with_compat", function)}
+
+    return [
+        Row("cuCtxGetDevice through compat", among("raw_call"), jobs.device_query, Schedule(2000, 151), 3.0),
+        Row("Launch through compat", among("launch"), jobs.saxpy, Schedule(250, 151), 1.25),
+    ]
+
+
 def copies() -> list[Row]:
     schedule, job = Schedule(1, 5, waits=True), partial(jobs.copy, GIB)
     return [
@@ -236,6 +246,7 @@ def starting() -> list[Row]:
 
 GROUPS = {
     "calls": calls,
+    "compat": compat,
     "copies": copies,
     "sweep": sweep,
     "growth": growth,

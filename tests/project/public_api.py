@@ -21,6 +21,7 @@ MADE_BY_CALLS = {
     "Signature",
     "CType",
     "StreamLike",
+    "TestDriver",
 }
 PROTOCOLS = (
     """await call getitem setitem len enter exit dlpack dlpack_device cuda_stream cuda_array_interface"""
@@ -69,6 +70,8 @@ def lines():
     for module_name in [
         "dynacuda",
         "dynacuda.sys",
+        "dynacuda.compat",
+        "dynacuda.testing",
         "dynacuda.safe",
         *filter(lambda n: "._" not in n, modules),
         *("dynacuda.torch", "dynacuda.jax"),

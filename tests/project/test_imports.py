@@ -36,6 +36,7 @@ FLOORS = [
 ]
 FLOOR_OF = {part: number for number, floor in enumerate(FLOORS) for part in floor.split()}
 PUBLIC = {"sys", "safe", *(part for part in FLOOR_OF if not part.rpartition(".")[2].startswith("_"))}
+PUBLIC |= {"compat.driver", "compat.runtime", "compat.nvrtc"}
 # Importer and imported, under `if TYPE_CHECKING:` alone.
 ALLOWED_FOR_TYPES = {("safe._core._handle", "safe._objects._device.Device")}
 FORBIDDEN = {"dynacuda", "codegen", "tests", "benchmarks"}

@@ -1,0 +1,67 @@
+"""The forms of `kernelParams`: an address, a buffer of addresses, None, or `(values, types)`."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+from array import array
+from ctypes import addressof, c_int, c_void_p
+from typing import Any
+
+from ._classes import Handle, as_pointer
+from ._memory import Pointer, as_integer
+
+_SCALARS = frozenset(
+    getattr(ctypes, f"c_{name}")
+    for name in "bool char wchar byte ubyte short ushort int uint long ulong longlong ulonglong float double".split()  # noqa: E501, SIM905
+)
+
+
+def kernel_arguments(given: Any) -> Pointer:
+    if not isinstance(given, tuple):
+        return as_pointer(given)
+    if len(given) != 2 or not isinstance(given[0], tuple) or not isinstance(given[1], tuple):
+        raise TypeError("expected a pair of tuples: the values, and their ctypes types")
+    values, types = given
+    if len(values) != len(types):
+        raise TypeError(f"there are {len(values)} values and {len(types)} types")
+    stored, addresses = [], array("Q")
+    for value, ctype in zip(values, types):  # noqa: B905 (strict= costs 0.1 µs)
+        if ctype is None:
+            if not isinstance(value, Handle):
+                if hasattr(value, "getPtr"):
+                    addresses.append(value.getPtr())
+                    continue
+                value = _self_described(value)
+        elif ctype in _SCALARS:
+            try:
+                value = ctype(value)
+            except TypeError:
+                if type(value) not in _SCALARS:
+                    raise
+                value = ctype(value.value)
+        elif ctype is c_void_p:
+            value = c_void_p(value if type(value) is int else _address(value))
+        else:
+            raise TypeError(f"{ctype!r} is not a ctypes number, c_void_p or None")
+        stored.append(value)
+        addresses.append(addressof(value))
+    pointer = Pointer(addresses.buffer_info()[0])
+    pointer.target = addresses, stored, values
+    return pointer
+
+
+def _self_described(value: Any) -> Any:
+    if isinstance(value, ctypes.Structure):
+        return value
+    if isinstance(value, enum.Enum):
+        return c_int(value.value)
+    raise TypeError(
+        f"the type None is for a handle, a struct or an enum. A {type(value).__name__} needs a ctypes type"
+    )
+
+
+def _address(value: Any) -> int | None:
+    if isinstance(value, c_void_p):
+        return value.value
+    return int(value.getPtr()) if hasattr(value, "getPtr") else as_integer(value)

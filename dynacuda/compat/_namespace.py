@@ -1,0 +1,154 @@
+"""The names of one module, made on first use from the declarations of the library in use."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .._errors import LibraryNotFoundError, SymbolNotFoundError, UnsupportedError
+from ..sys._calls._library import Library
+from ..sys._declared._declarations import Declarations, Function, declarations, versions
+from ..sys._discovery import _os
+from ..sys._loading import DEFAULTS
+from ..sys._settings._config import LibraryRequest, config
+from . import _kinds as kinds
+from ._extras import extras, with_lost_properties
+from ._functions import can_adapt, make_function
+from ._types import Types
+
+_STATUS = {"driver": "CUresult", "runtime": "cudaError_t", "nvrtc": "nvrtcResult"}
+_PER_THREAD = "CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM"
+
+
+# Programs written for cuda.bindings catch RuntimeError for both.
+class NoLibraryError(LibraryNotFoundError, RuntimeError):
+    pass
+
+
+class NoFunctionError(UnsupportedError, RuntimeError):
+    pass
+
+
+class Namespace:
+    """Fills a module's `variables`. With `up_to_12`, functions have the parameters of CUDA 12."""
+
+    def __init__(self, library: str, variables: dict[str, Any], *, up_to_12: bool = False) -> None:
+        self._name, self._variables, self._up_to_12 = library, variables, up_to_12
+        self._extras = extras(library, self.find)
+        self._lock = threading.RLock()
+        self._is_open = False
+
+    def find(self, name: str) -> Any:
+        if name == "__all__":
+            return self.names()
+        if name.startswith("__"):  # Python's tools try such names on any module. That must not load CUDA.
+            raise AttributeError(f"module {self._variables['__name__']!r} has no attribute {name!r}")
+        if name not in self._variables:
+            with self._lock:
+                self._open()
+                if name not in self._variables:
+                    self._variables[name] = self._make(name)
+        return self._variables[name]
+
+    def names(self) -> list[str]:
+        with self._lock:
+            self._open()
+            found = {name for name in self._types.names() if self._types.class_named(name)}
+            for api in filter(None, [self._api, self._later, self._older]):
+                found |= {*api.functions, *(api.constants if api is not self._older else ())}
+            return sorted(name for name in found | {*self._extras} if not re.search(r"^_|_pt(sz|ds)$", name))
+
+    def release(self) -> str:
+        """The CUDA release whose API this is."""
+        with self._lock:
+            self._open()
+        return str(self._api.version)
+
+    def _open(self) -> None:
+        if self._is_open:
+            return
+        library = self._library = DEFAULTS[self._name]
+        self._absence = ""
+        try:
+            is_pinned = library.version != library.declarations.version
+            api = library.declarations
+        except LibraryNotFoundError as error:
+            self._absence, is_pinned, api = str(error), True, _declarations_without(library)
+        self._older: Declarations | None = None
+        if self._up_to_12 and api.version.major > 12:
+            # A driver keeps every old function under its old symbol. The runtime has only the new ones.
+            if self._name == "driver":
+                api = declarations(self._name, "12")
+            else:
+                self._older = declarations(self._name, "12")
+        self._api = api
+        # As in the newest cuda.bindings of this major, later names exist, and only calling them fails.
+        self._later = api if is_pinned else declarations(self._name, str(api.version.major))
+        self._types = Types(api, self._later, self._variables["__name__"])
+        self._is_open = True
+
+    def _make(self, name: str) -> Any:
+        if name in self._extras:
+            return self._extras[name]
+        if self._older and name in self._older.functions:
+            return self._adapted(self._older.functions[name])
+        for api in (self._api, self._later):
+            if name in api.functions:
+                function = api.functions[name]
+                return self._function(function, self._target(function, api))
+            if name in api.constants:
+                return api.constants[name]
+        if cls := self._types.class_named(name):
+            return cls
+        releases = self._api._releases_with(name)
+        hint = f" CUDA {releases[0]} to {releases[-1]} have it." if releases else ""
+        raise SymbolNotFoundError(
+            f"{self._variables['__name__']} has no {name!r} in CUDA {self._api.version}.{hint}"
+        )
+
+    def _function(
+        self, function: Function, target: int | Callable[..., Any], older: Function | None = None
+    ) -> Any:
+        status = self._types.kind(_STATUS[self._name])
+        assert isinstance(status, kinds.Enumerated)
+        return make_function(function, target, self._types, status, self.find, older)
+
+    def _target(self, function: Function, api: Declarations) -> int | Callable[..., Any]:
+        if self._absence:
+            return _raising(NoLibraryError, self._absence)
+        if api is not self._api:
+            first = api._releases_with(function.name)[0]
+            return self._unserved(function, f"it needs CUDA {first}")
+        suffixes = ("_ptsz", "_ptds", "") if os.environ.get(_PER_THREAD, "0") not in ("", "0") else ("",)
+        addresses = (_os.address(self._library._file.dll, function.symbol + suffix) for suffix in suffixes)
+        return next(filter(None, addresses), 0) or self._unserved(function, "the library does not export it")
+
+    def _adapted(self, older: Function) -> Any:
+        function = self._api.functions.get(re.sub(r"_v\d+$", "", older.name))
+        if function is None or not can_adapt(older, function):
+            return self._unserved(older, "CUDA 13 removed it, or changed it too much. Pin the runtime to 12")
+        made = self._function(function, self._target(function, self._api), older)
+        return with_lost_properties(made, self.find) if function.name == "cudaGetDeviceProperties" else made
+
+    def _unserved(self, function: Function, why: str) -> Callable[..., NoReturn]:
+        if self._absence:
+            return _raising(NoLibraryError, self._absence)
+        loaded = f"{self._library.path} is {self._library.version}"
+        return _raising(NoFunctionError, f"{function.name} cannot be served: {why} ({loaded}).")
+
+
+def _raising(kind: type[Exception], message: str) -> Callable[..., NoReturn]:
+    def refuse(*arguments: object, **keywords: object) -> NoReturn:
+        raise kind(message)
+
+    return refuse
+
+
+def _declarations_without(library: Library) -> Declarations:
+    """The newest that the pins allow."""
+    pin, known = LibraryRequest(library._facts, config()._settings).pin, versions(library._facts.name)
+    allowed = [release for release in known if not pin or pin.allows(release)]
+    return declarations(library._facts.name, (allowed or known)[-1])

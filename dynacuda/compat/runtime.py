@@ -1,0 +1,7 @@
+"""The runtime API, as `cuda.bindings.runtime` presents it. Each name is made on first use."""
+
+from ._namespace import Namespace as _Namespace
+
+_namespace = _Namespace("runtime", globals())
+__getattr__ = _namespace.find
+__dir__ = _namespace.names
