@@ -9,11 +9,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .._errors import LibraryNotFoundError, SymbolNotFoundError, UnsupportedError
-from ..sys._calls._library import Library
-from ..sys._declared._declarations import Declarations, Function, declarations, versions
-from ..sys._discovery import _os
+from ..sys._declared._declarations import Declarations, Function, declarations
 from ..sys._loading import DEFAULTS
-from ..sys._settings._config import LibraryRequest, config
 from . import _kinds as kinds
 from ._extras import extras, with_lost_properties
 from ._functions import can_adapt, make_function
@@ -76,7 +73,7 @@ class Namespace:
             is_pinned = library.version != library.declarations.version
             api = library.declarations
         except LibraryNotFoundError as error:
-            self._absence, is_pinned, api = str(error), True, _declarations_without(library)
+            self._absence, is_pinned, api = str(error), True, library._api()
         self._older: Declarations | None = None
         if self._up_to_12 and api.version.major > 12:
             # A driver keeps every old function under its old symbol. The runtime has only the new ones.
@@ -123,7 +120,7 @@ class Namespace:
             first = api._releases_with(function.name)[0]
             return self._unserved(function, f"it needs CUDA {first}")
         suffixes = ("_ptsz", "_ptds", "") if os.environ.get(_PER_THREAD, "0") not in ("", "0") else ("",)
-        addresses = (_os.address(self._library._file.dll, function.symbol + suffix) for suffix in suffixes)
+        addresses = (self._library._address(function.symbol + suffix) for suffix in suffixes)
         return next(filter(None, addresses), 0) or self._unserved(function, "the library does not export it")
 
     def _adapted(self, older: Function) -> Any:
@@ -145,10 +142,3 @@ def _raising(kind: type[Exception], message: str) -> Callable[..., NoReturn]:
         raise kind(message)
 
     return refuse
-
-
-def _declarations_without(library: Library) -> Declarations:
-    """The newest that the pins allow."""
-    pin, known = LibraryRequest(library._facts, config()._settings).pin, versions(library._facts.name)
-    allowed = [release for release in known if not pin or pin.allows(release)]
-    return declarations(library._facts.name, (allowed or known)[-1])

@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from ..sys._declared._declarations import Declarations
-from ..sys._declared._types import ffi, pairs
+from ..sys._declared._types import ffi
 from . import _kinds as kinds
 from ._classes import Handle, Struct
 from ._kinds import Kind
@@ -82,17 +82,13 @@ class Types:
         return None if columns is None or columns[0] == "opaque" else self.kind(name).cls
 
     def names(self) -> list[str]:
-        found = {name for api in self._releases for name in api._table.all("type", api.version)}
-        return [name for name in found if name.isidentifier()]
+        return [name for api in self._releases for name in api.types]
 
     def _home(self, name: str) -> Declarations:
-        return next(
-            (api for api in self._releases if api._table.find("type", name, api.version)), self._releases[0]
-        )
+        return next((api for api in self._releases if api._type(name)), self._releases[0])
 
     def _columns(self, name: str) -> list[str] | None:
-        api = self._home(name)
-        return api._table.find("type", name, api.version)
+        return self._home(name)._type(name)
 
     def _make(self, text: str) -> Kind:
         if "(" in text:
@@ -150,7 +146,7 @@ class Types:
 
     def _struct(self, tag: str, keyword: str) -> type[Struct]:
         ctype = self._home(tag)._ctype(tag)
-        texts, places = self._field_types(tag), dict(ctype.fields)
+        texts, places = self._home(tag).fields(tag), dict(ctype.fields)
         members: dict[str, Any] = {}
         pointers = {}
         ones = [0, 4, 8] if tag == "dim3" else []
@@ -170,14 +166,6 @@ class Types:
         facts = {"_tag": tag, "_size": ffi.sizeof(ctype), "_fields": tuple(texts), "_ones": tuple(ones)}
         facts |= {"_pointers": pointers, "__slots__": (), "__module__": self._module}
         return type(self._usual_name(tag), (Struct,), members | facts)
-
-    def _field_types(self, tag: str) -> dict[str, str]:
-        """With the fields of a nameless union in its place."""
-        found: dict[str, str] = {}
-        for label, text in pairs((self._columns(tag) or ["", ""])[1]):
-            name = label.partition("@")[0]
-            found |= {name: text} if name else self._field_types(bare(text))
-        return found
 
 
 def _field(kind: Kind, offset: int, label: str) -> property:
