@@ -55,6 +55,7 @@ _BY_FUNCTION = {
     "TensorMap(ReplaceAddress|SetAllocationClass)": "tensorMap=input",
     "TexRefSetBorderColor": "pBorderColor=input",
     "TexRefGetBorderColor": "pBorderColor=output:float[4]",
+    "SetDoubleFor(Device|Host)": "d=exchanged",
     "SetValidDevices": "device_arr=input",
     "LogsDumpToFile": "iterator=updated",
     "LogsDumpToMemory": "iterator=updated size=exchanged",
