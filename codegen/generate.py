@@ -15,7 +15,7 @@ OUTPUT = Path(__file__).parent.parent / "dynacuda" / "sys" / "_generated"
 
 def generate(names: Iterable[str], local: Iterable[Source] = ()) -> Iterator[tuple[str, str]]:
     """Yields each file's name and text. A `local` source adds a release, or replaces the wheel's."""
-    yield "__init__.pyi", table.BANNER + "\n"
+    yield "__init__.py", table.BANNER + "\n"  # A zipped wheel has no folders to be a namespace package.
     yield "typed.pyi", stubs.render_entry(LIBRARIES)
     yield "starts.py", starts.render()
     found = {(s.library.name, s.release): s for s in [*sources.from_wheels(names), *local]}
