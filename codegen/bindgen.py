@@ -7,6 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from dynacuda import Error
+from dynacuda.sys._declared._types import Types, pairs
+
 from . import parse, stand_ins, stubs, table
 from .errors import GeneratorError
 from .headers import Source
@@ -54,7 +57,7 @@ class _UserSource(Source):
 def read(name: str, headers: list[Path], folders: Iterable[Path], defines: Iterable[str]) -> Rows:
     """The declarations of these headers, and of those that they include from their own folders."""
     library = Library(name, "", "", differs_on_windows=True)
-    failure = None
+    failure, is_valid = None, False
     # Where a header serves both languages, C++ shows more of it. A plain C header has C linkage only in C.
     for language in ("c++", "c"):
         source = _UserSource(library, "", tuple(folders), language, tuple(headers), defines=tuple(defines))
@@ -64,21 +67,23 @@ def read(name: str, headers: list[Path], folders: Iterable[Path], defines: Itera
         except GeneratorError as error:
             failure = failure or error
             continue
+        is_valid = True
         if not any(map(_is_callable, _functions(rows).values())):
             if _is_cpp(source):
                 break
             continue
+        rows |= _beyond_cffi(rows)
         try:
             return rows | parse.windows_layouts(source, rows)
         except GeneratorError:  # It needs Windows' own headers there, or does not serve Windows.
             return rows
-    if failure and "file not found" in str(failure):
+    if is_valid or not failure:
+        raise GeneratorError(f'{headers[0]} declares no C function. C++ must declare them extern "C".')
+    if "file not found" in str(failure):
         raise GeneratorError(
             f'{failure}. Add its folder with -I. CUDA\'s headers come with `pip install "dynacuda[cu13]"`.'
         )
-    raise failure or GeneratorError(
-        f'{headers[0]} declares no C function. A C++ library must declare its functions extern "C".'
-    )
+    raise failure
 
 
 def guess_status(rows: Rows) -> str:
@@ -141,6 +146,26 @@ def _own_files(source: _UserSource) -> frozenset[Path]:
         if includer in own and is_near and file.name not in _CUDA_HEADERS:
             own.add(file)
     return frozenset(own)
+
+
+def _beyond_cffi(rows: Rows) -> Rows:
+    """Marks the functions whose types cannot be built, such as one with an `__int128`, as not callable."""
+
+    def fresh() -> Types:
+        return Types(lambda name: list(rows["type", name]) if ("type", name) in rows else None, "the table")
+
+    types, marked = fresh(), {}
+    for name, columns in _functions(rows).items():
+        try:
+            if _is_callable(columns):
+                types.ctype(f"{columns[0]} (*)({', '.join(text for _, text in pairs(columns[1]))})")
+        except (Error, TypeError, ValueError, NotImplementedError) as error:
+            marked["function", name] = (
+                *columns[:2],
+                f"cffi lacks one of its types ({str(error).rstrip('.')})",
+            )
+            types = fresh()  # The other may hold a struct that is half made.
+    return dict(marked)
 
 
 def _is_cpp(source: _UserSource) -> bool:

@@ -11,6 +11,8 @@ from .table import Rows
 
 TAGS = {CursorKind.STRUCT_DECL: "struct", CursorKind.UNION_DECL: "union", CursorKind.ENUM_DECL: "enum"}
 
+ALIASES = (CursorKind.TYPEDEF_DECL, CursorKind.TYPE_ALIAS_DECL)
+
 _ARRAYS = (TypeKind.CONSTANTARRAY, TypeKind.INCOMPLETEARRAY)
 _FLOATS = (TypeKind.FLOAT, TypeKind.DOUBLE)
 _ENUM_TYPES = (("int", -(2**31), 2**31), ("unsigned int", 0, 2**32), ("int64_t", -(2**63), 2**63))
@@ -44,7 +46,7 @@ class TypeRows:
             self._enum(cursor, name)
         if not name or name in PORTABLE or ("type", name) in self.rows:
             return name
-        if cursor.kind == CursorKind.TYPEDEF_DECL:
+        if cursor.kind in ALIASES:
             target = cursor.underlying_typedef_type
             if target.get_canonical().get_declaration().spelling == name:  # typedef struct X X
                 return self.add_type(target.get_canonical().get_declaration())
@@ -52,7 +54,7 @@ class TypeRows:
             self.rows["type", name] = self._typedef(target, name)
         elif cursor.kind == CursorKind.ENUM_DECL:
             self.rows["type", name] = self._enum(cursor, name)
-        elif cursor.is_definition():
+        elif cursor.is_definition() and _is_c_record(cursor):
             self.rows["type", name] = ()  # a struct may point to itself
             self.rows["type", name] = self._record(cursor, name)
         else:
@@ -61,7 +63,7 @@ class TypeRows:
 
     def spell(self, ctype: Type, declarator: str = "", name_if_unnamed: str = "") -> str:
         const = "const " * ctype.is_const_qualified()
-        if ctype.kind == TypeKind.POINTER:
+        if ctype.kind in (TypeKind.POINTER, TypeKind.LVALUEREFERENCE):
             pointee = ctype.get_pointee()
             inner = f"*{const}{declarator}".strip()
             is_bracketed = pointee.kind in _ARRAYS or pointee.kind == TypeKind.FUNCTIONPROTO
@@ -85,7 +87,11 @@ class TypeRows:
         return f"{const}{name}{' ' * (declarator[:1] not in ('', '['))}{declarator}"
 
     def _parameter(self, ctype: Type) -> str:
-        # In a parameter list an array is a pointer.
+        # In a parameter list an array is a pointer, and so is a function.
+        if ctype.get_canonical().kind == TypeKind.FUNCTIONPROTO:
+            while ctype.kind != TypeKind.FUNCTIONPROTO and ctype.get_declaration().kind.is_declaration():
+                ctype = ctype.get_declaration().underlying_typedef_type
+            return self.spell(ctype, "(*)")
         return self.spell(ctype.element_type, "*") if ctype.kind in _ARRAYS else self.spell(ctype)
 
     def _typedef(self, target: Type, name: str) -> tuple[str, ...]:
@@ -131,6 +137,14 @@ class TypeRows:
         return TAGS[cursor.kind], "; ".join(fields), *layout
 
 
+def _is_c_record(cursor: Cursor) -> bool:
+    """A class, or a struct with a base or a virtual function, holds more than its fields."""
+    return cursor.kind in TAGS and not any(
+        child.kind == CursorKind.CXX_BASE_SPECIFIER or child.is_virtual_method()
+        for child in cursor.get_children()
+    )
+
+
 def _has_plain_layout(record: Type) -> bool:
     """Whether no attribute or pragma moved a field or changed the alignment, so that cffi can lay it out."""
     end, alignment = 0, 1
@@ -172,6 +186,10 @@ def _cffi_refuses(ctype: Type) -> bool:
 
 def _by_value_note(result: Type, parameters: list[Type]) -> str:
     """Says "flatten" where sys/_declared/_by_value.py can pass what cffi refuses, or else why not."""
+    for ctype in (result, *parameters):
+        record = ctype.get_canonical()
+        if record.kind == TypeKind.RECORD and not _is_c_record(record.get_declaration()):
+            return f"{ctype.spelling} is a C++ class"
     if _cffi_refuses(result):
         return f"cffi cannot return {result.spelling} by value"
     if not any(map(_cffi_refuses, parameters)):

@@ -8,7 +8,7 @@ from pathlib import Path
 from clang.cindex import Cursor, CursorKind, Diagnostic, Index, LinkageKind, TranslationUnit
 
 from . import macros, stand_ins
-from .c_types import TAGS, TypeRows
+from .c_types import ALIASES, TAGS, TypeRows
 from .errors import GeneratorError
 from .headers import Source
 from .table import Rows
@@ -79,7 +79,7 @@ def _parse(source: Source, *, per_thread: bool = False, target: str = LINUX) -> 
             else:
                 inline.append(cursor)
         elif file in with_borrowed:
-            if cursor.kind in TAGS or cursor.kind == CursorKind.TYPEDEF_DECL:
+            if cursor.kind in TAGS or cursor.kind in ALIASES:
                 types.add_type(cursor)
             elif cursor.kind == CursorKind.VAR_DECL:
                 macros.add_constant(cursor.spelling, cursor, types.rows)

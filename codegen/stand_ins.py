@@ -50,7 +50,7 @@ typedef __WCHAR_TYPE__ wchar_t;
 #define UINT64_C(value) value##ULL
 #ifdef __cplusplus
 """
-    + f"namespace std {{ {''.join(f'using ::{name};' for name in PORTABLE)} }}\n#endif\n"
+    + f"namespace std {{ {''.join(f'typedef ::{name} {name};' for name in PORTABLE)} }}\n#endif\n"
 )
 
 # The real ones are C++ classes that need the standard library. Only their size and alignment matter here.

@@ -4,6 +4,8 @@ import keyword
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from dynacuda.sys._calls._library import is_reserved
+
 from .table import BANNER, Rows, in_order
 
 # Users keep the stubs of `dynacuda bindgen`, so a stub imports nothing private.
@@ -60,8 +62,6 @@ class _Shape(NamedTuple):
 
 def render(library: str, releases: dict[str, Rows], statuses: Iterable[str], banner: str = BANNER) -> str:
     """`statuses` are the C types that a checked call checks, and does not return."""
-    from dynacuda.sys._calls._library import is_reserved
-
     # name -> its shapes -> its parameters' names. The newest release comes first.
     functions: dict[str, dict[_Shape, list[str]]] = {}
     constants: dict[str, str] = {}
@@ -91,6 +91,7 @@ def render(library: str, releases: dict[str, Rows], statuses: Iterable[str], ban
     ]
     for name, shapes in sorted(functions.items()):
         lines += _methods(name, [(names, *way) for shape, names in shapes.items() for way in _checked(shape)])
+    lines += ["    ..."] * (not functions)
     lines += ["", f"class {title}(Library):", "    __getattr__: None  # So that any other name is an error."]
     lines += [f"    checked: {title}Checked"]
     lines += [f"    {name}: {kind}" for name, kind in sorted(constants.items()) if not is_reserved(name)]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def check_name(name: str) -> None:
     if not (name.isascii() and name.isidentifier() and name == name.lower() and name[0] != "_"):
         raise ConfigError(f"{name!r:.80} is not a name in lower case, such as 'npp'. Give one with --name.")
-    if name in _declarations.LIBRARIES or name == "cuda":
+    if name in _declarations.LIBRARIES or name in ("cuda", "nvcc"):
         raise ConfigError(f"{name!r} is the name of something built in. Give another with --name.")
 
 

@@ -202,6 +202,28 @@ def test_a_header_as_windows_saves_it_in_a_folder_with_spaces(bindgen, tmp_path)
     compile((tmp_path / "out" / "my_lib.pyi").read_text(), "my_lib.pyi", "exec")
 
 
+def test_what_cpp_and_gcc_add_to_c_is_translated_or_refused(bindgen, tmp_path):
+    (tmp_path / "mine.h").write_text("""
+        struct base { int a; };
+        struct derived : base { int b; };
+        class hidden;
+        using count = unsigned;
+        typedef int visit(count);
+        enum class mode : unsigned char { fast = 3 };
+        extern "C" {
+            int each(visit f, const int &n, derived *d, hidden *h, mode m, volatile int *v);
+            int wide(__int128 x);
+            derived make();
+        }
+    """)
+    status, output = bindgen(tmp_path / "mine.h")
+    assert status == 0, output
+    assert [line.split()[0] for line in output.splitlines() if "cannot be called" in line] == ["wide", "make"]
+    code = "define('out/mine.tsv'); print(declarations('mine').functions['each']._ctype.cname)"
+    expected = "int(*)(int(*)(unsigned int), int *, void *, void *, unsigned char, int *)"
+    assert Machine(tmp_path).run(code).strip() == expected
+
+
 @pytest.mark.parametrize(
     ("text", "options", "words"),
     [
@@ -243,7 +265,17 @@ def test_an_installed_wheel_binds_npp(installer, tmp_path):
         from codegen.wheels import _index
 
         run(*pip, "install", "-q", "--target", "tools", "uv")
-        run("tools/bin/uv", "pip", "install", "--native-tls", "-p", python, "--default-index", _index(), *wanted)
+        run(
+            "tools/bin/uv",
+            "pip",
+            "install",
+            "--native-tls",
+            "-p",
+            python,
+            "--default-index",
+            _index(),
+            *wanted,
+        )
     (cuda,) = tmp_path.glob("venv/lib/*/site-packages/nvidia/cu13")
     options = ["--package", "nvidia-npp", "--release", "13.0", "--library", *sorted(cuda.glob("lib/libnpp*"))]
     run(python.with_name("dynacuda"), "bindgen", cuda / "include/npp.h", *options)

@@ -70,7 +70,10 @@ def test_nvjpeg_encodes_and_decodes():
     source, target = stream.to_device(picture), stream.zeros(picture.shape, "uint8")
     with stream.enqueue(reads=[source], writes=[target]) as raw:
         handle = call.nvjpegCreateSimple(OUT)
-        encoder, decoder = call.nvjpegEncoderStateCreate(handle, OUT, raw), call.nvjpegJpegStateCreate(handle, OUT)
+        encoder, decoder = (
+            call.nvjpegEncoderStateCreate(handle, OUT, raw),
+            call.nvjpegJpegStateCreate(handle, OUT),
+        )
         options = call.nvjpegEncoderParamsCreate(handle, OUT, raw)
         call.nvjpegEncoderParamsSetSamplingFactors(options, nvjpeg.NVJPEG_CSS_444, raw)
         image = {"channel": [source], "pitch": [96]}

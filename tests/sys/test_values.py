@@ -68,7 +68,9 @@ def test_a_refused_assignment_changes_nothing():
     assert not any(runtime.to_bytes(made))
 
 
-@given(st.sampled_from(["CUipcMemHandle", "CUDA_MEMCPY3D", "CUtensorMap", "CUlaunchAttributeValue"]), st.data())
+@given(
+    st.sampled_from(["CUipcMemHandle", "CUDA_MEMCPY3D", "CUtensorMap", "CUlaunchAttributeValue"]), st.data()
+)
 def test_a_struct_comes_back_from_its_bytes(record, data):
     library = declared_only("driver")
     size = library.declarations.sizeof(record)
@@ -155,7 +157,9 @@ def test_objects_stand_for_their_handles(stream):
     assert calls.cuDeviceGetName(OUT(256), 256, device) == device.name
     assert device.handle == calls.cuDeviceGet(OUT, device.ordinal)
     assert int(device.pci_bus_id.split(":")[1], 16) == device.attribute("pci_bus_id")
-    assert bytes.fromhex(device.uuid[4:].replace("-", "")) == driver.to_bytes(calls.cuDeviceGetUuid(OUT, device))
+    assert bytes.fromhex(device.uuid[4:].replace("-", "")) == driver.to_bytes(
+        calls.cuDeviceGetUuid(OUT, device)
+    )
     launch = driver.new("CUDA_KERNEL_NODE_PARAMS", {"func": fill})
     assert launch.func == fill.handle == fill.handle_on(device)
     assert driver.new("CUDA_MEMCPY2D", {"dstDevice": x[1:], "srcDevice": None}).dstDevice == x.ptr + 4

@@ -156,7 +156,7 @@ def _validated_value(key: str, value: object, where: str, folder: str = "") -> s
             raise ConfigError(f'{where}: {value!r:.80} is neither "none" nor "latest".')
         return choice
     library = key.partition(".")[2]
-    return Pin(value, library if library in KNOWN_LIBRARIES else "driver", where).text
+    return Pin(value, "driver" if library in ("", "nvcc") else library, where).text
 
 
 def _is_on(value: object, where: str) -> bool:
