@@ -1,11 +1,11 @@
-"""Compile a CUDA C++ file to PTX or a cubin and print its kernels' signatures; needs no GPU."""
+"""Compile a CUDA C++ file to PTX, a cubin or a saved program, and print its signatures; needs no GPU."""
 
 import argparse
 import sys
 from pathlib import Path
 
-from ..safe._compiler import build
-from ..safe._compiler._request import MAX_SOURCE_BYTES
+from ..safe._compiler import _saved, recipe_of
+from ..safe._compiler._build import BACKENDS
 
 # The oldest architecture that NVRTC 11.8 to 13 all know. Its PTX runs on every later GPU.
 _DEFAULT_ARCH = "compute_75"
@@ -14,9 +14,18 @@ _DEFAULT_ARCH = "compute_75"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE")
-    add("--arch", default=_DEFAULT_ARCH, help="sm_90 for a cubin, compute_90 for PTX (default: %(default)s)")
     add(
-        "-o", "--output", type=Path, help="NAME.ptx or NAME.cubin (default: named after FILE, in this folder)"
+        "--arch",
+        action="append",
+        default=[],
+        help=f"sm_90 for a cubin, compute_90 for PTX, several for a saved program (default: {_DEFAULT_ARCH})",
+    )
+    add("--backend", choices=BACKENDS, default="nvrtc", help="nvcc takes a file that has host code too")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        help=f"NAME.ptx, .cubin or {_saved.SUFFIX} (default: named after FILE, here)",
     )
     add(
         "-I", dest="include_dirs", action="append", default=[], metavar="FOLDER", help="search it for headers"
@@ -25,25 +34,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--instantiate", action="append", default=[], metavar="NAME", help="a template's instance: 'k<float>'"
     )
-    add("--option", action="append", default=[], help="pass it to NVRTC, as in --option=--use_fast_math")
+    add("--option", action="append", default=[], help="pass it on, as in --option=--use_fast_math")
     add("--relocatable", action="store_true", help="make code that is to be linked")
     add("--no-cache", action="store_true", help="neither read nor write the kernel cache")
 
 
 def run(args: argparse.Namespace) -> int:
-    is_virtual = args.arch.startswith("compute_")
-    output = args.output or Path(args.file.stem + (".ptx" if is_virtual else ".cubin"))
-    if is_virtual and output.suffix == ".cubin":
-        raise ValueError(f"a cubin is for one GPU model: to write {output}, give an --arch such as sm_90")
-    with args.file.open("rb") as file:
-        source = file.read(MAX_SOURCE_BYTES + 1)
-    if len(source) > MAX_SOURCE_BYTES:
-        raise ValueError(f"{args.file} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
-    if output.exists() and output.samefile(args.file):
-        raise ValueError(f"the output would overwrite {args.file}; give another name with -o")
-    binary = build(
-        source.decode(errors="surrogateescape"),
-        arch=args.arch,
+    archs = [arch.strip() for given in args.arch for arch in given.split(",")]
+    if args.output and args.output.suffix in (".ptx", ".cubin") and len(archs) > 1:
+        if "," in args.arch[-1]:
+            raise ValueError(
+                f"{args.output} can hold one architecture; for several, name it NAME{_saved.SUFFIX}"
+            )
+        archs = archs[-1:]
+        print(f"{args.output} can hold one architecture, so the last --arch counts.", file=sys.stderr)
+    recipe = recipe_of(
+        args.file,
+        arch=archs or None,
+        default_arch=lambda: _DEFAULT_ARCH,
+        backend=args.backend,
         name=str(args.file),
         options=[*(f"-D{define}" for define in args.defines), *args.option],
         include_dirs=args.include_dirs,
@@ -51,9 +60,21 @@ def run(args: argparse.Namespace) -> int:
         relocatable=args.relocatable,
         cache=not args.no_cache,
     )
+    is_virtual = recipe.archs[0].startswith("compute_")
+    usual = _saved.SUFFIX if len(recipe.archs) > 1 else ".ptx" if is_virtual else ".cubin"
+    output = args.output or Path(args.file.stem + usual)
+    if usual == ".ptx" and output.suffix == ".cubin":
+        raise ValueError(f"a cubin is for one GPU model: to write {output}, give an --arch such as sm_90")
+    if output.exists() and output.samefile(args.file):
+        raise ValueError(f"the output would overwrite {args.file}; give another name with -o")
+    binary = recipe.build()
     if binary.log:
         print(binary.log, file=sys.stderr)
-    code = binary.ptx.encode() if binary.ptx and (is_virtual or output.suffix == ".ptx") else binary.cubin
+    code: bytes | None
+    if _saved.SUFFIX in (usual, output.suffix):
+        code = _saved.dump(binary)
+    else:
+        code = binary.ptx.encode() if binary.ptx and ".ptx" in (usual, output.suffix) else binary.cubin
     if code is None:
         raise ValueError("these options give neither PTX nor a cubin; for LTO use dynacuda.compile and link")
     output.write_bytes(code)
@@ -61,5 +82,8 @@ def run(args: argparse.Namespace) -> int:
         print(entry.signature or name)
     if not binary.kernels:
         print("There are no kernels. A template is compiled only with --instantiate.", file=sys.stderr)
-    print(f"Wrote {output}: {len(code)} bytes for {binary.arch}, from {binary.producer}", file=sys.stderr)
+    print(
+        f"Wrote {output}: {len(code)} bytes for {', '.join(binary.archs)}, from {binary.producer}",
+        file=sys.stderr,
+    )
     return 0

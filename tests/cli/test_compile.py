@@ -2,7 +2,10 @@
 
 import pytest
 
-from dynacuda._cli import _compile, main
+import dynacuda as dc
+from dynacuda._cli import main
+from dynacuda.safe._compiler import _request, _saved
+from tests.safe.compiler.backends import require_nvcc
 
 SOURCE = """#include "real.h"
 extern "C" __global__ void scale(real *x, int n) { x[0] *= FACTOR; }
@@ -36,6 +39,33 @@ def test_a_real_architecture_writes_a_cubin_unless_the_output_is_named_ptx(tmp_p
     assert ".target sm_86" in (tmp_path / "out.ptx").read_text()
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--arch", "sm_80,compute_90"],
+        ["--arch", "sm_80", "--arch", "compute_90"],
+        ["--option=-gencode arch=compute_80,code=sm_80", "--option=-gencode arch=compute_90,code=compute_90"],
+    ],
+)
+def test_several_architectures_write_a_saved_program(tmp_path, arguments):
+    assert compile_(*arguments) == 0
+    assert _saved.load((tmp_path / "scale.dcprog").read_bytes()).archs == ["sm_80", "compute_90"]
+    assert str(dc.load_program(tmp_path / "scale.dcprog")["scale"].signature) == "scale(float *x, int n)"
+
+
+def test_the_last_architecture_counts_for_a_file_that_holds_one(tmp_path):
+    assert compile_("--arch", "sm_80", "--arch", "sm_86", "-o", "out.ptx") == 0
+    assert ".target sm_86" in (tmp_path / "out.ptx").read_text()
+
+
+def test_nvcc_takes_host_code(tmp_path, capsys):
+    require_nvcc()
+    (tmp_path / "src/scale.cu").write_text(SOURCE + "int main() { scale<<<1, 1>>>(0, 0); }")
+    assert compile_("--backend", "nvcc", "-o", "one.dcprog") == 0
+    assert capsys.readouterr().out == "scale(float *x, int n)\n"
+    assert dc.load_program(tmp_path / "one.dcprog").kernel_names == ["scale"]
+
+
 def test_include_folders_and_options_reach_nvrtc(tmp_path):
     (tmp_path / "src/real.h").rename(tmp_path / "real.txt")
     (tmp_path / "include").mkdir()
@@ -65,6 +95,8 @@ def test_a_file_as_windows_saves_it_gives_the_same_code(tmp_path, saved):
         (None, [], "scale.cu"),
         (b"", ["--arch", "90"], "'sm_90'"),
         (b"", ["--arch", "sm_91"], "This one knows"),
+        (b"", ["--arch", "sm_80,sm_90", "-o", "k.cubin"], "NAME.dcprog"),
+        (b"int main() { return 0; }", [], "--backend nvcc"),
         (b"", ["-o", "k.cubin"], "--arch"),
         (b"", ["-o", "src/scale.cu"], "overwrite"),
         (b"", ["-o", "absent/k.ptx"], "absent"),
@@ -74,7 +106,7 @@ def test_a_file_as_windows_saves_it_gives_the_same_code(tmp_path, saved):
 def test_a_mistake_gets_one_message_and_writes_nothing(
     tmp_path, monkeypatch, capsys, contents, arguments, message
 ):
-    monkeypatch.setattr(_compile, "MAX_SOURCE_BYTES", 1000)
+    monkeypatch.setattr(_request, "MAX_SOURCE_BYTES", 1000)
     source = tmp_path / "src/scale.cu"
     source.unlink()
     if contents is not None:

@@ -30,10 +30,10 @@ _HOST_HEADER = re.compile(
 )
 _HOST_CODE = re.compile(
     r"considered a host|host (?:function|variable)s? (?:is|are) not allowed"
-    r"|kernel launch from __device__"
     r'|namespace "std" has no member|function "?main'
     r'|identifier "(?:cuda[A-Z]\w+|FILE|stderr|fprintf|exit|rand)"'
 )
+_USE_LINK = "A kernel that launches kernels needs relocatable=True, and then dynacuda.link."
 _USE_NVCC = (
     'NVRTC compiles device code only. For a file that also has host code, use backend="nvcc" '
     "(--backend nvcc on the command line)."
@@ -52,13 +52,17 @@ def explain_nvrtc(log: str, path: str, release: Version) -> str:
         if _HOST_HEADER.fullmatch(header) or header.startswith("cublas"):
             return f"\n\n<{header}> is a header for the host. {_USE_NVCC}"
         return _explain_missing(header, path, release)
-    return f"\n\n{_USE_NVCC}" if _HOST_CODE.search(log) else ""
+    if _HOST_CODE.search(log):
+        return f"\n\n{_USE_NVCC}"
+    return f"\n\n{_USE_LINK} {_USE_NVCC}" if "separate compilation mode" in log else ""
 
 
 def explain_nvcc(log: str, path: str, release: Version) -> str:
     """The same for nvcc. `path` is that of a library of its installation."""
     if "unsupported GNU version" in log or re.search("unsupported (?:clang|Microsoft)", log):
         return '\n\nName a host compiler that this nvcc supports, as in options=["-ccbin=g++-13"].'
+    if "separate compilation mode" in log:
+        return f"\n\n{_USE_LINK}"
     missing = _MISSING_ON_HOST.search(log)
     return _explain_missing(missing[missing.lastindex or 0], path, release) if missing else ""
 

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ... import sys as cuda
 from ..._errors import CompileError, CudaError
+from ...sys._discovery import _headers
 from . import _cache
 from ._binary import Binary
 from ._cubin import ELF_MAGIC, is_cubin
@@ -15,10 +17,16 @@ from ._fatbin import has_ltoir
 from ._nvrtc import identity_of
 from ._read import image_bytes, parse
 from ._request import arch_number, lines, listed, refuse_arch_option
+from ._stamps import status_of
 from ._symbols import name_kernels, name_variables, source_name
+
+_UNDEFINED = re.compile(r"(?:Undefined reference to|Unresolved extern \w+) '([^']+)'")
+_OF_DEVICE_RUNTIME = re.compile(r"_*cuda[A-Z]")
 
 
 class _Input(NamedTuple):
+    label: str
+    """What messages call it."""
     kind: str
     """The end of its `nvJitLinkInputType`'s name."""
     data: bytes
@@ -37,10 +45,10 @@ def link(
     arch_number(arch)
     options = lines(options, "options")
     refuse_arch_option(options)
-    parts = [_input(each, arch) for each in listed(inputs, "inputs")]
+    parts = [_input(each, index, arch) for index, each in enumerate(listed(inputs, "inputs"))]
     if not parts:
         raise ValueError("there is nothing to link: inputs is empty")
-    _refuse_duplicates([part.binary for part in parts])
+    _refuse_duplicates(parts)
     options = [f"-arch={arch}", *options]
     if any(part.kind == "LTOIR" or (part.kind == "FATBIN" and has_ltoir(part.data)) for part in parts):
         options += ["-lto"] * ("-lto" not in options)
@@ -52,50 +60,77 @@ def link(
     if not isinstance(library, cuda.Library) or not library.has("nvJitLinkCreate"):
         raise TypeError(f"nvjitlink must come from dynacuda.sys.load('nvjitlink'), not be {nvjitlink!r}")
 
-    key = _cache.key_of(
-        identity_of(library), options, [hashlib.sha256(part.data).hexdigest() for part in parts]
-    )
+    runtime = _headers.device_runtime(library.path, library.version)
+    digests = [hashlib.sha256(part.data).hexdigest() for part in parts]
+    key = _cache.key_of(identity_of(library), options, digests, runtime, status_of(runtime))
     linked = _cache.load(key) if cache else None
     if linked is None:
-        linked = replace(_run(library, parts, options), arch=arch)
+        linked = replace(_run_with_runtime(library, parts, options, runtime), arch=arch)
         if cache:
             _cache.store(key, linked)
     return _with_names(linked, [part.binary for part in parts])
 
 
-def _input(given: Binary | bytes | str | os.PathLike[str], arch: str) -> _Input:
+def _input(given: Binary | bytes | str | os.PathLike[str], index: int, arch: str) -> _Input:
+    label = f"inputs[{index}]" + (f" ({os.fspath(given)})" if isinstance(given, os.PathLike) else "")
     if isinstance(given, Binary):
         binary = given
     else:
-        data, label = image_bytes(given)
+        try:
+            data = image_bytes(given)[0]
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{label}: {error}") from None
         if data.startswith(b"!<arch>\n"):
-            return _Input("LIBRARY", data, Binary(label))
+            return _Input(label, "LIBRARY", data, Binary(label))
         if data.startswith(ELF_MAGIC) and not is_cubin(data):
-            return _Input("OBJECT", data, Binary(label))
+            return _Input(label, "OBJECT", data, Binary(label))
         binary = parse(data, label)
     if binary.ltoir:
-        return _Input("LTOIR", binary.ltoir, binary)
+        return _Input(label, "LTOIR", binary.ltoir, binary)
     if binary.fatbin:
-        return _Input("FATBIN", binary.fatbin, binary)
+        return _Input(label, "FATBIN", binary.fatbin, binary)
     if binary.cubin and not binary.is_loadable and (binary.arch == arch or not binary.ptx):
         made, wanted = arch_number(binary.arch or arch), arch_number(arch)
         if made > wanted or made // 10 != wanted // 10:
-            raise ValueError(f"{binary.producer} is a cubin for {binary.arch}, so it cannot link for {arch}")
-        return _Input("CUBIN", binary.cubin, binary)
+            raise ValueError(f"{label} is a cubin for {binary.arch}, so it cannot link for {arch}")
+        return _Input(label, "CUBIN", binary.cubin, binary)
     if not binary.ptx:
         # nvJitLink would leave it out without a word.
-        raise ValueError(f"{binary.producer} is a finished cubin; to link it, compile it as relocatable")
-    return _Input("PTX", binary.ptx.encode() + b"\0", binary)
+        raise ValueError(f"{label} is a finished cubin; to link it, compile it as relocatable")
+    return _Input(label, "PTX", binary.ptx.encode() + b"\0", binary)
 
 
-def _refuse_duplicates(inputs: list[Binary]) -> None:
+def _refuse_duplicates(parts: list[_Input]) -> None:
     """nvJitLink only prints this error and reports success, and after an earlier failure it crashes on it."""
-    first: dict[str, int] = {}
-    for index, binary in enumerate(inputs):
-        for symbol in binary.exports:
-            if first.setdefault(symbol, index) != index:
-                log = f"{source_name(symbol)} is defined in both inputs[{first[symbol]}] and inputs[{index}]"
+    first: dict[str, str] = {}
+    for part in parts:
+        for symbol in part.binary.exports:
+            if first.setdefault(symbol, part.label) != part.label:
+                log = f"{source_name(symbol)} is defined in both {first[symbol]} and {part.label}"
                 raise CompileError(f"could not link: {log}; make it static or inline, or drop one", log)
+
+
+def _run_with_runtime(library: cuda.Library, parts: list[_Input], options: list[str], runtime: str) -> Binary:
+    """Adds CUDA's device runtime, the archive at `runtime`, if the inputs turn out to call it."""
+    try:
+        return _run(library, parts, options)
+    except CompileError as error:
+        if not any(map(_OF_DEVICE_RUNTIME.match, _UNDEFINED.findall(error.log))):
+            raise
+        if not runtime:
+            command = _headers.how_to_install(_headers.DEVICE_RUNTIME, library.path, library.version)
+            message = f"{error}\nThat is CUDA's libcudadevrt.a, which was not found. To get it: {command}"
+            raise CompileError(message, error.log) from None
+    with open(runtime, "rb") as file:
+        return _run(library, [*parts, _Input(runtime, "LIBRARY", file.read(), Binary(runtime))], options)
+
+
+def _explain_undefined(symbol: str, parts: list[_Input]) -> str:
+    users = [part.label for part in parts if symbol.encode() in part.data and part.kind != "LIBRARY"]
+    # LTO-IR and fatbins may be compressed.
+    hidden = [part.label for part in parts if part.kind in ("LTOIR", "FATBIN", "OBJECT", "LIBRARY")]
+    named = " and ".join(users) or " or ".join(hidden)
+    return f"\n{source_name(symbol)} is used by {named}, and defined nowhere."
 
 
 def _run(library: cuda.Library, parts: list[_Input], options: list[str]) -> Binary:
@@ -117,18 +152,19 @@ def _run(library: cuda.Library, parts: list[_Input], options: list[str]) -> Bina
         options = [*options, "-no-cache"]  # Its own cache calls cuInit, after which a process cannot fork.
     try:
         api.nvJitLinkCreate(handle, len(options), options)
-        for index, part in enumerate(parts):
+        for part in parts:
             kind = getattr(library, f"NVJITLINK_INPUT_{part.kind}")
-            api.nvJitLinkAddData(handle[0], kind, part.data, len(part.data), f"inputs[{index}]")
+            api.nvJitLinkAddData(handle[0], kind, part.data, len(part.data), part.label)
         api.nvJitLinkComplete(handle[0])
         image = fetch("LinkedPtx" if "-ptx" in options else "LinkedCubin")
         return replace(parse(image, producer), log=log("InfoLog", "ErrorLog"))
     except CudaError as error:
         errors = log("ErrorLog") if handle[0] else ""
         message = f"{producer} could not link with {' '.join(options)}: {error}\n{errors}".rstrip()
-        if "Undefined reference" in errors or "Unresolved extern" in errors:
+        if undefined := dict.fromkeys(_UNDEFINED.findall(errors)):
+            message += "".join(_explain_undefined(symbol, parts) for symbol in undefined)
             message += "\nSome input must define it, and be compiled with relocatable=True or lto=True."
-        raise CompileError(message.replace("\x01", "an input"), errors) from None
+        raise CompileError(message.replace(" in '\x01'", ""), errors) from None
     finally:
         if handle[0]:
             api.nvJitLinkDestroy(handle)

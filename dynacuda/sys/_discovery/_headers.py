@@ -37,6 +37,7 @@ CUBLAS = HeaderSet("cublas_v2.h", "nvidia-cublas", "nvidia/cublas", "libcublas-d
 PROFILER = HeaderSet(
     "cuda_profiler_api.h", "nvidia-cuda-profiler-api", "nvidia/cuda_profiler_api", "cuda-profiler-api"
 )
+DEVICE_RUNTIME = HeaderSet("libcudadevrt.a", "nvidia-cuda-runtime", RUNTIME.folder, "cuda-cudart-static")
 FOR_DEVICE_CODE = (RUNTIME, CRT, CCCL, CURAND)
 FOR_HOST_CODE = (*FOR_DEVICE_CODE, CUBLAS, PROFILER)
 
@@ -57,7 +58,7 @@ def device_runtime(path: str, release: Version) -> str:
     """The archive that kernels which launch kernels are linked with, for the linker at `path`, or ""."""
     folders = [*_installation.library_folders(), "lib/x64"]
     names = [f"{folder}/{name}" for folder in folders for name in ("libcudadevrt.a", "cudadevrt.lib")]
-    files = (join(home, name) for home in _homes(RUNTIME, path, release) for name in names)
+    files = (join(home, name) for home in _homes(DEVICE_RUNTIME, path, release) for name in names)
     return next(filter(os.path.isfile, files), "")
 
 

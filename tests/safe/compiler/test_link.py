@@ -94,6 +94,33 @@ def test_the_device_runtime_links_and_its_own_kernels_are_not_listed(link):
     assert set(link([nested, library]).kernels) == {"child", "k"}
 
 
+NESTED = "__global__ void child() {} __global__ void k() { child<<<1, 1>>>(); }"
+
+
+@pytest.mark.parametrize("how", [{"relocatable": True}, {"lto": True}], ids=str)
+def test_the_device_runtime_is_found_when_a_kernel_launches_one(link, how):
+    assert set(link([build(NESTED, **how)]).kernels) == {"child", "k"}
+
+
+def test_a_missing_device_runtime_says_how_to_get_it(link, monkeypatch):
+    monkeypatch.setattr(_link._headers, "device_runtime", lambda *_: "")
+    with pytest.raises(CompileError, match=r"libcudadevrt\.a.*install"):
+        link([build(NESTED, relocatable=True)])
+
+
+def test_errors_name_the_input(link, tmp_path):
+    other = build("__device__ int other() { return 1; }", relocatable=True)
+    for how in ({"relocatable": True}, {"lto": True}):
+        with pytest.raises(CompileError, match=r"twice is used by inputs\[1\], and"):
+            link([other, caller(**how)])
+    (path := tmp_path / "bad.ptx").write_text(other.ptx.replace("ret;", "oops;"))
+    with pytest.raises(CompileError, match=r"inputs\[0\] \(.*bad\.ptx"):
+        link([path])
+    for bad in (b"junk", 3, build(CALLEE).cubin):
+        with pytest.raises((TypeError, ValueError), match=r"inputs\[1\]"):
+            link([other, bad])
+
+
 def test_a_hit_links_nothing(link, monkeypatch):
     inputs = [caller(relocatable=True), build(CALLEE, relocatable=True)]
     first = link(inputs)
