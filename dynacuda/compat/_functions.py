@@ -31,38 +31,25 @@ _CPU_DEVICE = -1
 
 def make_function(
     function: Function,
-    target: int | Callable[..., Any],
+    locate: Callable[[], int],
     types: Types,
     status: kinds.Enumerated,
     sibling: Callable[[str], Any],
     older: Function | None = None,
 ) -> Any:
-    """`target` is the C function's address, or what to call instead. `older` gives the Python parameters."""
+    """`locate` gives the C function's address, or raises. `older` gives the Python parameters."""
     writer = Parameters(function, types, sibling)
     parts = (
         _parts_as_in(older, function, writer, types) if older else [*map(writer.part, function.parameters)]
     )
-    results = [part.result for part in parts if part.result]
-    returned = types.kind(function.result)
-    restype: Any = ctypes.c_int
-    if returned is status:
-        # The linker writes to its log buffers, and to the options' own list, until it is destroyed.
-        after = (
-            "_c_stateOut._owner = _c_options, _c_optionValues; " if "cuLinkCreate" in function.name else ""
-        )
-        ending = _WITH_STATUS.format(nothing="None, " * len(results), after=after, results=", ".join(results))
-    elif isinstance(returned, kinds.Record):
-        restype, ending = (
-            returned.by_value,
-            f"return _success, {writer.name_for(_struct_from(returned))}(_result)",
-        )
-    else:
-        restype = ctypes.c_char_p if isinstance(returned, kinds.Text) else returned.ctype
-        ending = "return _success, _result"
-    if isinstance(target, int):
-        call = ctypes.CFUNCTYPE(restype)(target)
-        call.argtypes = None  # type: ignore[assignment]
-        target = call
+    restype, ending = _ending(function, [part.result for part in parts if part.result], writer, types, status)
+
+    def first_call(*arguments: Any) -> Any:
+        call: Any = ctypes.CFUNCTYPE(restype)(locate())
+        call.argtypes = None
+        scope["_call"] = call
+        return call(*arguments)
+
     name = (older or function).name
     source = _SOURCE.format(
         name=name,
@@ -71,7 +58,7 @@ def make_function(
         arguments=", ".join(part.argument for part in parts),
         ending=ending,
     )
-    scope = {**writer.scope, "_call": target, "_statuses": status.members, "_success": status.members[0]}
+    scope = {**writer.scope, "_call": first_call, "_statuses": status.members, "_success": status.members[0]}
     file = f"<{status.cls.__module__}.{name}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     exec(compile(source, file, "exec"), scope)
@@ -79,6 +66,23 @@ def make_function(
     made.__module__ = status.cls.__module__
     made.__doc__ = f"{function.result} {name}({', '.join(f'{p.type} {p.name}' for p in function.parameters)})"
     return made
+
+
+def _ending(
+    function: Function, results: list[str], writer: Parameters, types: Types, status: kinds.Kind
+) -> tuple[Any, str]:
+    """The ctypes type of what C returns, and the source that makes the tuple."""
+    returned = types.kind(function.result)
+    if isinstance(returned, kinds.Record):
+        return returned.by_value, f"return _success, {writer.name_for(_struct_from(returned))}(_result)"
+    if returned is not status:
+        return ctypes.c_char_p if isinstance(
+            returned, kinds.Text
+        ) else returned.ctype, "return _success, _result"
+    # The linker writes to its log buffers, and to the options' own list, until it is destroyed.
+    after = "_c_stateOut._owner = _c_options, _c_optionValues; " if "cuLinkCreate" in function.name else ""
+    nothing = "None, " * len(results)
+    return ctypes.c_int, _WITH_STATUS.format(nothing=nothing, after=after, results=", ".join(results))
 
 
 def _struct_from(kind: kinds.Record) -> Callable[[Any], Any]:

@@ -6,9 +6,11 @@ import os
 import re
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from .._errors import LibraryNotFoundError, SymbolNotFoundError, UnsupportedError
+from ..sys._calls._library import Library
 from ..sys._declared._declarations import Declarations, Function, declarations
 from ..sys._loading import DEFAULTS
 from . import _kinds as kinds
@@ -67,13 +69,12 @@ class Namespace:
     def _open(self) -> None:
         if self._is_open:
             return
-        library = self._library = DEFAULTS[self._name]
-        self._absence = ""
+        library = DEFAULTS[self._name]
         try:
             is_pinned = library.version != library.declarations.version
             api = library.declarations
-        except LibraryNotFoundError as error:
-            self._absence, is_pinned, api = str(error), True, library._api()
+        except LibraryNotFoundError:
+            is_pinned, api = True, library._api()
         self._older: Declarations | None = None
         if self._up_to_12 and api.version.major > 12:
             # A driver keeps every old function under its old symbol. The runtime has only the new ones.
@@ -95,7 +96,7 @@ class Namespace:
         for api in (self._api, self._later):
             if name in api.functions:
                 function = api.functions[name]
-                return self._function(function, self._target(function, api))
+                return self._function(function, partial(self._address, function, api))
             if name in api.constants:
                 return api.constants[name]
         if cls := self._types.class_named(name):
@@ -106,39 +107,41 @@ class Namespace:
             f"{self._variables['__name__']} has no {name!r} in CUDA {self._api.version}.{hint}"
         )
 
-    def _function(
-        self, function: Function, target: int | Callable[..., Any], older: Function | None = None
-    ) -> Any:
+    def _function(self, function: Function, locate: Callable[[], int], older: Function | None = None) -> Any:
         status = self._types.kind(_STATUS[self._name])
         assert isinstance(status, kinds.Enumerated)
-        return make_function(function, target, self._types, status, self.find, older)
+        return make_function(function, locate, self._types, status, self.find, older)
 
-    def _target(self, function: Function, api: Declarations) -> int | Callable[..., Any]:
-        if self._absence:
-            return _raising(NoLibraryError, self._absence)
+    def _address(self, function: Function, api: Declarations) -> int:
+        """Runs at a function's first call, so a library that was absent at first may have been set since."""
+        library = self._loaded()
         if api is not self._api:
-            first = api._releases_with(function.name)[0]
-            return self._unserved(function, f"it needs CUDA {first}")
+            self._refuse(function, f"it needs CUDA {api._releases_with(function.name)[0]}")
+        if self._name != "driver" and library.version.major != api.version.major:
+            self._refuse(function, f"the module took CUDA {api.version}'s types before the library was found")
         suffixes = ("_ptsz", "_ptds", "") if os.environ.get(_PER_THREAD, "0") not in ("", "0") else ("",)
-        addresses = (self._library._address(function.symbol + suffix) for suffix in suffixes)
-        return next(filter(None, addresses), 0) or self._unserved(function, "the library does not export it")
+        addresses = (library._address(function.symbol + suffix) for suffix in suffixes)
+        return next(filter(None, addresses), 0) or self._refuse(function, "the library does not export it")
 
     def _adapted(self, older: Function) -> Any:
         function = self._api.functions.get(re.sub(r"_v\d+$", "", older.name))
         if function is None or not can_adapt(older, function):
-            return self._unserved(older, "CUDA 13 removed it, or changed it too much. Pin the runtime to 12")
-        made = self._function(function, self._target(function, self._api), older)
+            return lambda *_, **__: self._refuse(
+                older, "CUDA 13 removed or changed it. Pin the runtime to 12"
+            )
+        made = self._function(function, partial(self._address, function, self._api), older)
         return with_lost_properties(made, self.find) if function.name == "cudaGetDeviceProperties" else made
 
-    def _unserved(self, function: Function, why: str) -> Callable[..., NoReturn]:
-        if self._absence:
-            return _raising(NoLibraryError, self._absence)
-        loaded = f"{self._library.path} is {self._library.version}"
-        return _raising(NoFunctionError, f"{function.name} cannot be served: {why} ({loaded}).")
+    def _loaded(self) -> Library:
+        library = DEFAULTS[self._name]
+        try:
+            library.path  # noqa: B018
+        except LibraryNotFoundError as error:
+            raise NoLibraryError(*error.args) from None
+        return library
 
-
-def _raising(kind: type[Exception], message: str) -> Callable[..., NoReturn]:
-    def refuse(*arguments: object, **keywords: object) -> NoReturn:
-        raise kind(message)
-
-    return refuse
+    def _refuse(self, function: Function, why: str) -> NoReturn:
+        library = self._loaded()
+        raise NoFunctionError(
+            f"{function.name} cannot be served: {why} ({library.path} is {library.version})."
+        )

@@ -6,6 +6,7 @@ The wheel names no pytest entry point, so a suite has this only if it asks for i
 from __future__ import annotations
 
 import os
+import subprocess
 import tempfile
 from collections.abc import Generator
 from typing import Any
@@ -32,6 +33,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Under `-p` the driver is chosen here, since a conftest.py may import code that loads one."""
+    if not early_config.known_args_namespace.require_gpu:
+        _start_test_driver(early_config)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpu: needs a real GPU; runs with --require-gpu")
     if config.getoption("require_gpu"):
@@ -39,19 +47,32 @@ def pytest_configure(config: pytest.Config) -> None:
         if not is_available():
             raise pytest.UsageError("--require-gpu: there is no usable GPU. `dynacuda doctor` says why.")
         return
-    try:
-        library = str(build(_build_folder(config)))
-    except Unavailable as reason:
-        config.stash[_WHY_NONE] = str(reason)
-        return
+    if _DRIVER not in config.stash and _WHY_NONE not in config.stash:
+        _start_test_driver(config)
+    if _DRIVER in config.stash:
+        _check_in_use(config.stash[_DRIVER]._controls.path)
+
+
+def _check_in_use(library: str) -> None:
     if "driver" in _opened.defaults:
         chosen = _opened.defaults["driver"].path
     else:
         chosen = configured.get("paths.driver", (library,))[0]
     if os.path.realpath(chosen) != os.path.realpath(library):
         raise pytest.UsageError(
-            f"Too late for the test driver: {chosen} was chosen while conftest.py or a plugin was imported."
+            f"No test driver: {chosen} was chosen while conftest.py or a plugin was imported. "
+            "`-p dynacuda.testing` starts it before conftest.py."
         )
+
+
+def _start_test_driver(config: pytest.Config) -> None:
+    try:
+        library = str(build(_build_folder(config)))
+    except Unavailable as reason:
+        config.stash[_WHY_NONE] = str(reason)
+        return
+    except subprocess.CalledProcessError as error:
+        raise pytest.UsageError(f"The test driver did not compile. {error}") from None
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
     patch.setenv("DYNACUDA_DRIVER_PATH", library)  # So that subprocesses use it too.
@@ -66,8 +87,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _build_folder(config: pytest.Config) -> str:
-    if hasattr(config, "cache"):
-        return str(config.cache.mkdir("dynacuda-test-driver"))
+    if config.pluginmanager.has_plugin("cacheprovider"):  # `config.cache` does not exist this early.
+        return str(pytest.Cache.for_config(config, _ispytest=True).mkdir("dynacuda-test-driver"))
     folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     config.add_cleanup(folder.cleanup)
     return folder.name

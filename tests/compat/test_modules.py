@@ -37,19 +37,24 @@ def test_importing_loads_no_library_and_takes_no_name(run):
 
 
 @pytest.mark.stand_in
-def test_with_no_cuda_names_exist_and_calls_say_what_is_missing(run, tmp_path):
+def test_with_no_cuda_names_exist_and_calls_say_what_is_missing(run, fake, tmp_path):
     code = """
-        import inspect, dynacuda
+        import inspect, os, dynacuda
         from dynacuda.compat import driver
         print(driver.CUDA_VERSION, driver.CUresult(100).name, inspect.signature(driver.cuCtxCreate))
         try:
             driver.cuInit(0)
         except RuntimeError as error:
             print(isinstance(error, dynacuda.LibraryNotFoundError), "absent" in str(error))
+        dynacuda.configure(paths={"driver": os.environ["LATER"]})
+        print(driver.cuInit(0)[0].name)
     """
-    assert run(code, DYNACUDA_DRIVER_PATH=tmp_path / "absent", DYNACUDA_DRIVER_VERSION="12.4") == [
+    assert run(
+        code, DYNACUDA_DRIVER_PATH=tmp_path / "absent", DYNACUDA_DRIVER_VERSION="12.4", LATER=fake.path
+    ) == [
         "12040 CUDA_ERROR_NO_DEVICE (flags, dev)",
         "True True",
+        "CUDA_SUCCESS",
     ]
 
 
@@ -178,6 +183,7 @@ def test_the_per_thread_default_stream_is_chosen_as_in_cuda_bindings(run):
     code = """
         import ctypes, dynacuda
         from dynacuda.compat import runtime
+        runtime.cudaStreamQuery(0)
         bound = ctypes.cast(runtime.cudaStreamQuery.__globals__["_call"], ctypes.c_void_p).value
         library = ctypes.CDLL(dynacuda.sys.runtime.path)
         print(bound == ctypes.cast(library.cudaStreamQuery_ptsz, ctypes.c_void_p).value)

@@ -154,6 +154,12 @@ def test_a_driver_that_was_chosen_earlier_is_reported(run, fake, tmp_path):
     assert "other.so was chosen while" in run(tmp_path, "-p", "dynacuda.testing")
 
 
+def test_a_conftest_may_start_cuda(run, fake, tmp_path):
+    (tmp_path / "conftest.py").write_text("import dynacuda; assert 'Test' in dynacuda.Device(0).name")
+    (tmp_path / "test_it.py").write_text("def test_a(test_driver): pass")
+    assert outcomes(run(tmp_path, "-p", "dynacuda.testing")) == {"a": "PASSED"}
+
+
 def test_requiring_a_gpu_fails_where_there_is_none(run, fake, tmp_path):
     output = run(
         tmp_path,
