@@ -55,7 +55,9 @@ def pytest_configure(config):
     # An xdist worker inherits the environment that its controller prepared.
     if not hasattr(config, "workerinput"):
         for name in [name for name in os.environ if name.startswith("DYNACUDA_")]:
-            if not (wants_gpu(config) and name.endswith(("_VERSION", "_PATH", "_ROOT", "_FALLBACK"))):
+            if not (
+                wants_gpu(config) and name.endswith(("_VERSION", "_PATH", "_ROOT", "_FALLBACK", "_DEBUG"))
+            ):
                 del os.environ[name]
         os.environ["DYNACUDA_CACHE_DIR"] = scratch_folder()
         # Or each of some hundred subprocesses would compile the package again. The checkout stays clean.

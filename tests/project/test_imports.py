@@ -21,7 +21,7 @@ FLOORS = [
     "sys._defining",
     "sys._loading",
     "sys.__init__",
-    "safe._core safe._compiler",
+    "safe._bounds safe._core safe._compiler",
     "safe._allocation",
     "safe._interop",
     "safe._launch safe._copy",

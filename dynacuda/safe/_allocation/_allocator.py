@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from ...sys import OUT, driver
+from ...sys._settings._config import wants_exact_allocations
 from .._core._capture import Capture, Member
 from .._core._context_state import ContextState
 from .._core._free_lists import UNSHARED, Block, FreeList
@@ -29,6 +30,8 @@ from ._span import Memory, Span
 _SLACK = 32 << 20
 # Small blocks have a pool of their own. Among large ones they keep the gaps from merging.
 _SMALL = 1 << 20
+# compute-sanitizer knows only the sizes that the driver was asked for.
+_IS_EXACT = wants_exact_allocations()
 
 
 class PooledMemory(Memory):
@@ -61,7 +64,7 @@ class Temporary(PooledMemory):
 
 def size_class(nbytes: int) -> int:
     """`nbytes`, rounded up by at most 1/16 or 511 bytes, so that near sizes share a free list."""
-    step = 1 << min(max(9, nbytes.bit_length() - 5), 21)
+    step = 1 if _IS_EXACT else 1 << min(max(9, nbytes.bit_length() - 5), 21)
     return -(-nbytes // step) * step
 
 

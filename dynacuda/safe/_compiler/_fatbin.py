@@ -34,6 +34,11 @@ def fatbin_members(image: bytes) -> list[tuple[int, bytes | None]]:
     return members
 
 
+def ptx_members(image: bytes) -> list[bytes]:
+    """The PTX that is not compressed."""
+    return [code for kind, code in fatbin_members(image) if kind == _PTX and code is not None]
+
+
 def has_ltoir(image: bytes) -> bool:
     """Whether linking this fatbin calls for link-time optimization."""
     return any(kind == _LTOIR for kind, _ in fatbin_members(image))

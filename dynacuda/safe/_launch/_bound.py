@@ -31,7 +31,11 @@ class Binding(Launch):
     def __init__(self, entry: Entrypoint, values: Sequence[object], options: Mapping[str, Any]) -> None:
         super().__init__(entry, values, options)
         # For `changed`, as handles of its own, which the caller cannot close.
+        reads: Sequence[object]
+        writes: Sequence[object]
         reads, writes = ([Handle._wrap(resource) for resource in resources] for resources in self.declared)
+        if self.guard is not None:
+            reads, writes = [*self.guard.declared["reads"], *reads], [*self.guard.declared["writes"], *writes]
         self.options = {**options, "stream": Handle._wrap(self.owner), "reads": reads, "writes": writes}
         self.key: object = self.options  # Matches no queue's, until a run has ordered everything.
         self.epoch: object = None
@@ -45,7 +49,11 @@ class Binding(Launch):
             step = member.capture.steps[-1]
             step.node = capture_front(stream)[1][0]
             step.launch = self
-        elif self.function.portable is not None and is_at_home(queue, self.reads, self.writes):
+        elif (
+            self.guard is None
+            and self.function.portable is not None
+            and is_at_home(queue, self.reads, self.writes)
+        ):
             call: Callable[..., int] = driver.cuLaunchKernelEx
             packed: tuple[object, ...] = (
                 self.frame.config,
@@ -84,6 +92,8 @@ class Binding(Launch):
         launch = Launch(self.entry, values, {**kept, **options})
         if 0 in launch.grid:
             raise ValueError("a launch in a graph cannot be updated to zero blocks")
+        if launch.guard is not None:
+            launch.guard.prepare_node(launch)
         return launch
 
 

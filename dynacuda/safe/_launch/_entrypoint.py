@@ -58,4 +58,4 @@ class Entrypoint:
 
     def take_frame(self) -> Frame:
         spare, self.spare_frames = self.spare_frames, []
-        return spare[0] if spare else Frame(self.offsets)
+        return spare[0] if spare and not self.module.binary.is_debug else Frame(self.offsets)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...sys import driver
 from .._allocation._span import Memory
@@ -16,6 +16,9 @@ from ._arguments import Argument, convert_all, describe
 from ._entrypoint import CONFIG_BYTES, Entrypoint, pack_geometry
 from ._reads_writes import listed
 
+if TYPE_CHECKING:
+    from ._debug_launch import Guard
+
 UPDATABLE = ("grid", "block", "total_threads", "shared_memory", "reads", "writes")
 OPTIONS = (*UPDATABLE, "stream", "cluster", "cooperative", "unsafe_overlap")
 _NULL, _FIRST = driver.NULL, itemgetter(0)
@@ -25,7 +28,7 @@ _KNOWN = frozenset(OPTIONS)
 class Launch:
     __slots__ = (
         *("entry", "owner", "queue", "function", "reads", "writes", "declared"),
-        *("grid", "block", "shared_memory", "is_cooperative", "attributes", "frame"),
+        *("grid", "block", "shared_memory", "is_cooperative", "attributes", "frame", "guard"),
     )
 
     is_plain = True
@@ -38,6 +41,10 @@ class Launch:
                 f"position, and the options are {', '.join(OPTIONS)}"
             )
         self.entry = entry
+        if is_debug := entry.module.binary.is_debug:
+            from . import _debug_launch
+
+            options = _debug_launch.with_own_arrays(options)
         arguments = convert_all(entry.signature, entry.converters, values)
         self._choose_stream(arguments, options)
         context = self.queue.context
@@ -62,6 +69,7 @@ class Launch:
         frame.buffer[CONFIG_BYTES:] = b"".join(map(_FIRST, arguments))
         if self.attributes is not None:
             frame.config.attrs, frame.config.numAttrs = self.attributes, len(self.attributes)
+        self.guard: Guard | None = _debug_launch.guard_for(self, values, options) if is_debug else None
 
     def _choose_stream(self, arguments: list[Argument], options: Mapping[str, Any]) -> None:
         reads: list[Resource] = []
@@ -98,6 +106,9 @@ class Launch:
     def run(self) -> bool:
         """Launch, unless the grid is empty. True if a fast path could do the same."""
         if 0 in self.grid:
+            return False
+        if self.guard is not None:
+            self.guard.run(self)
             return False
         queue = self.queue
         if (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._errors import CompileError, CudaError, Error, StateError, UnsupportedError
 from ...sys import OUT, driver
@@ -14,18 +14,23 @@ from .._core._context_state import ContextState
 from .._core._queue import PER_THREAD, Queue
 from .._core._release import Release
 
+if TYPE_CHECKING:
+    from ._debug_code import Checks
+
 _LOG_BYTES = 1 << 14
 
 
 class Loaded(Memory):
     """Code on one device. Launches read it; it is also the memory of its global variables."""
 
-    __slots__ = ("binary", "is_library", "is_exclusive")
+    __slots__ = ("binary", "checks", "is_library", "is_exclusive")
 
     def __init__(self, context: ContextState, binary: Binary, *, is_library: bool, keep: object) -> None:
         unload = driver.checked.cuLibraryUnload if is_library else driver.checked.cuModuleUnload
         self.binary = binary
         """The code for this device's architecture."""
+        self.checks: Checks | None = None
+        """Set in debug mode."""
         self.is_library = is_library
         self.is_exclusive = False
         """Set once a variable has been viewed: any kernel may write it, so launches then take turns."""
@@ -60,7 +65,16 @@ class Module:
         return loaded
 
     def _load(self, context: ContextState, is_library: bool) -> Loaded:
-        binary = self._choose(context)
+        loaded = self._load_code(self._choose(context), context, is_library)
+        if not self.binary.is_debug:
+            return loaded
+        from ._debug_code import load_checked
+
+        return load_checked(
+            self.binary, loaded, context, lambda code: self._load_code(code, context, is_library)
+        )
+
+    def _load_code(self, binary: Binary, context: ContextState, is_library: bool) -> Loaded:
         image = binary.fatbin or binary.cubin or (binary.ptx or "").encode()
         options = driver.new(
             "CUjit_option[2]", [driver.CU_JIT_ERROR_LOG_BUFFER, driver.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from ..._errors import CudaError, LibraryNotFoundError
 from .. import _compiler
+from .._compiler._request import listed
 from .._core._context_state import context_of, current_ordinal
 from ._device import Device
-from ._program import Path, Program, program_of
+from ._program import Path, Program, is_debug, program_of
 
 if TYPE_CHECKING:
     from ...sys._calls._library import Library
 
 _Arch = TypeVar("_Arch")
+_LINE_OPTIONS = frozenset(("-G", "--device-debug", "-lineinfo", "--generate-line-info"))
 
 
 def compile(
@@ -33,14 +36,19 @@ def compile(
     lto: bool = False,
     nvrtc: Library | None = None,
     cache: bool = True,
+    debug: bool | None = None,
 ) -> Program:
     """Compile CUDA C++, given as text or as a `pathlib.Path`.
 
     The code is for `device` (by default the current one) or, needing no GPU, for `arch`, which may be a list.
     NVRTC takes device code only, and `backend="nvcc"` a whole file. `name` is the file name in messages.
     `headers` maps names to text for `#include`. `instantiate` lists template kernels to compile now, such as
-    `"k<float>"`. `relocatable` and `lto` make input for `link`.
+    `"k<float>"`. `relocatable` and `lto` make input for `link`. With `debug`, which is by default the setting,
+    a bad access raises `BoundsError`.
     """
+    if debug := is_debug(debug):
+        options = listed(options, "options")
+        options += ["-lineinfo"] * _LINE_OPTIONS.isdisjoint(map(str, options))
     recipe = _compiler.recipe_of(
         source,
         arch=arch if arch is None else _target(arch, device),
@@ -58,7 +66,7 @@ def compile(
     )
 
     def built(*instances: str) -> _compiler.Binary:
-        return recipe.build(instances)
+        return replace(recipe.build(instances), is_debug=debug)
 
     return program_of(built(), lambda instance: program_of(built(instance)))
 
@@ -80,7 +88,9 @@ def link(
         archs = (part.arch for part in parts if isinstance(part, _compiler.Binary))
         arch = next((arch for arch in archs if arch and arch.startswith("sm_")), None)
     arch = _target(arch, device)
-    return program_of(_compiler.link(parts, arch=arch, options=options, nvjitlink=nvjitlink, cache=cache))
+    linked = _compiler.link(parts, arch=arch, options=options, nvjitlink=nvjitlink, cache=cache)
+    has_debug = any(isinstance(part, _compiler.Binary) and part.is_debug for part in parts)
+    return program_of(replace(linked, is_debug=has_debug or is_debug(None)))
 
 
 def _device_of(device: Device | None) -> Device:

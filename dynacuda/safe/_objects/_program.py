@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
 
 from ..._errors import CudaError, UnsupportedError
 from ...sys import OUT, driver
+from ...sys._settings._config import config
 from .. import _compiler
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike
@@ -144,12 +146,19 @@ class Program(Handle):
         return module
 
 
-def load_program(image: bytes | Path) -> Program:
+def load_program(image: bytes | Path, *, debug: bool | None = None) -> Program:
     """A program from PTX text, from the bytes of a cubin or a fatbin, or from a `pathlib.Path` to one.
 
-    These tell only their parameters' sizes, so numbers are passed as NumPy scalars.
+    These tell only their parameters' sizes, so numbers are passed as NumPy scalars. `debug` is as in
+    `compile`, and needs PTX.
     """
-    return program_of(_compiler.read(image))
+    return program_of(replace(_compiler.read(image), is_debug=is_debug(debug)))
+
+
+def is_debug(given: bool | None) -> bool:
+    if not isinstance(given, bool | None):
+        raise TypeError(f"debug takes True, False or None, not {given!r}")
+    return config().debug if given is None else given
 
 
 def program_of(binary: _compiler.Binary, instantiate: Callable[[str], Program] | None = None) -> Program:

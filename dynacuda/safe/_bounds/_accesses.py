@@ -1,0 +1,132 @@
+"""Which instructions reach global memory and how far, and which reach memory that cannot be checked."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from ._syntax import Instruction, Symbol, address_in, elements, integer, type_bytes
+
+PLAIN = {"ld": "read", "ldu": "read", "st": "write", "atom": "atomic update", "red": "atomic update"}
+_SPACES = ("global", "shared", "local", "const", "param")
+_NAMED_SPACES = {"shared": "shared memory", "local": "local arrays", "const": "constant memory"}
+_UNCHECKED = {
+    **dict.fromkeys(("tex", "tld4", "suld", "sust", "sured"), "textures and surfaces"),
+    **dict.fromkeys(("ldmatrix", "stmatrix", "wgmma"), "shared memory"),
+    "tensormap": "TMA",
+    "multimem": "multicast memory",
+}
+_UNKNOWN_FORM = "an access of an unknown form"
+_MATRIX_BITS = {"tf32": 32, "s4": 4, "u4": 4, "b1": 1}
+
+
+class Access(NamedTuple):
+    """`extent` is PTX that puts the number of bytes in `%dc_size`, where `nbytes` is not that number."""
+
+    verb: str
+    base: Symbol | None
+    offset: int
+    nbytes: int
+    alignment: int
+    is_generic: bool
+    results: list[str]
+    extent: str = ""
+
+
+def access_of(instruction: Instruction, fixed: set[Symbol]) -> Access | str | None:
+    """The access to check, or else the name of what stays unchecked, if anything does.
+
+    `fixed` are the registers that hold a constant place in the stack frame.
+    """
+    parts, operands = instruction.parts, instruction.operands
+    head = parts[0]
+    if head == "cp" and "bulk" in parts:
+        return "TMA" if operands and "wait_group" not in parts else None
+    is_copy = head == "cp" and "global" in parts
+    is_matrix = head == "wmma" and parts[1] in ("load", "store")
+    if not (head in PLAIN or is_copy or is_matrix):
+        return _UNCHECKED.get(head)
+    space = next((part.partition(":")[0] for part in parts if part.partition(":")[0] in _SPACES), "")
+    if space == "param":
+        return None
+    verb = PLAIN.get(head) or ("write" if "store" in parts else "read")
+    has_results = head in ("ld", "ldu", "atom") or (is_matrix and verb == "read")
+    address = address_in(operands[has_results or is_copy])
+    base = address and instruction.symbols.get(address[0])
+    if base and base.space != "reg":
+        space = base.space
+        if address and not (is_copy or is_matrix) and 0 <= address[1] < base.nbytes:
+            if address[1] + type_bytes("." + ".".join(parts)) <= base.nbytes and space != "global":
+                return None
+    if not is_copy and space not in ("global", ""):
+        return None if base in fixed else _NAMED_SPACES.get(space)
+    if ("async" in parts[1:2] and not is_copy) or "bulk" in parts:
+        return None if not space else _UNKNOWN_FORM  # With a generic address, these reach shared memory.
+    if address is None or (address[0] and (not base or (base.space == "reg" and base.nbytes != 8))):
+        return _UNKNOWN_FORM
+    if base in fixed:
+        return None
+    if is_copy:
+        nbytes, extent = integer(operands[2]) or 0, _copied(instruction)
+    elif is_matrix:
+        nbytes, extent = _matrix(instruction)
+    else:
+        nbytes, extent = type_bytes("." + ".".join(parts)), ""
+    if not nbytes:
+        return _UNKNOWN_FORM
+    results = elements(operands[0]) if has_results else []
+    return Access(verb, base, address[1], nbytes, nbytes, not (space or is_copy), results, extent)
+
+
+def fixed_registers(instructions: list[Instruction]) -> set[Symbol]:
+    """The registers that only ever hold a local variable's address plus a constant."""
+    fixed: set[Symbol] = set()
+    varying: set[Symbol] = set()
+    for each in instructions:
+        if each.operands and (result := each.symbols.get(each.operands[0])):
+            source = each.symbols.get(each.operands[1]) if len(each.operands) > 1 else None
+            is_constant = each.parts[0] in ("mov", "cvta") or (
+                each.parts[0] in ("add", "or") and integer(each.operands[2]) is not None
+            )
+            is_local = source is not None and (source.space == "local" or source in fixed)
+            is_fixed = is_constant and is_local and result not in fixed and source not in varying
+            (fixed if is_fixed else varying).add(result)
+    # One that is set again in a loop spoils those made from it.
+    return fixed if fixed.isdisjoint(varying) else _without_descendants(fixed, varying, instructions)
+
+
+def _without_descendants(fixed: set[Symbol], varying: set[Symbol], code: list[Instruction]) -> set[Symbol]:
+    for each in code:
+        if len(each.operands) > 1 and each.symbols.get(each.operands[1]) in varying:
+            varying.update(filter(None, [each.symbols.get(each.operands[0])]))
+    return fixed - varying
+
+
+def _copied(instruction: Instruction) -> str:
+    """`cp.async` may be told to read fewer bytes than it writes, or none."""
+    size, *more = instruction.operands[2 : -1 if "L2::cache_hint" in instruction.parts else None]
+    if not more:
+        return ""
+    symbol = instruction.symbols.get(more[0].lstrip("! "))
+    if symbol and not symbol.nbytes:
+        choices = f"{size}, 0" if more[0].startswith("!") else f"0, {size}"
+        return f"selp.b64 %dc_size, {choices}, {symbol.name};"
+    return f"mov.b32 %dc_word, {more[0]}; cvt.u64.u32 %dc_size, %dc_word;"
+
+
+def _matrix(instruction: Instruction) -> tuple[int, str]:
+    """The bytes of an element, and the code for the distance from a `wmma` tile's first byte to its last."""
+    parts, operands = instruction.parts, instruction.operands
+    if not (shape := re.search(r"m(\d+)n(\d+)k(\d+)", ".".join(parts))):
+        return 0, ""
+    m, n, k = map(int, shape.groups())
+    lines, length = {"a": (m, k), "b": (k, n)}.get(parts[2], (m, n))
+    if "col" in parts:
+        lines, length = length, lines
+    bits = next((_MATRIX_BITS[part] for part in parts if part in _MATRIX_BITS), 0)
+    bits = bits or 8 * type_bytes("." + ".".join(parts))
+    stride = operands[2] if len(operands) > 2 else length
+    return -(-bits // 8), (
+        f"mov.b32 %dc_word, {stride}; mul.wide.u32 %dc_size, %dc_word, {(lines - 1) * bits}; "
+        f"add.u64 %dc_size, %dc_size, {length * bits}; shr.u64 %dc_size, %dc_size, 3;"
+    )

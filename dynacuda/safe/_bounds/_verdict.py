@@ -1,0 +1,135 @@
+"""The device function that judges each access which the quick comparison at its site did not pass.
+
+In C, with the layouts of `_table`:
+
+    bool dc_allows(Table *table, u64 address, u64 size, u32 tag, u32 how, u32 site, u32 earlier_misses) {
+        if (size == 0) return true;
+        if (tag is a slot's or a variable's) inside = that one holds the bytes, and allows the use;
+        else if (address is not global) return true;
+        else inside = some range or variable does, or the grid's own barrier is there;
+        if (inside && address is aligned) return true;
+        if (!earlier_misses && this is the lowest thread so far) fill in the report, under its lock;
+        return false;
+    }
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ._table import FIRST_VARIABLE, HEADER, RANGE, SLOT, tag_of
+
+WRITES, GENERIC = 1 << 8, 1 << 9
+"""The flags in `how`. Its low byte holds the address bits that must be zero."""
+
+SIGNATURE = (
+    ".func (.param .b32 dc_answer) dc_allows(.param .b64 dc_0, .param .b64 dc_1, .param .b64 dc_2, "
+    ".param .b32 dc_3, .param .b32 dc_4, .param .b32 dc_5, .param .b32 dc_6)"
+)
+
+_BEGIN = f"""
+{{
+    .reg .b64 %table, %at, %size, %end, %low, %high, %entry, %use, %rank, %report, %wide;
+    .reg .b32 %tag, %how, %origin, %slots, %first, %count, %half, %word, %answer, %t<3>, %b<3>;
+    .reg .pred %p, %inside;
+    ld.param.b64 %table, [dc_0]; ld.param.b64 %at, [dc_1]; ld.param.b64 %size, [dc_2];
+    ld.param.b32 %tag, [dc_3]; ld.param.b32 %how, [dc_4];
+    mov.b32 %answer, 1;
+    setp.eq.u64 %p, %size, 0; @%p bra DONE;
+    add.u64 %end, %at, %size; max.u64 %end, %end, %at;
+    and.b32 %word, %how, {WRITES}; setp.ne.u32 %p, %word, 0; selp.b64 %use, 16, 8, %p;
+    and.b32 %origin, %tag, 255; ld.u32 %slots, [%table+20];
+    sub.u32 %word, %origin, 1; setp.ge.u32 %p, %word, %slots; @%p bra NO_SLOT;
+    mad.wide.u32 %entry, %word, {SLOT.size}, %table;
+    ld.u32 %word, [%entry+{HEADER.size + 24}]; setp.ne.u32 %p, %word, %tag; @%p bra NO_SLOT;
+    ld.u64 %low, [%entry+{HEADER.size}]; add.u64 %entry, %entry, %use; ld.u64 %high, [%entry+{HEADER.size}];
+    bra COMPARE;
+NO_SLOT:
+"""
+_SEARCH = f"""
+    ld.u64 %entry, [%table+8]; ld.u32 %count, [%table+16];
+    mad.wide.u32 %wide, %slots, {SLOT.size}, %table; add.u64 %wide, %wide, {HEADER.size};
+    setp.eq.u64 %p, %entry, 0; selp.b64 %entry, %wide, %entry, %p;
+    mov.b32 %first, 0;
+SEARCH:
+    setp.ge.u32 %p, %first, %count; @%p bra FOUND;
+    add.u32 %half, %first, %count; shr.u32 %half, %half, 1;
+    mad.wide.u32 %wide, %half, {RANGE.size}, %entry; ld.u64 %low, [%wide];
+    setp.le.u64 %p, %low, %at; @%p add.u32 %first, %half, 1; @!%p mov.b32 %count, %half;
+    bra SEARCH;
+FOUND:
+    setp.eq.u32 %p, %first, 0; @%p bra NO_RANGE;
+    sub.u32 %first, %first, 1; mad.wide.u32 %wide, %first, {RANGE.size}, %entry;
+    add.u64 %wide, %wide, %use; ld.u64 %high, [%wide];
+    setp.le.u64 %p, %end, %high; @%p bra ALIGNMENT;
+NO_RANGE:
+"""
+_HOLDS = "setp.ge.u64 %inside, %at, %low; setp.le.and.u64 %inside, %end, %high, %inside;"
+# Cooperative groups find the grid's barrier through these registers.
+_GRID_BARRIER = f"""
+    mov.b32 %t0, %envreg2; mov.b32 %t1, %envreg1; mov.b64 %low, {{%t0, %t1}}; add.u64 %high, %low, 64;
+    {_HOLDS} setp.ne.and.u64 %inside, %low, 0, %inside; @%inside bra ALIGNMENT;
+"""
+# The lock is taken and given back in one turn of the loop, so threads of a warp cannot starve each other.
+_END = f"""
+    bra MISS;
+COMPARE:
+    {_HOLDS} @!%inside bra MISS;
+ALIGNMENT:
+    cvt.u32.u64 %word, %at; and.b32 %word, %word, %how; and.b32 %word, %word, 255;
+    setp.eq.u32 %p, %word, 0; @%p bra DONE;
+MISS:
+    mov.b32 %answer, 0;
+    ld.param.b32 %word, [dc_6]; setp.ne.u32 %p, %word, 0; @%p bra DONE;
+    mov.b32 %t0, %tid.x; mov.b32 %t1, %tid.y; mov.b32 %t2, %tid.z;
+    mov.b32 %b0, %ctaid.x; mov.b32 %b1, %ctaid.y; mov.b32 %b2, %ctaid.z;
+    mov.b32 %word, %nctaid.y; mad.lo.u32 %half, %b2, %word, %b1;
+    mov.b32 %word, %nctaid.x; cvt.u64.u32 %rank, %b0; mad.wide.u32 %rank, %half, %word, %rank;
+    mov.b32 %word, %ntid.y; mad.lo.u32 %half, %t2, %word, %t1;
+    mov.b32 %word, %ntid.x; mad.lo.u32 %half, %half, %word, %t0;
+    cvt.u64.u32 %wide, %half; mad.lo.u64 %rank, %rank, 1024, %wide; not.b64 %rank, %rank;
+    ld.u64 %report, [%table];
+LOCK:
+    ld.volatile.global.u64 %wide, [%report]; setp.le.u64 %p, %rank, %wide; @%p bra DONE;
+    atom.global.cas.b32 %word, [%report+8], 0, 1; setp.eq.u32 %p, %word, 0; @!%p bra RETRY;
+    membar.sys;
+    ld.volatile.global.u64 %wide, [%report]; setp.le.u64 %p, %rank, %wide; @%p bra UNLOCK;
+    ld.param.b32 %word, [dc_5];
+    st.volatile.global.u64 [%report], %rank; st.volatile.global.u32 [%report+12], %word;
+    st.volatile.global.v2.u64 [%report+16], {{%at, %size}}; st.volatile.global.u64 [%report+32], %low;
+    st.volatile.global.v2.u32 [%report+40], {{%origin, %t0}};
+    st.volatile.global.v4.u32 [%report+48], {{%t1, %t2, %b0, %b1}}; st.volatile.global.u32 [%report+64], %b2;
+UNLOCK:
+    membar.sys;
+    atom.global.exch.b32 %word, [%report+8], 0;
+RETRY:
+    bra LOCK;
+DONE:
+    st.param.b32 [dc_answer], %answer;
+    ret;
+}}
+"""
+
+
+def definition(
+    variables: Sequence[tuple[str, int]], spaces: Sequence[str], *, has_grid_barrier: bool, has_heap: bool
+) -> str:
+    """`spaces` are those, besides shared and local memory, that a generic address can be tested for."""
+    bounds = [f"cvta.global.u64 %low, {name}; add.u64 %high, %low, {nbytes};" for name, nbytes in variables]
+    lines = [SIGNATURE, _BEGIN]
+    for origin, code in enumerate(bounds, FIRST_VARIABLE):
+        lines.append(f"{code} mov.b32 %origin, {origin}; setp.eq.u32 %p, %tag, {tag_of(origin)};")
+        lines.append("@%p bra COMPARE;")
+    lines.append(f"mov.b32 %origin, 0; and.b32 %word, %how, {GENERIC}; setp.ne.u32 %inside, %word, 0;")
+    for space in spaces:
+        # Only these lie outside the global window, where a global instruction could not reach them.
+        only_generic = "" if space in ("const", "param") else "and.pred %p, %p, %inside;"
+        lines.append(f"isspacep.{space} %p, %at; {only_generic} @%p bra DONE;")
+    lines.append(_SEARCH)
+    lines += [f"{code} {_HOLDS} @%inside bra ALIGNMENT;" for code in bounds]
+    if has_grid_barrier:
+        lines.append(_GRID_BARRIER)
+    if has_heap:  # The heap may be anywhere but near null.
+        lines.append("setp.ge.s64 %p, %at, 1048576; @%p bra ALIGNMENT;")
+    lines.append(_END)
+    return "\n".join(lines)

@@ -1,0 +1,121 @@
+"""Debug mode: the pinned memory in which kernels leave their misses, and raising those after a wait."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..._errors import BoundsError
+from ...sys import OUT, driver
+from .._bounds._table import REPORT
+from .._core._context_state import ContextState
+from .._core._process import process
+from .._core._queue import Queue
+from .._core._resource import Resource, own
+
+_SPACING, _PAGE_BYTES = 128, 1 << 16
+_MAX_NOTES = 5
+
+_lock = threading.RLock()
+_pages: list[Resource] = []
+_free: list[int] = []
+_watched: dict[int, Report] = {}
+"""By address, and in the order of their launches."""
+
+
+class Miss(NamedTuple):
+    site: int
+    address: int
+    nbytes: int
+    variable_start: int
+    origin: int
+    thread: tuple[int, int, int]
+    block: tuple[int, int, int]
+
+
+class Report:
+    """The place for one launch's miss. A launch in a graph keeps its report for all its runs."""
+
+    def __init__(self, address: int, queue: Queue, explain: Callable[[Miss], BoundsError]) -> None:
+        self.address, self.stream_key, self._explain = address, queue.key, explain
+        self.is_awaited = False
+        """Whether the launch itself will look at it, so that no other thread's wait must."""
+        self.is_retired = False
+        """Whether no kernel can write it any more."""
+        self._memory = driver._ffi.buffer(driver.cast("char *", address), REPORT.size)
+
+    def is_empty(self) -> bool:
+        return not any(self._memory[:8])
+
+    def take(self) -> BoundsError | None:
+        """The miss, once. One that a running kernel is writing is left for a later wait."""
+        with _lock:
+            data = self._memory[:]
+            rank, is_locked, site, address, nbytes, start, origin, *place = REPORT.unpack(data)
+            if not rank or is_locked or data != self._memory[:]:
+                return None
+            x, y, z, *block = place
+            miss = Miss(site - 1, address, nbytes, start, origin, (x, y, z), (block[0], block[1], block[2]))
+            error = self._explain(miss)
+            self._memory[:8] = bytes(8)
+            if self.is_retired:
+                self.free()
+            return error
+
+    def retire(self, address: int) -> None:
+        with _lock:
+            self.is_retired = True
+            if self.is_empty():
+                self.free()
+
+    def free(self) -> None:
+        if _watched.get(self.address) is self:
+            del _watched[self.address]
+            _free.append(self.address)
+        if not _watched and _raise_misses in process.failures:
+            process.failures.remove(_raise_misses)
+
+
+def new_report(queue: Queue, explain: Callable[[Miss], BoundsError]) -> tuple[Report, Resource]:
+    """A report, and what the launch must list among its reads to keep it."""
+    context = queue.context.primary
+    while True:
+        with _lock:
+            if _free:
+                report = Report(_free[-1], queue, explain)
+                _free.pop()
+                break
+        _add_page(context)
+    resource = own(context, report.retire, report.address)
+    with _lock:
+        _watched[report.address] = report
+        if _raise_misses not in process.failures:
+            process.failures.append(_raise_misses)
+    return report, resource
+
+
+def _add_page(context: ContextState) -> None:
+    flags, calls = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP, driver.checked
+    with context.current():
+        page = own(context, calls.cuMemFreeHost, blocks=True)
+        page.create(calls.cuMemHostAlloc, OUT, _PAGE_BYTES, flags)
+    driver._ffi.memmove(driver.cast("char *", page.handle), bytes(_PAGE_BYTES), _PAGE_BYTES)
+    _pages.append(page)
+    _free.extend(range(page.handle, page.handle + _PAGE_BYTES, _SPACING))
+
+
+def _raise_misses() -> None:
+    """Raise the first miss. Later ones of its stream go with it, or each would spoil one more wait."""
+    errors: list[BoundsError] = []
+    stream_key = None
+    for report in list(_watched.values()):
+        if not report.is_awaited and stream_key in (None, report.stream_key) and (error := report.take()):
+            errors.append(error)
+            stream_key = report.stream_key
+    if errors:
+        for later in errors[1 : 1 + _MAX_NOTES]:
+            errors[0].add_note(f"Also: {later}")
+        if len(errors) > 1 + _MAX_NOTES:
+            errors[0].add_note(f"And {len(errors) - 1 - _MAX_NOTES} more launches.")
+        raise errors.pop(0)

@@ -1,0 +1,123 @@
+"""The rewrite, with no GPU: it finds every access, and nvJitLink assembles what it gives."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dynacuda as dc
+from dynacuda.safe._bounds._origins import Origins
+from dynacuda.safe._bounds._rewrite import rewrite
+from dynacuda.safe._bounds._syntax import Unit, integer
+from dynacuda.safe._bounds._table import FIRST_VARIABLE, MAX_SLOTS, tag_of
+from tests.safe.bounds import faults, right
+
+KERNEL = """.version 8.3
+.target sm_90
+.address_size 64
+.global .align 4 .b8 table[40];
+.const .align 4 .b8 constants[40];
+.visible .entry k(.param .u64 x, .param .u64 y) {{
+    .reg .b64 a, b, c; .reg .b32 r<9>; .reg .b16 h; .reg .pred p; .reg .b128 q; .reg .f32 f<8>;
+    .shared .align 16 .b8 s[64];
+    ld.param.u64 a, [x]; ld.param.u64 b, [y];
+    {}
+    ret;
+}}"""
+TILE = "{f0, f1, f2, f3, f4, f5, f6, f7}"
+CHECKED = [
+    ("ld.global.nc.L1::no_allocate.v4.u32 {r0, r1, _, r3}, [a+16];", "read", 16),
+    ("ld.relaxed.gpu.b128 q, [a];", "read", 16),
+    ("ldu.global.u8 h, [a+-1];", "read", 1),
+    ("ld.global.u32 r0, [table+40];", "read", 4),
+    ("ld.global.u32 r0, [240];", "read", 4),
+    ("@!p st.global.L2::cache_hint.v2.f32 [b], {f0, f1}, c;", "write", 8),
+    ("atom.add.noftz.f16x2 r0, [b], r1;", "atomic update", 4),
+    ("red.global.add.noftz.bf16 [b], h;", "atomic update", 2),
+    ("cp.async.ca.shared::cta.global [s], [a], 8, p;", "read", 8),
+    ("cp.async.cg.shared.global.L2::cache_hint [s], [a], 16, r0, c;", "read", 16),
+    (f"wmma.store.d.sync.aligned.col.m32n8k16.f32 [b], {TILE};", "write", 4),
+    ("wmma.load.a.sync.aligned.row.m8n8k32.global.s4 {r0}, [a], r1;", "read", 1),
+]
+UNCHECKED = [
+    ("ld.shared.u32 r0, [r1];", ["shared memory"]),
+    ("ld.const.u32 r0, [a];", ["constant memory"]),
+    ("st.local.u32 [a], r0;", ["local arrays"]),
+    ("cp.async.bulk.global.shared::cta.bulk_group [b], [s], 16;", ["TMA"]),
+    ("tex.1d.v4.f32.s32 {f0, f1, f2, f3}, [a, {r0}];", ["textures and surfaces"]),
+    ("ld.global.u32 r0, table[2];", ["an access of an unknown form"]),
+    ("ld.global.u32 r0, [table+36]; ld.const.u32 r0, [constants+4]; prefetch.global.L2 [a];", []),
+    ('.pragma "nounroll"; // st.global.u32 [a], r0;', []),
+]
+
+
+def assemble(ptx):
+    assert dc.link([ptx], arch="sm_90", cache=False).cubin
+
+
+def test_each_form_of_access_is_checked():
+    code = rewrite(KERNEL.format("\n".join(line for line, _, _ in CHECKED)))
+    assert code.sites == [(None, line, *facts[1:]) for line, facts in enumerate(CHECKED, 10)]
+    assert not code.kernels["k"].unchecked
+    assemble(code.ptx)
+
+
+@pytest.mark.parametrize(("line", "unchecked"), UNCHECKED)
+def test_what_is_not_checked_is_named(line, unchecked):
+    code = rewrite(KERNEL.format(line))
+    assert (code.sites, code.kernels["k"].unchecked) == ([], unchecked)
+
+
+@pytest.mark.parametrize("options", [(), ("-G",)], ids=["optimized", "unoptimized"])
+def test_compiled_kernels_assemble_with_a_check_on_each_faulty_line(options):
+    ptx = faults.program(arch="compute_90", options=options).ptx
+    code = rewrite(ptx)
+    assert {("kernel.cu", line) for line in faults.LINES.values()} <= {site[:2] for site in code.sites}
+    access = r"\b(?:ld|st|atom|red|cp)\.(?!\S*(?:param|local|const))(?:\S*global|(?!\S*(?:shared|async)))[^;]*\[%rd"
+    assert len(code.sites) >= len(re.findall(access, ptx)) > len(faults.FAULTS)
+    assemble(code.ptx)
+
+
+def test_unusual_and_handwritten_kernels_assemble():
+    assemble(rewrite(dc.compile(right.source(right.BODIES), arch="compute_90").ptx).ptx)
+    assemble(rewrite(right.OLD_PTX).ptx)
+
+
+@pytest.mark.parametrize(
+    ("code", "origins"),
+    [
+        ("mad.wide.s32 c, r0, 4, b;", [2]),
+        ("selp.b64 c, a, b, p;", [1, 2]),
+        ("and.b64 c, a, -16;", [1]),
+        ("and.b64 c, a, 15;", []),
+        ("ld.global.u64 c, [a];", []),
+        ("mov.u64 c, table; cvta.global.u64 c, c;", [FIRST_VARIABLE]),
+        ("{ .reg .b64 a; mov.b64 a, 0; mov.b64 c, a; }", []),
+    ],
+)
+def test_an_address_is_traced_to_what_it_may_come_from(code, origins):
+    unit = Unit(KERNEL.format(code + " st.u32 [c], 0;"))
+    (kernel,) = unit.routines
+    traced = Origins(kernel, {unit.variables["table"]: FIRST_VARIABLE}, MAX_SLOTS)
+    assert traced.of(kernel.instructions[-2].symbols["c"]) == origins
+
+
+def test_no_sum_of_tags_passes_for_another():
+    tags = [tag_of(origin) for origin in (*range(1, 49), *range(FIRST_VARIABLE, FIRST_VARIABLE + 16))]
+    mixed = {a + b - c for a in (0, *tags) for b in tags for c in (0, *tags) if c not in (a, b)}
+    assert len(set(tags)) == len(tags) and set(tags).isdisjoint(each % 2**32 for each in mixed)
+
+
+@given(st.integers(-(2**63), 2**63), st.sampled_from(["+{}", "{:#x}", " + {} ", "{}U"]))
+def test_offsets_are_read_however_they_are_written(value, form):
+    assert integer(form.format(value)) == value
+
+
+def test_parameters_that_fill_the_room_are_refused_and_nearly_so_still_assemble():
+    def kernel(nbytes):
+        return right.OLD_PTX.replace("align 4 y)", f"align 4 y, .param .align 8 .b8 big[{nbytes}])")
+
+    assemble(rewrite(kernel(4050)).ptx)
+    with pytest.raises(ValueError, match="leave no room"):
+        rewrite(kernel(4080))
