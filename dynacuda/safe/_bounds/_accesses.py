@@ -55,9 +55,8 @@ def access_of(instruction: Instruction, fixed: set[Symbol]) -> Access | str | No
     base = address and instruction.symbols.get(address[0])
     if base and base.space != "reg":
         space = base.space
-        if address and not (is_copy or is_matrix) and 0 <= address[1] < base.nbytes:
-            if address[1] + type_bytes("." + ".".join(parts)) <= base.nbytes and space != "global":
-                return None
+        if address and space != "global" and 0 <= address[1] < base.nbytes:
+            return None
     if not is_copy and space not in ("global", ""):
         return None if base in fixed else _NAMED_SPACES.get(space)
     if ("async" in parts[1:2] and not is_copy) or "bulk" in parts:

@@ -53,7 +53,7 @@ def slot_offset(origin: int) -> int:
 class Origins:
     """What each register of one function may have come from, and the code that keeps its tag."""
 
-    def __init__(self, routine: Routine, variables: Mapping[Symbol, int], max_slots: int) -> None:
+    def __init__(self, routine: Routine, variables: Mapping[Symbol | None, int], max_slots: int) -> None:
         self._routine, self._variables = routine, variables
         self._max_slots = min(max_slots, MAX_SLOTS)
         self.words = [] if routine.is_kernel else passed_words(routine)

@@ -3,7 +3,8 @@
     if (p lies in the argument that it came from || dc_allows(table, p, ...)) *p = value;
     else if (++misses == 65536) exit();
 
-A load that is not made gives 0. Device functions gain parameters for the table and for their arguments' tags.
+A load that is not made gives 0. Device functions gain parameters for the table, for the user's last call and
+for their arguments' tags.
 """
 
 from __future__ import annotations
@@ -28,8 +29,8 @@ _CUDA_HEADER = re.compile(
     r"(?:/nvidia/[^/]+|/cuda(?:-[\d.]+)?|/CUDA/v[\d.]+|/targets/[^/]+|^/usr)/(?:bin/\.\./+)?include/|__nv_nvrtc"
 )
 _REGISTERS = (
-    ".reg .b64 %dc_table, %dc_at, %dc_size, %dc_end, %dc_bound; .reg .b32 %dc_word, %dc_misses; "
-    ".reg .pred %dc_ok; mov.b32 %dc_misses, 0; "
+    ".reg .b64 %dc_table, %dc_at, %dc_size, %dc_end, %dc_bound; .reg .b32 %dc_word, %dc_misses, %dc_caller; "
+    ".reg .pred %dc_ok; mov.b32 %dc_misses, 0; mov.b32 %dc_caller, 0; "
 )
 
 
@@ -48,7 +49,9 @@ class _Rewrite:
         for alias, name in re.findall(r"\.alias\s+([\w$]+)\s*,\s*([\w$]+)", unit.text):
             self.defined[alias] = self.defined[name]
         variables = [each for each in unit.variables.values() if each.space == "global" and each.nbytes]
-        self.variables = {each: origin for origin, each in enumerate(variables, FIRST_VARIABLE)}
+        self.variables: dict[Symbol | None, int] = {
+            each: origin for origin, each in enumerate(variables, FIRST_VARIABLE)
+        }
         self.by_origin = dict(enumerate(variables, FIRST_VARIABLE))
         self.line_ends = [found.start() for found in re.finditer("\n", unit.text)]
         self.insertions: list[tuple[int, str]] = []
@@ -76,13 +79,14 @@ class _Rewrite:
                 self._extend_function(each, named=True)
         for routine, origins in traced.items():
             self._begin(routine, origins, kernels.get(routine.name))
-        variables = [(each.name, each.nbytes) for each in self.variables]
+        variables = [(each.name, each.nbytes) for each in self.by_origin.values()]
         spaces = ["shared", "local", "const", *["param"] * self.has_parameter_window]
         spaces += ["shared::cluster"] * (unit.target >= 90)
         verdict = _verdict.definition(
             variables, spaces, has_grid_barrier="%envreg" in unit.text, has_heap=self.has_heap
         )
-        pieces, done = [], 0
+        pieces: list[str] = []
+        done = 0
         for at, text in sorted(self.insertions, key=lambda insertion: insertion[0]):
             pieces += unit.text[done:at], text
             done = at
@@ -122,7 +126,7 @@ class _Rewrite:
 
     def _extend_function(self, function: Routine, *, named: bool) -> None:
         """The new parameters go first, because the last may be an array of any length."""
-        added = [f".param .b64 {TABLE if named else '_'}"]
+        added = [f".param .b64 {TABLE if named else '_'}", f".param .b32 {'dc_call' if named else '_'}"]
         added += [
             f".param .b32 {f'dc_passed{n}' if named else '_'}" for n in range(len(passed_words(function)))
         ]
@@ -133,7 +137,7 @@ class _Rewrite:
         assert routine.body is not None
         start = _REGISTERS + origins.write_updates(self.insert)
         if table is None:
-            start += f"ld.param.b64 %dc_table, [{TABLE}];"
+            start += f"ld.param.b64 %dc_table, [{TABLE}]; ld.param.b32 %dc_caller, [dc_call];"
         elif self.has_parameter_window:
             start += f"mov.b64 %dc_table, {TABLE}; cvta.param.u64 %dc_table, %dc_table;"
         else:
@@ -192,7 +196,9 @@ class _Rewrite:
             if target in _ALLOCATORS:
                 self.unchecked[caller].add(_HEAP)
             return
-        added = ["%dc_table"]
+        file, line, is_users = self._line_of(call)
+        self.sites += [Site(file, line, "call", 1)] * is_users
+        added = ["%dc_table", str(len(self.sites)) if is_users else "%dc_caller"]
         for position, offset in passed_words(callee):
             given = call.symbols.get((arguments or [])[position])
             added.append(
@@ -206,10 +212,11 @@ class _Rewrite:
 
     def _check(self, instruction: Instruction, access: Access, origins: Origins) -> None:
         base, is_write = access.base, access.verb != "read"
-        if base in self.variables and not (access.extent or access.offset % access.alignment):
-            if 0 <= access.offset <= base.nbytes - access.nbytes:
-                return
-        self.sites.append(Site(*self._line_of(instruction), access.verb, access.alignment))
+        is_plain = not (access.extent or access.offset % access.alignment)
+        if is_plain and base in self.variables and 0 <= access.offset <= base.nbytes - access.nbytes:
+            return
+        file, line, is_users = self._line_of(instruction)
+        self.sites.append(Site(file, line, access.verb, access.alignment))
         number, tag, guard = len(self.sites), origins.tag(base), instruction.guard
         make, skip = f"$dc_make{number}", f"$dc_skip{number}"
         opposite = guard.replace("!", "") if "!" in guard else guard.replace("@", "@!")
@@ -230,7 +237,8 @@ class _Rewrite:
                 code.append(f"@%dc_ok bra {make};")
         how = access.alignment - 1 | _verdict.WRITES * is_write | _verdict.GENERIC * access.is_generic
         code.append(
-            f"call (%dc_word), dc_allows, (%dc_table, %dc_at, %dc_size, {tag}, {how}, {number}, %dc_misses); "
+            f"call (%dc_word), dc_allows, (%dc_table, %dc_at, %dc_size, {tag}, {how}, {number}, %dc_misses, "
+            f"{0 if is_users else '%dc_caller'}); "
             f"setp.ne.u32 %dc_ok, %dc_word, 0; @%dc_ok bra {make}; add.u32 %dc_misses, %dc_misses, 1; "
             f"setp.eq.u32 %dc_ok, %dc_misses, {_MAX_MISSES}; @%dc_ok exit;"
         )
@@ -256,13 +264,13 @@ class _Rewrite:
             f"and.b32 %dc_word, %dc_word, {alignment - 1}; setp.eq.and.u32 %dc_ok, %dc_word, 0, %dc_ok;"
         )
 
-    def _line_of(self, instruction: Instruction) -> tuple[str | None, int]:
+    def _line_of(self, instruction: Instruction) -> tuple[str | None, int, bool]:
         """The innermost line that is the user's own: that of the `atomicAdd`, not one in CUDA's header."""
         lines = [
             (self.unit.files.get(file, "").replace("\\\\", "/").replace("\\", "/"), line)
             for file, line, _ in instruction.places
         ]
         if not lines:
-            return None, bisect.bisect(self.line_ends, instruction.start) + 1
+            return None, bisect.bisect(self.line_ends, instruction.start) + 1, False
         path, line = next((each for each in lines if not _CUDA_HEADER.search(each[0])), lines[-1])
-        return path.rpartition("/")[2], line
+        return path.rpartition("/")[2], line, not _CUDA_HEADER.search(path)

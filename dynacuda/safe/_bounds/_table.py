@@ -7,8 +7,8 @@ parameters, and a `RANGE` for each array, in the order of their addresses.
 
 from __future__ import annotations
 
+import hashlib
 import struct
-import zlib
 from typing import NamedTuple
 
 HEADER = struct.Struct("<QQII8x")
@@ -17,9 +17,10 @@ SLOT = struct.Struct("<QQQI4x")
 """The first byte of the array that the word points to, the end for reads, that for writes, and its tag."""
 RANGE = struct.Struct("<QQQ")
 """An array's first byte, and the highest end, for reads and for writes, of it and the ranges before it."""
-REPORT = struct.Struct("<QIIQQQI3I3I4x")
-"""The miss of the lowest thread: its inverted rank, a lock, the site's number plus one, the address, the
-bytes, the start of the variable concerned, the address's origin, the thread and the block. Zeros mean none."""
+REPORT = struct.Struct("<QIIQQQI3I3II")
+"""The miss of the lowest thread: its inverted rank, or 0 for none; a lock; the site's number, from 1; the
+address; the bytes; the start of the variable concerned; the address's origin; the thread; the block; and,
+for a site in one of CUDA's own functions, that of the user's call."""
 
 MAX_SLOTS = 254
 FIRST_VARIABLE = 256
@@ -28,14 +29,12 @@ FIRST_VARIABLE = 256
 
 def tag_of(origin: int) -> int:
     """Marks the addresses that come from an origin. The low byte finds the slot, and the rest confirms it."""
-    return (
-        min(origin, 255)
-        | zlib.crc32(zlib.crc32(origin.to_bytes(4, "little")).to_bytes(4, "big")) % 2**24 << 8
-    )
+    digest = hashlib.sha256(origin.to_bytes(4, "little")).digest()
+    return min(origin, 255) | int.from_bytes(digest[:3], "little") << 8
 
 
 class Site(NamedTuple):
-    """One checked instruction. Without line information, `file` is `None` and `line` is in the PTX."""
+    """A checked instruction, or a call. With no `file`, `line` counts in the PTX."""
 
     file: str | None
     line: int

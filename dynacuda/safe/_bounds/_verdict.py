@@ -2,13 +2,13 @@
 
 In C, with the layouts of `_table`:
 
-    bool dc_allows(Table *table, u64 address, u64 size, u32 tag, u32 how, u32 site, u32 earlier_misses) {
+    bool dc_allows(Table *table, u64 address, u64 size, u32 tag, u32 how, u32 site, u32 misses, u32 caller) {
         if (size == 0) return true;
         if (tag is a slot's or a variable's) inside = that one holds the bytes, and allows the use;
         else if (address is not global) return true;
         else inside = some range or variable does, or the grid's own barrier is there;
         if (inside && address is aligned) return true;
-        if (!earlier_misses && this is the lowest thread so far) fill in the report, under its lock;
+        if (!misses && this is the lowest thread so far) fill in the report, under its lock;
         return false;
     }
 """
@@ -24,7 +24,7 @@ WRITES, GENERIC = 1 << 8, 1 << 9
 
 SIGNATURE = (
     ".func (.param .b32 dc_answer) dc_allows(.param .b64 dc_0, .param .b64 dc_1, .param .b64 dc_2, "
-    ".param .b32 dc_3, .param .b32 dc_4, .param .b32 dc_5, .param .b32 dc_6)"
+    ".param .b32 dc_3, .param .b32 dc_4, .param .b32 dc_5, .param .b32 dc_6, .param .b32 dc_7)"
 )
 
 _BEGIN = f"""
@@ -98,7 +98,8 @@ LOCK:
     st.volatile.global.u64 [%report], %rank; st.volatile.global.u32 [%report+12], %word;
     st.volatile.global.v2.u64 [%report+16], {{%at, %size}}; st.volatile.global.u64 [%report+32], %low;
     st.volatile.global.v2.u32 [%report+40], {{%origin, %t0}};
-    st.volatile.global.v4.u32 [%report+48], {{%t1, %t2, %b0, %b1}}; st.volatile.global.u32 [%report+64], %b2;
+    st.volatile.global.v4.u32 [%report+48], {{%t1, %t2, %b0, %b1}};
+    ld.param.b32 %word, [dc_7]; st.volatile.global.v2.u32 [%report+64], {{%b2, %word}};
 UNLOCK:
     membar.sys;
     atom.global.exch.b32 %word, [%report+8], 0;

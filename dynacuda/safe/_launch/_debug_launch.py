@@ -163,7 +163,7 @@ def _bounds(name: str, span: Span | None, is_writable: bool) -> Bounds:
 
 
 def _slot(origin: int, own: Bounds | None, declared: list[Bounds], aliases: list[Bounds]) -> bytes:
-    """A pointer may also reach all of a declared array that it points into, or of one that may stand for it."""
+    """A pointer may also reach all of a declared array that it points into, or of an alias."""
     if own is None:
         return bytes(SLOT.size)
     reach = [own, *(each for each in declared if each.low <= own.ptr < each.high)]

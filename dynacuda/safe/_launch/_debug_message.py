@@ -32,7 +32,10 @@ class Bounds(NamedTuple):
 def explain(
     kernel: str, code: Checked, slots: Mapping[int, Bounds], arrays: Sequence[Bounds], miss: Miss
 ) -> BoundsError:
-    site, advice = code.sites[miss.site], ""
+    site, advice = code.sites[miss.site - 1], ""
+    if miss.caller:
+        call = code.sites[miss.caller - 1]
+        site = site._replace(file=call.file, line=call.line)
     array = slots.get(miss.origin)
     if miss.origin >= FIRST_VARIABLE:
         # PTX does not tell a variable's type, so the access stands in for its elements.
@@ -77,7 +80,8 @@ def _describe(array: Bounds, site: Site, miss: Miss, error: BoundsError) -> str:
     if not array.itemsize:
         return f"{what}, but {name} is a null pointer"
     if not array.low <= miss.address <= array.high - miss.nbytes:
-        return f"{what}, but {name} {'has' if array.is_contiguous else 'spans'} {size} element{'s' * (size != 1)}"
+        has = "has" if array.is_contiguous else "spans"
+        return f"{what}, but {name} {has} {size} element{'s' * (size != 1)}"
     if site.verb != "read" and not array.is_writable:
         return f"{what}, but {name} is {'not in writes=' if name.startswith('reads[') else 'const'}"
     return f"{what}, which is misaligned: its address must be a multiple of {site.alignment}"

@@ -25,6 +25,8 @@ _watched: dict[int, Report] = {}
 
 
 class Miss(NamedTuple):
+    """The fields of a `REPORT`."""
+
     site: int
     address: int
     nbytes: int
@@ -32,6 +34,7 @@ class Miss(NamedTuple):
     origin: int
     thread: tuple[int, int, int]
     block: tuple[int, int, int]
+    caller: int
 
 
 class Report:
@@ -55,8 +58,7 @@ class Report:
             rank, is_locked, site, address, nbytes, start, origin, *place = REPORT.unpack(data)
             if not rank or is_locked or data != self._memory[:]:
                 return None
-            x, y, z, *block = place
-            miss = Miss(site - 1, address, nbytes, start, origin, (x, y, z), (block[0], block[1], block[2]))
+            miss = Miss(site, address, nbytes, start, origin, tuple(place[:3]), tuple(place[3:6]), place[6])
             error = self._explain(miss)
             self._memory[:8] = bytes(8)
             if self.is_retired:

@@ -43,10 +43,10 @@ def compile(
     The code is for `device` (by default the current one) or, needing no GPU, for `arch`, which may be a list.
     NVRTC takes device code only, and `backend="nvcc"` a whole file. `name` is the file name in messages.
     `headers` maps names to text for `#include`. `instantiate` lists template kernels to compile now, such as
-    `"k<float>"`. `relocatable` and `lto` make input for `link`. With `debug`, which is by default the setting,
+    `"k<float>"`. `relocatable` and `lto` make input for `link`. With `debug`, which defaults to the setting,
     a bad access raises `BoundsError`.
     """
-    if debug := is_debug(debug):
+    if is_checked := is_debug(debug):
         options = listed(options, "options")
         options += ["-lineinfo"] * _LINE_OPTIONS.isdisjoint(map(str, options))
     recipe = _compiler.recipe_of(
@@ -66,7 +66,7 @@ def compile(
     )
 
     def built(*instances: str) -> _compiler.Binary:
-        return replace(recipe.build(instances), is_debug=debug)
+        return replace(recipe.build(instances), is_debug=is_checked)
 
     return program_of(built(), lambda instance: program_of(built(instance)))
 

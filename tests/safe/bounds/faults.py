@@ -51,7 +51,8 @@ FAULTS = {
         *(100, 101, f"read of x[100], {PAST_X}"),
     ),
     "generic": Fault(
-        "__shared__ float s[128]; s[i] = 1; __syncthreads(); y[0] = *(volatile const float *)((i & 1 ? s : x) + i);",
+        "__shared__ float s[128]; s[i] = 1; __syncthreads(); "
+        "y[0] = *(volatile const float *)((i & 1 ? s : x) + i);",
         *(101, 100, f"read of x[100], {PAST_X}"),
     ),
     "predicated": Fault(
@@ -93,7 +94,8 @@ FAULTS = {
 }
 
 SOURCE = "__device__ float table[10];\n" + "".join(
-    f'{fault.helper}\nextern "C" __global__ void {name}_(const float *x, float *y, long long i) {{ {fault.body} }}\n'
+    f'{fault.helper}\nextern "C" __global__ void {name}_(const float *x, float *y, long long i) '
+    f"{{ {fault.body} }}\n"
     for name, fault in FAULTS.items()
 )
 LINES = {name: 3 + 2 * place - bool(fault.helper) for place, (name, fault) in enumerate(FAULTS.items())}

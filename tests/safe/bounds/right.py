@@ -16,18 +16,20 @@ __device__ __noinline__ void by_reference(Pair &pair, int i) { pair.out[i] = pai
 """
 BODIES = {
     "spaces": """__shared__ int shared[64]; int local[64];
-        for (int k = 0; k < 64; k++) shared[k] = local[k] = x[k];
+        _Pragma("unroll 1") for (int k = 0; k < 64; k++) shared[k] = local[k] = x[k];
         __syncthreads();
         y[i] = get(shared, i) + get(local, i) + get(constants, i) + get(x, i);""",
     "variables": """table[i] = managed[i] = x[i];
         y[i] = into_table[i - 1] + get(table, i) + get(managed, i) + "text"[i % 5];""",
-    "difference": 'long long d = (char *)y - (char *)x; asm("" : "+l"(d)); *(int *)((char *)(x + i) + d) = x[i];',
-    "scaled_difference": 'long long d = y - x; asm volatile("mov.b64 %0, %0;" : "+l"(d)); ((int *)x)[d + i] = x[i];',
+    "difference": """long long d = (char *)y - (char *)x; asm("mov.b64 %0, %0;" : "+l"(d));
+        *(int *)((char *)(x + i) + d) = x[i];""",
+    "scaled_difference": """long long d = y - x; asm("mov.b64 %0, %0;" : "+l"(d));
+        ((int *)x)[d + i] = x[i];""",
     "rebased": "const int *volatile base = x; y[(x + i) - base] = x[i];",
     "one_based": "const int *volatile before = x - 1; y[i] = before[i + 1];",
     "aligned_down": "y[i] = *(const int *)((size_t)(x + i) & ~15ull);",
     "swapped": """const int *a = x, *b = y + 64; int sum = 0;
-        for (int k = 0; k < x[9]; k++) { sum += a[i]; const int *c = a; a = b; b = c; }
+        _Pragma("unroll 1") for (int k = 0; k < x[9]; k++) { sum += a[i]; const int *c = a; a = b; b = c; }
         y[i] = sum;""",
     "returned": "nothing(); shifted(y)[i] = x[i];",
     "virtual_call": "Shape a; Square b; y[i] = area(i & 1 ? a : b, x + i);",

@@ -72,7 +72,7 @@ def test_every_kind_of_program_is_checked(stream, way, tmp_path):
 
 def test_unoptimized_code_is_checked(stream):
     array, _ = buffer_of("dynacuda", stream)
-    for name in ("write", "far", "called", "misaligned"):
+    for name in ("write", "far", "called", "misaligned", "atomic"):
         kernel = faults.program(options=("-G",))[name + "_"]
         kernel(array[:100], array[200:300], FAULTS[name].good, **ONE)
         with pytest.raises(dc.BoundsError) as caught:
@@ -86,8 +86,14 @@ def test_the_lowest_thread_is_named_however_many_miss(stream):
     with pytest.raises(IndexError) as caught:
         saxpy(2, x, y, y.size - 1, total_threads=y.size, block=256)
     assert vars(caught.value) == {
-        "kernel": "saxpy", "file": "kernel.cu", "line": 4, "thread": (232, 0, 0), "block": (3, 0, 0),
-        "argument": "x", "index": 1000, "size": 1000,
+        "kernel": "saxpy",
+        "file": "kernel.cu",
+        "line": 4,
+        "thread": (232, 0, 0),
+        "block": (3, 0, 0),
+        "argument": "x",
+        "index": 1000,
+        "size": 1000,
     }
 
 
@@ -227,7 +233,8 @@ def test_the_reports_agree_with_compute_sanitizer(stream, monkeypatch, pytestcon
     command += [sys.executable, "-c", UNDER_SANITIZER, *names]
     log = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath).stdout
     theirs = re.findall(
-        r"Invalid __global__ (\w+) of size \d+ bytes\n.* in .*kernel.cu:(\d+)\n.* by thread (\S+) in block (\S+)",
+        r"Invalid __global__ (\w+) of size \d+ bytes\n.* in .*kernel.cu:(\d+)\n"
+        r".* by thread (\S+) in block (\S+)",
         log,
     )
     ours = []

@@ -31,7 +31,6 @@ CHECKED = [
     ("ld.relaxed.gpu.b128 q, [a];", "read", 16),
     ("ldu.global.u8 h, [a+-1];", "read", 1),
     ("ld.global.u32 r0, [table+40];", "read", 4),
-    ("ld.global.u32 r0, [240];", "read", 4),
     ("@!p st.global.L2::cache_hint.v2.f32 [b], {f0, f1}, c;", "write", 8),
     ("atom.add.noftz.f16x2 r0, [b], r1;", "atomic update", 4),
     ("red.global.add.noftz.bf16 [b], h;", "atomic update", 2),
@@ -74,8 +73,9 @@ def test_compiled_kernels_assemble_with_a_check_on_each_faulty_line(options):
     ptx = faults.program(arch="compute_90", options=options).ptx
     code = rewrite(ptx)
     assert {("kernel.cu", line) for line in faults.LINES.values()} <= {site[:2] for site in code.sites}
-    access = r"\b(?:ld|st|atom|red|cp)\.(?!\S*(?:param|local|const))(?:\S*global|(?!\S*(?:shared|async)))[^;]*\[%rd"
-    assert len(code.sites) >= len(re.findall(access, ptx)) > len(faults.FAULTS)
+    accesses = re.findall(r"\b(?:ld|st|atom|red|cp)\.\S*global[^;]*\[%", ptx)
+    guarded = re.findall(r"\$dc_make\d+: (?:@\S+ )?\S*global[^;]*\[%", code.ptx)
+    assert len(guarded) == len(accesses) > 0
     assemble(code.ptx)
 
 

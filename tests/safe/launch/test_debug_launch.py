@@ -34,7 +34,7 @@ def last_table(fake):
 
 def report_miss(table, address, origin=1):
     """As thread 100 would, at the kernel's first access."""
-    report = REPORT.pack(1, 0, 1, address, 4, 0, origin, 100, 0, 0, 0, 0, 0)
+    report = REPORT.pack(1, 0, 1, address, 4, 0, origin, 100, 0, 0, 0, 0, 0, 0)
     ctypes.memmove(HEADER.unpack_from(table)[0], report, len(report))
 
 
