@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import bisect
 import re
+from collections import Counter
 from collections.abc import Mapping
 
 from . import _verdict
@@ -48,7 +49,13 @@ class _Rewrite:
         self.defined = {each.name: each for each in unit.routines if each.body is not None}
         for alias, name in re.findall(r"\.alias\s+([\w$]+)\s*,\s*([\w$]+)", unit.text):
             self.defined[alias] = self.defined[name]
-        variables = [each for each in unit.variables.values() if each.space == "global" and each.nbytes]
+        # libcu++ brings hundreds of empty objects that nothing uses, and each would lengthen the verdict.
+        mentions = Counter(re.findall(r"[\w$%]+", unit.text))
+        variables = [
+            each
+            for each in unit.variables.values()
+            if each.space == "global" and each.nbytes > (mentions[each.name] == 1)
+        ]
         self.variables: dict[Symbol | None, int] = {
             each: origin for origin, each in enumerate(variables, FIRST_VARIABLE)
         }
@@ -213,7 +220,7 @@ class _Rewrite:
     def _check(self, instruction: Instruction, access: Access, origins: Origins) -> None:
         base, is_write = access.base, access.verb != "read"
         is_plain = not (access.extent or access.offset % access.alignment)
-        if is_plain and base in self.variables and 0 <= access.offset <= base.nbytes - access.nbytes:
+        if is_plain and base and base in self.variables and 0 <= access.offset <= base.nbytes - access.nbytes:
             return
         file, line, is_users = self._line_of(instruction)
         self.sites.append(Site(file, line, access.verb, access.alignment))

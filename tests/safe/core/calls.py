@@ -94,6 +94,16 @@ def launch_foreign(s):
     return lambda: s.add(foreign, s.y, 7, LENGTH, 0, **ONE_BLOCK, stream=s.stream)
 
 
+@functools.cache
+def checked_store():
+    return dc.compile("__global__ void store(int *y) { y[threadIdx.x] = 7; }", debug=True)["store"]
+
+
+@kind
+def launch_in_debug_mode(s):
+    return warm(lambda: checked_store()(s.y, **ONE_BLOCK), 1)
+
+
 @kind
 def bind(s):
     return lambda: s.store.bind(s.y, 7, LENGTH, **ONE_BLOCK)
