@@ -1,5 +1,7 @@
 import pytest
 
+from dynacuda.sys import load
+
 RUN = "from dynacuda._cli import main; raise SystemExit(main(['demo']))"
 
 
@@ -22,3 +24,14 @@ def test_an_unmet_pin_gets_one_message_and_no_traceback(python):
 def test_with_a_gpu_both_results_match_numpy(python):
     result = python(RUN)
     assert (result.returncode, result.stdout.count("matches NumPy")) == (0, 2), result.stderr
+
+
+def test_it_needs_no_cublas(machine):
+    printed = machine.run(f"configure(paths={{'nvrtc': {load('nvrtc').path!r}}})\n{RUN}")
+    assert "cuBLAS    is left out" in printed and "pip install" in printed and "Compiled" in printed
+
+
+def test_on_macos_it_says_that_there_is_no_cuda(python):
+    result = python(f"import sys, dynacuda._cli._demo; sys.platform = 'darwin'; {RUN}")
+    assert result.returncode == 0, result.stderr
+    assert "no CUDA for macOS" in result.stdout and "cuMemAlloc" in result.stdout

@@ -2,14 +2,7 @@ import json
 
 import pytest
 
-from tests.sys.machine import Machine
-
 DOCTOR = "from dynacuda._cli import main; sys.exit(main({}))"
-
-
-@pytest.fixture
-def machine(tmp_path):
-    return Machine(tmp_path)
 
 
 def examine(machine, **env):
@@ -80,3 +73,54 @@ def test_the_text_report_keeps_outside_text_from_steering_the_terminal(machine):
     assert "0: Stand-in\\x1b[2J, sm_90, 8.0 GiB" in text
     assert "cuda_version = 12.4 (from DYNACUDA_CUDA_VERSION)" in text
     assert "used with the declarations of 12.4" in text
+
+
+def test_another_releases_copy_that_lies_unused_is_no_failure(machine):
+    machine.driver("12.9")
+    machine.wheel("nvrtc", "12.4.127", 12)
+    machine.add("usr/local/cuda-13.0/lib64", "cufft", "12.0.0")
+    machine.add("usr/lib", "cudnn", "7.6.5")
+    machine.write("usr/local/cuda-11.8/lib64/libcusparse.so.11")
+    machine.toolkit("usr/local/cuda-12.9", "12.9")
+    status, report, problems = examine(machine, DYNACUDA_CUDA_VERSION="12.4")
+    assert (status, set(problems)) == (0, {("warning", "nvrtc")})
+    assert all(report["libraries"][name]["passed_over"] for name in ("cufft", "cudnn", "cusparse", "cublas"))
+    assert ("error", "cudnn") in examine(machine, DYNACUDA_CUDNN_VERSION="9")[2]
+
+
+def test_a_gpu_too_old_for_nvrtc_is_a_failure_until_an_older_copy_is_there(machine):
+    machine.driver("13.0", "-DARCH=70")
+    machine.wheel("nvrtc", "13.0.88", 13)
+    status, _, problems = examine(machine)
+    assert status == 1
+    assert "sm_70" in problems["error", "nvrtc"]["message"] and "cu12" in problems["error", "nvrtc"]["fix"]
+    machine.add("usr/local/cuda/lib64", "nvrtc", "12.9", "-DARCH=70")
+    status, report, _ = examine(machine)
+    nvrtc = report["libraries"]["nvrtc"]
+    assert (status, nvrtc["version"]) == (0, "12.9")
+    assert "no longer supports these GPUs" in nvrtc["passed_over"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("words", "severity"),
+    [
+        ("dlopen({0}, 0x0006): tried: '{0}' (no such file)", "warning"),
+        ("Error loading shared library {0}: No such file or directory", "warning"),
+        ("Error loading shared library libc.so.6: No such file or directory (needed by /lib/{0})", "error"),
+    ],
+    ids=["macOS", "musl", "musl lacks a dependency"],
+)
+def test_an_absent_driver_is_known_in_each_loaders_words(machine, words, severity):
+    printed = machine.run(f"""
+        import dynacuda
+        def refuse(name):
+            raise OSError({words!r}.format(name))
+        _os.open_file, _places.driver_files = refuse, lambda facts: ["libcuda.so.1"]
+        print(*(each["severity"] for each in dynacuda.doctor()["problems"] if each["subject"] == "driver"))
+    """)
+    assert printed == severity
+
+
+def test_a_path_that_the_outputs_encoding_lacks_is_escaped(machine):
+    text = machine.run(DOCTOR.format(["doctor"]), PYTHONIOENCODING="cp1252", DYNACUDA_CACHE_DIR="\u7530")
+    assert "\\u7530 (from DYNACUDA_CACHE_DIR)" in text

@@ -31,12 +31,15 @@ NUMBER(cuDriverGetVersion, MAJOR * 1000 + MINOR * 10)
 #ifndef INIT_STATUS
 #define INIT_STATUS 0
 #endif
+#ifndef ARCH
+#define ARCH 90
+#endif
 int cuInit(unsigned flags) { return started = 1, INIT_STATUS; }
 NUMBER(cuDeviceGetCount, 1)
 int cuDeviceGet(int *device, int index) { return *device = index, 0; }
 int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, size, "Stand-in\033[2J"), 0; }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = 1ull << 33, 0; }
-int cuDeviceGetAttribute(int *value, int which, int device) { return *value = which == 75 ? 9 : 0, 0; }
+int cuDeviceGetAttribute(int *value, int which, int device) { return *value = which == 75 ? ARCH / 10 : ARCH % 10, 0; }
 int cuCtxCreate_v2(size_t *context, unsigned flags, int device) { return *context = 200 + device, 0; }
 #if MAJOR >= 13
 int cuCtxCreate_v4(size_t *context, void *options, unsigned flags, int device) { return *context = 400 + device, 0; }
@@ -48,7 +51,10 @@ int cuLaunchHostFunc(size_t stream, void (*function)(void *), void *data) { retu
 #elif defined IS_nvrtc
 PAIR(nvrtcVersion)
 NUMBER(nvrtcGetNumSupportedArchs, 1)
-NUMBER(nvrtcGetSupportedArchs, 80)
+#ifndef ARCH
+#define ARCH 80
+#endif
+NUMBER(nvrtcGetSupportedArchs, ARCH)
 /* Like the real one, it opens its builtins by name when it first compiles. */
 int nvrtcCompileProgram(size_t program, int count, const char **options) {
     char name[64];
@@ -108,6 +114,16 @@ int nvtxRangePushA(const char *text) { return text[0]; }
 
 #elif defined IS_nvml
 NUMBER(nvmlSystemGetCudaDriverVersion, MAJOR * 1000 + MINOR * 10)
+#ifdef GPUS
+static int gpus[] = {GPUS};
+int nvmlInit_v2(void) { return 0; }
+int nvmlShutdown(void) { return 0; }
+NUMBER(nvmlDeviceGetCount_v2, sizeof gpus / sizeof *gpus)
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **device) { return *device = &gpus[index], 0; }
+int nvmlDeviceGetCudaComputeCapability(int *device, int *major, int *minor) {
+    return *major = *device / 10, *minor = *device % 10, 0;
+}
+#endif
 
 #elif defined IS_cudnn
 PROPERTY(cudnnGetProperty)

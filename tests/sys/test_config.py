@@ -139,3 +139,38 @@ def test_a_bad_argument_changes_nothing():
     with pytest.raises(ConfigError, match=r"paths.nvrtc in configure\(\)"):
         configure(cuda_version=12, paths={"nvrtc": 3})
     assert config().sources == {}
+
+
+def test_a_file_that_was_read_holds_until_another_is_named(folder, monkeypatch):
+    (folder / "other").mkdir()
+    (folder / "other/dynacuda.toml").write_text("cuda-version = 11")
+    (folder / "dynacuda.toml").write_text("cuda-version = 12")
+    assert config().cuda_version == "12"
+    (folder / "dynacuda.toml").unlink()
+    monkeypatch.chdir(folder / "other")
+    assert (config().cuda_version, config().file) == ("12", str(folder / "dynacuda.toml"))
+    monkeypatch.setenv("DYNACUDA_CONFIG", "dynacuda.toml")
+    assert config().cuda_version == "11"
+    monkeypatch.chdir(folder)
+    assert config().cuda_version == "11"
+
+
+def test_a_file_that_was_refused_can_be_corrected(folder):
+    (folder / "dynacuda.toml").write_text("cuda-version = twelve")
+    with pytest.raises(ConfigError):
+        config()
+    (folder / "dynacuda.toml").write_text("cuda-version = 12")
+    assert config().cuda_version == "12"
+
+
+def test_a_relative_path_in_a_variable_stays_where_it_first_led(folder, monkeypatch):
+    monkeypatch.setenv("DYNACUDA_CUDA_ROOT", "cuda")
+    assert config().root == str(folder / "cuda")
+    monkeypatch.chdir(folder.parent)
+    assert config().root == str(folder / "cuda")
+
+
+def test_a_tilde_with_no_home_is_refused(monkeypatch):
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)  # As it does when it finds no home.
+    with pytest.raises(ConfigError, match="no home folder"):
+        configure(cache_dir="~/kernels")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 
 from .._libraries import KNOWN_LIBRARIES
 from .._version import Version
@@ -26,8 +27,17 @@ def are_too_old(architectures: list[int]) -> bool:
 
 
 def architectures() -> list[int]:
-    """Such as 70 for each V100. Empty if that cannot be known."""
-    return _from_started_driver() or _from_nvml()
+    """Such as 70 for each V100. Empty if that cannot be known, and perhaps if none is too old."""
+    return _from_started_driver() or ([] if _has_open_kernel_module() else _from_nvml())
+
+
+def _has_open_kernel_module() -> bool:
+    """It runs no GPU before Turing, which saves the tens of milliseconds that NVML takes to say so."""
+    try:
+        with open(os.path.join(_places.TOP, "proc/driver/nvidia/version"), "rb") as file:
+            return b"Open Kernel Module" in file.read()
+    except OSError:
+        return False
 
 
 def _from_started_driver() -> list[int]:

@@ -1,0 +1,1 @@
+from tests.sys.conftest import machine  # noqa: F401
