@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .. import __version__
-from .._errors import ConfigError, Error
+from .._errors import ConfigError, Error, LibraryNotFoundError
 from .._public_names import public
 from ..sys import OUT
+from ..sys._discovery._nvcc import find_nvcc, host_compiler
 from ..sys._libraries import KNOWN_LIBRARIES
 from ..sys._settings import _config
 from ._examination import Examination
@@ -55,6 +56,7 @@ def doctor() -> Report:
     if "nvrtc" in examination.libraries:
         libraries["nvrtc"]["include_dirs"] = examination.libraries["nvrtc"]._include_dirs()
         examination.examine_compiler(examination.architectures())
+    nvcc = _nvcc(examination)
     return Report(
         dynacuda=__version__,
         python=platform.python_version(),
@@ -63,8 +65,30 @@ def doctor() -> Report:
         config_file=config.file,
         settings={key: {"value": value, "source": source} for key, (value, source) in settings.items()},
         libraries=libraries,
+        nvcc=nvcc,
         problems=examination.problems,
     )
+
+
+def _nvcc(examination: Examination) -> dict[str, Any] | None:
+    """Few programs need it, so its absence is an error only if a setting asks for it."""
+    try:
+        nvcc = find_nvcc()
+    except (ConfigError, LibraryNotFoundError) as error:
+        if examination.settings.keys() & {"paths.nvcc", "versions.nvcc"}:
+            examination.note("error", "nvcc", " ".join(str(error).split()), "Correct or remove that setting.")
+        return None
+    try:
+        host = host_compiler()
+    except LibraryNotFoundError as error:
+        host = None
+        examination.note("warning", "nvcc", 'Nothing can be compiled with backend="nvcc".', str(error))
+    return {
+        "path": nvcc.path,
+        "version": str(nvcc.version),
+        "why": f"from {nvcc.place}",
+        "host_compiler": host,
+    }
 
 
 def _gpus(examination: Examination) -> list[dict[str, Any]]:

@@ -27,6 +27,13 @@ def report_lines(report: dict[str, Any]) -> list[str]:
             release = f" ({other['version']})" if other["version"] else ""
             entries.append(f"{'':<17}passed over {other['path']}{release}: {other['reason']}")
     section("Libraries", entries, "")
+    entries = []
+    if nvcc := report["nvcc"]:
+        entries = [
+            f"{nvcc['version']:<6}{nvcc['path']} ({nvcc['why']})",
+            f"with {nvcc['host_compiler'] or '-'}",
+        ]
+    section("nvcc", entries, 'none; only backend="nvcc" needs it')
     problems = [
         line
         for problem in report["problems"]

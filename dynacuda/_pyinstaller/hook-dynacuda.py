@@ -9,4 +9,4 @@ datas += import_module("dynacuda._pyinstaller._wheels").wheel_files()
 # These are imported by name, on first use.
 hiddenimports = [*collect_submodules("dynacuda.sys"), *collect_submodules("dynacuda.safe")]
 # dynacuda takes their arrays. That is no reason to carry them in a program that does not import them itself.
-excludedimports = ["cupy", "jax", "mpi4py", "scipy", "torch"]
+excludedimports = ["cupy", "jax", "mpi4py", "numba", "scipy", "torch"]

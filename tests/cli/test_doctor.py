@@ -124,3 +124,14 @@ def test_an_absent_driver_is_known_in_each_loaders_words(machine, words, severit
 def test_a_path_that_the_outputs_encoding_lacks_is_escaped(machine):
     text = machine.run(DOCTOR.format(["doctor"]), PYTHONIOENCODING="cp1252", DYNACUDA_CACHE_DIR="\u7530")
     assert "\\u7530 (from DYNACUDA_CACHE_DIR)" in text
+
+
+def test_nvcc_is_shown_and_is_a_failure_only_if_a_setting_asks_for_it(machine):
+    status, report, _ = examine(machine, PATH="")
+    assert (status, report["nvcc"]) == (0, None)
+    nvcc = machine.top / "bin/nvcc"
+    assert ("error", "nvcc") in examine(machine, DYNACUDA_NVCC_PATH=nvcc)[2]
+    machine.write("bin/nvcc", "#!/bin/sh\necho 'Cuda compilation tools, release 13.0, V13.0.88'").chmod(0o755)
+    status, report, problems = examine(machine, DYNACUDA_NVCC_PATH=nvcc, PATH="", CXX="")
+    assert (status, report["nvcc"]["version"]) == (0, "13.0")
+    assert "host compiler" in problems["warning", "nvcc"]["fix"]

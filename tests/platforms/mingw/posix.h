@@ -4,9 +4,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Wine keeps a record for each page, so a terabyte would take it too long. */
-#define ARENA ((size_t)8 << 30)
-
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define powerof2(number) (!((number) & ((number) - 1)))
