@@ -1,17 +1,16 @@
-"""`configure`, `load`, `define`, and the default libraries."""
+"""`configure`, `load`, `define`, and the default libraries.
+
+Discovery and ctypes are imported when a library is first wanted: a module may need only its constants.
+"""
 
 from __future__ import annotations
 
-import ctypes
 import os
 
 from .._errors import ConfigError, LibraryNotFoundError
 from ._calls._library import Library
 from ._declared import _declarations, _table
-from ._discovery import _opened, _os
-from ._discovery._dependencies import identify, open_parts
-from ._discovery._library_file import LibraryFile
-from ._discovery._search import LibrarySearch, driver_release
+from ._discovery import _opened
 from ._libraries import KNOWN_LIBRARIES, LibraryFacts, row_of
 from ._settings import _config
 from ._settings._config import LibraryRequest
@@ -19,9 +18,11 @@ from ._version import Version
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import ctypes
     from collections.abc import Iterable, Mapping
 
     from ._defining import ReadVersion
+    from ._discovery._library_file import LibraryFile
     from ._settings._config import Fallback, Settings, StrPath, VersionLike
 
 
@@ -75,6 +76,8 @@ def load(
     `root` (one installation) and `handle` (a library that the host has opened). What is left out comes from
     the settings. Raises `LibraryNotFoundError`, listing what was found, if nothing fits.
     """
+    from ._discovery._search import LibrarySearch
+
     facts = row_of(name)
     if sum(place is not None for place in (path, root, handle)) > 1:
         raise ConfigError("load() takes only one of path=, root= and handle=.")
@@ -137,6 +140,12 @@ def define(
 
 
 def _adopt(request: LibraryRequest, handle: int | ctypes.CDLL) -> LibraryFile:
+    import ctypes
+
+    from ._discovery import _os
+    from ._discovery._dependencies import identify, open_parts
+    from ._discovery._library_file import LibraryFile
+
     name = request.facts.name
     value = handle._handle if isinstance(handle, ctypes.CDLL) else handle
     if not isinstance(value, int):
@@ -163,6 +172,8 @@ def _load_needs(facts: LibraryFacts) -> None:
 
 
 def bind_default(library: Library) -> None:
+    from ._discovery._search import LibrarySearch
+
     _load_needs(library._facts)
     with _opened.lock:
         if "path" in vars(library):  # Another thread got here first.
@@ -183,6 +194,8 @@ DEFAULTS = {name: Library(facts, bind_default) for name, facts in KNOWN_LIBRARIE
 
 
 def _driver_release(facts: LibraryFacts, settings: Settings) -> Version | None:
+    from ._discovery._search import driver_release
+
     return None if facts.kind == "driver" else driver_release(settings)
 
 

@@ -44,7 +44,7 @@ def is_probe(name: str) -> bool:
 _POINTER = """
     if _type({name}) is _int and 0 <= {name} <= 0xFFFFFFFFFFFFFFFF:
         {name} = _cast(_ctype{i}, {name}){out}
-    elif _type({name}) is not _CData:
+    elif _type({name}) is not _Usual{i} and _type({name}) is not _CData:
         {name} = _convert{i}({name}, _slots := _slots or [])"""
 _BARE_OUT = """
     elif {name} is _OUT:
@@ -100,6 +100,8 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
         if argument.kind in ("pointer", "function"):
             pointer = Pointer(api, function, i)
             scope |= {f"_ctype{i}": argument, f"_convert{i}": pointer.convert}
+            # What `new` gives needs no converting, unless it may be another library's twin of a struct.
+            scope[f"_Usual{i}"] = type(ffi.NULL if pointer.is_record else ffi.new("char *"))
             out = ""
             if pointer.holds_one:
                 scope |= {f"_read{i}": reader(argument.item), f"_new{i}": allocator(argument.item)}

@@ -6,7 +6,6 @@ from ..._errors import CudaError, LibraryNotFoundError, SymbolNotFoundError
 from .._declared._declarations import Declarations, Function, declarations, lasting_constant
 from .._declared._host_memory import allocator, pointer_to
 from .._declared._types import ffi
-from .._discovery import _os
 from .._libraries import LibraryFacts, nearest
 from .._version import Version
 from ._checked import Checked, is_probe
@@ -225,6 +224,8 @@ class Library:
         return self._function(name)._bind(self.address(name)) if is_reserved(name) else getattr(self, name)
 
     def _address(self, symbol: str) -> int:
+        from .._discovery import _os
+
         found = _os.address(self._file.dll, symbol)
         if found or not self._facts.definition:
             return found
