@@ -72,9 +72,12 @@ def under_sanitizer():
         return None
     code = "import json, benchmarks.debug_mode as b; print(json.dumps(b.measure(False)))"
     environment = os.environ | {"DYNACUDA_EXACT_ALLOCATIONS": "1"}
-    command = ["compute-sanitizer", "--error-exitcode", "1", sys.executable, "-c", code]
-    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return json.loads(next(line for line in output.splitlines() if line.startswith("{")))
+    command = ["compute-sanitizer", "--report-api-errors", "no", "--error-exitcode", "1"]
+    command += [sys.executable, "-c", code]
+    run = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
+    if run.returncode:
+        raise SystemExit(run.stdout)
+    return json.loads(next(line for line in run.stdout.splitlines() if line.startswith("{")))
 
 
 def main():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ._syntax import Instruction, Symbol, address_in, elements, integer, type_bytes
+from ._syntax import Instruction, Routine, Symbol, address_in, elements, integer, type_bytes
 
 PLAIN = {"ld": "read", "ldu": "read", "st": "write", "atom": "atomic update", "red": "atomic update"}
 _SPACES = ("global", "shared", "local", "const", "param")
@@ -77,28 +77,13 @@ def access_of(instruction: Instruction, fixed: set[Symbol]) -> Access | str | No
     return Access(verb, base, address[1], nbytes, nbytes, not (space or is_copy), results, extent)
 
 
-def fixed_registers(instructions: list[Instruction]) -> set[Symbol]:
+def fixed_registers(routine: Routine) -> set[Symbol]:
     """The registers that only ever hold a local variable's address plus a constant."""
     fixed: set[Symbol] = set()
-    varying: set[Symbol] = set()
-    for each in instructions:
-        if each.operands and (result := each.symbols.get(each.operands[0])):
-            source = each.symbols.get(each.operands[1]) if len(each.operands) > 1 else None
-            is_constant = each.parts[0] in ("mov", "cvta") or (
-                each.parts[0] in ("add", "or") and integer(each.operands[2]) is not None
-            )
-            is_local = source is not None and (source.space == "local" or source in fixed)
-            is_fixed = is_constant and is_local and result not in fixed and source not in varying
-            (fixed if is_fixed else varying).add(result)
-    # One that is set again in a loop spoils those made from it.
-    return fixed if fixed.isdisjoint(varying) else _without_descendants(fixed, varying, instructions)
-
-
-def _without_descendants(fixed: set[Symbol], varying: set[Symbol], code: list[Instruction]) -> set[Symbol]:
-    for each in code:
-        if len(each.operands) > 1 and each.symbols.get(each.operands[1]) in varying:
-            varying.update(filter(None, [each.symbols.get(each.operands[0])]))
-    return fixed - varying
+    for result, source, _ in routine.constant_steps():
+        if source.space == "local" or source in fixed:
+            fixed.add(result)
+    return fixed
 
 
 def _copied(instruction: Instruction) -> str:

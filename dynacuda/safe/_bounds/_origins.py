@@ -58,7 +58,10 @@ class Origins:
         self._max_slots = min(max_slots, MAX_SLOTS)
         self.words = [] if routine.is_kernel else passed_words(routine)
         self._parameter_addresses = {each: (position, 0) for position, each in enumerate(routine.parameters)}
-        self._find_parameter_addresses()
+        # Compilers read a struct's fields through a register that holds the parameter's address.
+        for result, source, step in routine.constant_steps():
+            if word := self._parameter_addresses.get(source):
+                self._parameter_addresses[result] = word[0], word[1] + step
         self._flows = [flow for each in routine.instructions for flow in self._flows_of(each)]
         self._origins: dict[Symbol | None, set[int]] = defaultdict(set)
         self._tags: dict[Symbol, str] = {}
@@ -116,21 +119,6 @@ class Origins:
                 if (term := self.tag(symbol)) != "0":
                     yield f"mad.lo.s32 %dc_word, {term}, {factor}, %dc_word"
             yield f"mov.b32 {tag}, %dc_word"
-
-    def _find_parameter_addresses(self) -> None:
-        """Compilers read a struct's fields through a register that holds the parameter's address."""
-        known, seen = self._parameter_addresses, set()
-        for each in self._routine.instructions:
-            result = each.symbols.get(each.operands[0]) if len(each.operands) > 1 else None
-            if result is None:
-                continue
-            source = each.symbols.get(each.operands[1])
-            step = {"mov": 0, "add": integer(each.operands[-1])}.get(each.parts[0])
-            if result in seen:
-                known.pop(result, None)
-            elif source in known and step is not None:
-                known[result] = known[source][0], known[source][1] + step
-            seen.add(result)
 
     def _flows_of(self, each: Instruction) -> Iterator[_Flow]:
         head, operands = each.parts[0], each.operands

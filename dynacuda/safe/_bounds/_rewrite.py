@@ -90,7 +90,11 @@ class _Rewrite:
         spaces = ["shared", "local", "const", *["param"] * self.has_parameter_window]
         spaces += ["shared::cluster"] * (unit.target >= 90)
         verdict = _verdict.definition(
-            variables, spaces, has_grid_barrier="%envreg" in unit.text, has_heap=self.has_heap
+            variables,
+            spaces,
+            has_grid_barrier="%envreg" in unit.text,
+            has_heap=self.has_heap,
+            has_active_mask=unit.version >= (6, 2),
         )
         pieces: list[str] = []
         done = 0
@@ -155,7 +159,7 @@ class _Rewrite:
 
     def _check_body(self, routine: Routine) -> Origins:
         max_slots = self._room(routine) // SLOT.size if routine.is_kernel else 0
-        origins, fixed = Origins(routine, self.variables, max_slots), fixed_registers(routine.instructions)
+        origins, fixed = Origins(routine, self.variables, max_slots), fixed_registers(routine)
         self.unchecked[routine], self.callees[routine] = set(), set()
         for prototype in routine.prototypes:
             self._extend_function(prototype, named=False)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -73,6 +75,16 @@ class Routine:
     prototypes: list[Routine] = field(default_factory=list)
     target_lists: dict[str, list[str]] = field(default_factory=dict)
     has_own_globals: bool = False
+
+    def constant_steps(self) -> Iterator[tuple[Symbol, Symbol, int]]:
+        """Each register that is set only once, to another symbol plus a constant: it, that and the constant."""
+        made = [(each.symbols.get(each.operands[0]), each) for each in self.instructions if each.operands[1:]]
+        counts = Counter(result for result, _ in made)
+        for result, each in made:
+            if each.parts[0] in ("mov", "cvta", "add") and result and counts[result] == 1:
+                step = integer(each.operands[2]) if each.parts[0] == "add" else 0
+                if step is not None and (source := each.symbols.get(each.operands[1])):
+                    yield result, source, step
 
 
 class Unit:

@@ -18,7 +18,7 @@ SLOT = struct.Struct("<QQQI4x")
 RANGE = struct.Struct("<QQQ")
 """An array's first byte, and the highest end, for reads and for writes, of it and the ranges before it."""
 REPORT = struct.Struct("<QIIQQQI3I3II")
-"""The miss of the lowest thread: its inverted rank, or 0 for none; a lock; the site's number, from 1; the
+"""The miss of the lowest thread: its inverted rank; a lock; the site's number from 1, or 0 for none; the
 address; the bytes; the start of the variable concerned; the address's origin; the thread; the block; and,
 for a site in one of CUDA's own functions, that of the user's call."""
 

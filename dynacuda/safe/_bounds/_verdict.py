@@ -31,7 +31,7 @@ _BEGIN = f"""
 {{
     .reg .b64 %table, %at, %size, %end, %low, %high, %entry, %use, %rank, %report, %wide;
     .reg .b32 %tag, %how, %origin, %slots, %first, %count, %half, %word, %answer, %t<3>, %b<3>;
-    .reg .pred %p, %inside;
+    .reg .pred %p, %inside, %busy;
     ld.param.b64 %table, [dc_0]; ld.param.b64 %at, [dc_1]; ld.param.b64 %size, [dc_2];
     ld.param.b32 %tag, [dc_3]; ld.param.b32 %how, [dc_4];
     mov.b32 %answer, 1;
@@ -70,8 +70,7 @@ _GRID_BARRIER = f"""
     mov.b32 %t0, %envreg2; mov.b32 %t1, %envreg1; mov.b64 %low, {{%t0, %t1}}; add.u64 %high, %low, 64;
     {_HOLDS} setp.ne.and.u64 %inside, %low, 0, %inside; @%inside bra ALIGNMENT;
 """
-# The lock is taken and given back in one turn of the loop, so threads of a warp cannot starve each other.
-_END = f"""
+_DECISION = f"""
     bra MISS;
 COMPARE:
     {_HOLDS} @!%inside bra MISS;
@@ -81,6 +80,14 @@ ALIGNMENT:
 MISS:
     mov.b32 %answer, 0;
     ld.param.b32 %word, [dc_6]; setp.ne.u32 %p, %word, 0; @%p bra DONE;
+"""
+# The report is in host memory, where a million atomics would take seconds.
+_LOWEST_LANE = """
+    activemask.b32 %word; mov.b32 %half, %lanemask_lt; and.b32 %word, %word, %half;
+    setp.ne.u32 %p, %word, 0; @%p bra DONE;
+"""
+# The lock is taken and given back in one turn of the loop, so threads of a warp cannot starve each other.
+_REPORT = """
     mov.b32 %t0, %tid.x; mov.b32 %t1, %tid.y; mov.b32 %t2, %tid.z;
     mov.b32 %b0, %ctaid.x; mov.b32 %b1, %ctaid.y; mov.b32 %b2, %ctaid.z;
     mov.b32 %word, %nctaid.y; mad.lo.u32 %half, %b2, %word, %b1;
@@ -89,31 +96,37 @@ MISS:
     mov.b32 %word, %ntid.x; mad.lo.u32 %half, %half, %word, %t0;
     cvt.u64.u32 %wide, %half; mad.lo.u64 %rank, %rank, 1024, %wide; not.b64 %rank, %rank;
     ld.u64 %report, [%table];
-LOCK:
     ld.volatile.global.u64 %wide, [%report]; setp.le.u64 %p, %rank, %wide; @%p bra DONE;
-    atom.global.cas.b32 %word, [%report+8], 0, 1; setp.eq.u32 %p, %word, 0; @!%p bra RETRY;
+    atom.global.max.u64 %wide, [%report], %rank; setp.le.u64 %p, %rank, %wide; @%p bra DONE;
+LOCK:
+    atom.global.cas.b32 %word, [%report+8], 0, 1; setp.ne.u32 %busy, %word, 0; @%busy bra RETRY;
     membar.sys;
-    ld.volatile.global.u64 %wide, [%report]; setp.le.u64 %p, %rank, %wide; @%p bra UNLOCK;
-    ld.param.b32 %word, [dc_5];
-    st.volatile.global.u64 [%report], %rank; st.volatile.global.u32 [%report+12], %word;
-    st.volatile.global.v2.u64 [%report+16], {{%at, %size}}; st.volatile.global.u64 [%report+32], %low;
-    st.volatile.global.v2.u32 [%report+40], {{%origin, %t0}};
-    st.volatile.global.v4.u32 [%report+48], {{%t1, %t2, %b0, %b1}};
-    ld.param.b32 %word, [dc_7]; st.volatile.global.v2.u32 [%report+64], {{%b2, %word}};
+    ld.volatile.global.u64 %wide, [%report]; setp.ne.u64 %p, %rank, %wide; @%p bra UNLOCK;
+    ld.param.b32 %word, [dc_5]; st.volatile.global.u32 [%report+12], %word;
+    st.volatile.global.v2.u64 [%report+16], {%at, %size}; st.volatile.global.u64 [%report+32], %low;
+    st.volatile.global.v2.u32 [%report+40], {%origin, %t0};
+    st.volatile.global.v4.u32 [%report+48], {%t1, %t2, %b0, %b1};
+    ld.param.b32 %word, [dc_7]; st.volatile.global.v2.u32 [%report+64], {%b2, %word};
 UNLOCK:
     membar.sys;
     atom.global.exch.b32 %word, [%report+8], 0;
 RETRY:
-    bra LOCK;
+    ld.volatile.global.u64 %wide, [%report]; setp.eq.u64 %inside, %rank, %wide;
+    and.pred %inside, %inside, %busy; @%inside bra LOCK;
 DONE:
     st.param.b32 [dc_answer], %answer;
     ret;
-}}
+}
 """
 
 
 def definition(
-    variables: Sequence[tuple[str, int]], spaces: Sequence[str], *, has_grid_barrier: bool, has_heap: bool
+    variables: Sequence[tuple[str, int]],
+    spaces: Sequence[str],
+    *,
+    has_grid_barrier: bool,
+    has_heap: bool,
+    has_active_mask: bool,
 ) -> str:
     """`spaces` are those, besides shared and local memory, that a generic address can be tested for."""
     bounds = [f"cvta.global.u64 %low, {name}; add.u64 %high, %low, {nbytes};" for name, nbytes in variables]
@@ -132,5 +145,5 @@ def definition(
         lines.append(_GRID_BARRIER)
     if has_heap:  # The heap may be anywhere but near null.
         lines.append("setp.ge.s64 %p, %at, 1048576; @%p bra ALIGNMENT;")
-    lines.append(_END)
+    lines += _DECISION, _LOWEST_LANE * has_active_mask, _REPORT
     return "\n".join(lines)

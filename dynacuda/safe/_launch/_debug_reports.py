@@ -15,6 +15,7 @@ from .._core._queue import Queue
 from .._core._resource import Resource, own
 
 _SPACING, _PAGE_BYTES = 128, 1 << 16
+_RANK, _SITE = slice(0, 8), slice(12, 16)
 _MAX_NOTES = 5
 
 _lock = threading.RLock()
@@ -49,18 +50,19 @@ class Report:
         self._memory = driver._ffi.buffer(driver.cast("char *", address), REPORT.size)
 
     def is_empty(self) -> bool:
-        return not any(self._memory[:8])
+        return not any(self._memory[_SITE])
 
     def take(self) -> BoundsError | None:
         """The miss, once. One that a running kernel is writing is left for a later wait."""
         with _lock:
             data = self._memory[:]
-            rank, is_locked, site, address, nbytes, start, origin, *place = REPORT.unpack(data)
-            if not rank or is_locked or data != self._memory[:]:
+            _, is_locked, site, address, nbytes, start, origin, *place = REPORT.unpack(data)
+            if not site or is_locked or data != self._memory[:]:
                 return None
             miss = Miss(site, address, nbytes, start, origin, tuple(place[:3]), tuple(place[3:6]), place[6])
             error = self._explain(miss)
-            self._memory[:8] = bytes(8)
+            # In this order, a kernel that is still running cannot leave a rank with no site.
+            self._memory[_SITE], self._memory[_RANK] = bytes(4), bytes(8)
             if self.is_retired:
                 self.free()
             return error

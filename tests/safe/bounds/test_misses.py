@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dynacuda as dc
+from dynacuda.safe._launch._module import Module
 from tests.safe.bounds import faults
 from tests.safe.bounds.faults import FAULTS, LINES
 from tests.safe.core.calls import in_thread
@@ -68,6 +69,21 @@ def test_every_kind_of_program_is_checked(stream, way, tmp_path):
             message = re.sub(r"\bargument([12])", lambda found: "xy"[found[1] == "2"], str(error))
             assert (error.file, error.line) == ("kernel.cu", LINES[name])
             assert message.endswith(fault.message)
+
+
+def test_ptx_that_is_too_new_for_the_driver_is_assembled_by_nvjitlink(stream, monkeypatch):
+    load = Module._load_code
+
+    def refusing_ptx(module, binary, *rest):
+        if binary.cubin is None:
+            raise dc.CompileError("too new")
+        return load(module, binary, *rest)
+
+    monkeypatch.setattr(Module, "_load_code", refusing_ptx)
+    program = dc.compile(faults.SOURCE, debug=True)
+    for name in ("write", "called", "variable"):
+        error = check_fault(program[name + "_"], name, *buffer_of("dynacuda", stream))
+        assert str(error).endswith(FAULTS[name].message)
 
 
 def test_unoptimized_code_is_checked(stream):
@@ -230,8 +246,11 @@ def test_the_reports_agree_with_compute_sanitizer(stream, monkeypatch, pytestcon
     names = ["read", "write", "negative", "far", "vector", "bytes", "null", "loop", "generic", "called"]
     monkeypatch.setenv("DYNACUDA_EXACT_ALLOCATIONS", "1")
     command = ["compute-sanitizer", "--destroy-on-device-error", "kernel", "--show-backtrace", "device"]
+    command += ["--report-api-errors", "no"]
     command += [sys.executable, "-c", UNDER_SANITIZER, *names]
-    log = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath).stdout
+    log = subprocess.run(
+        command, capture_output=True, text=True, cwd=pytestconfig.rootpath, timeout=40
+    ).stdout
     theirs = re.findall(
         r"Invalid __global__ (\w+) of size \d+ bytes\n.* in .*kernel.cu:(\d+)\n"
         r".* by thread (\S+) in block (\S+)",

@@ -42,6 +42,7 @@ CHECKED = [
 UNCHECKED = [
     ("ld.shared.u32 r0, [r1];", ["shared memory"]),
     ("ld.const.u32 r0, [a];", ["constant memory"]),
+    ("{ .local .b8 frame[8]; mov.u64 c, frame; st.local.u32 [c+4], r0; }", []),
     ("st.local.u32 [a], r0;", ["local arrays"]),
     ("cp.async.bulk.global.shared::cta.bulk_group [b], [s], 16;", ["TMA"]),
     ("tex.1d.v4.f32.s32 {f0, f1, f2, f3}, [a, {r0}];", ["textures and surfaces"]),

@@ -7,7 +7,7 @@ import dynacuda as dc
 from tests.safe.bounds import right
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:debug mode cannot check .*'s use")]
-pytestmark += [pytest.mark.filterwarnings(r"error:debug mode cannot check \w+\W ")]
+pytestmark += [pytest.mark.filterwarnings(r"error:debug mode cannot check \w+[^\w']")]
 
 
 @pytest.mark.parametrize("options", [[], ["-G"]], ids=["optimized", "unoptimized"])
