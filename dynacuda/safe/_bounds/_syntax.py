@@ -77,7 +77,7 @@ class Routine:
     has_own_globals: bool = False
 
     def constant_steps(self) -> Iterator[tuple[Symbol, Symbol, int]]:
-        """Each register that is set only once, to another symbol plus a constant: it, that and the constant."""
+        """`(a, b, n)` for each register `a` that is set only once, to `b + n`."""
         made = [(each.symbols.get(each.operands[0]), each) for each in self.instructions if each.operands[1:]]
         counts = Counter(result for result, _ in made)
         for result, each in made:

@@ -1,7 +1,6 @@
 """Right kernels that reach memory in unusual ways. Each is `(const int *x, int *y)`, for 2 blocks of 32."""
 
 HEAD = """
-#include <cooperative_groups.h>
 __device__ int table[64], *into_table = table + 1;
 __managed__ int managed[64];
 __constant__ int constants[64] = {1, 2, 3};
@@ -42,10 +41,15 @@ BODIES = {
 
 
 def source(names):
-    return HEAD + "".join(
-        f'extern "C" __global__ void {name}(const int *x, int *y) {{\n'
-        f"int i = blockIdx.x * 32 + threadIdx.x; {BODIES[name]} }}\n"
-        for name in names
+    include = "#include <cooperative_groups.h>" * ("grid_barrier" in names)
+    return (
+        include
+        + HEAD
+        + "".join(
+            f'extern "C" __global__ void {name}(const int *x, int *y) {{\n'
+            f"int i = blockIdx.x * 32 + threadIdx.x; {BODIES[name]} }}\n"
+            for name in names
+        )
     )
 
 

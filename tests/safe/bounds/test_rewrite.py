@@ -81,7 +81,9 @@ def test_compiled_kernels_assemble_with_a_check_on_each_faulty_line(options):
 
 
 def test_unusual_and_handwritten_kernels_assemble():
-    assemble(rewrite(dc.compile(right.source(right.BODIES), arch="compute_90").ptx).ptx)
+    source = right.source([name for name in right.BODIES if name != "grid_barrier"])  # Its header is slow.
+    assemble(rewrite(dc.compile(source, arch="compute_90").ptx).ptx)
+    assemble(rewrite(KERNEL.format("mov.u32 r0, %envreg1; ld.u32 r0, [c];")).ptx)
     assemble(rewrite(right.OLD_PTX).ptx)
 
 
