@@ -54,7 +54,8 @@ def explain_nvrtc(log: str, path: str, release: Version) -> str:
         return _explain_missing(header, path, release)
     if _HOST_CODE.search(log):
         return f"\n\n{_USE_NVCC}"
-    return f"\n\n{_USE_LINK} {_USE_NVCC}" if "separate compilation mode" in log else ""
+    is_launch = "separate compilation mode" in log or "device-side kernel launch" in log
+    return f"\n\n{_USE_LINK} {_USE_NVCC}" if is_launch else ""
 
 
 def explain_nvcc(log: str, path: str, release: Version) -> str:

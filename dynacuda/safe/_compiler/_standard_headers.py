@@ -72,12 +72,12 @@ def _floats(name: str, suffix: str, digits: int, top: int) -> dict[str, str]:
     return _macros(**{f"{name}_{key}": value for key, value in values.items()})
 
 
-# These fold to constants, so that they can initialize a constexpr.
+# NVRTC's front end has these two as keywords. They are constants, so they can initialize a constexpr.
 _MATH = _macros(
-    INFINITY="((float)(1e300 * 1e300))",
-    HUGE_VALF="((float)(1e300 * 1e300))",
-    HUGE_VAL="(1e300 * 1e300)",
-    NAN="((float)(1e300 * 1e300 * 0.0))",
+    INFINITY="((float)__INFINITY__)",
+    HUGE_VALF="((float)__INFINITY__)",
+    HUGE_VAL="((double)__INFINITY__)",
+    NAN="((float)__NAN__)",
     M_E=math.e,
     M_LOG2E=math.log2(math.e),
     M_LOG10E=math.log10(math.e),
@@ -136,6 +136,8 @@ _FROM_LIBCUXX = (
     "array bit complex concepts functional limits numbers optional ratio span tuple type_traits utility"
 )
 
+# libcu++ defines many of the same macros, in other words and without asking.
+_MAY_BE_REDEFINED = "#pragma nv_diag_suppress 47\n"
 _ALGORITHM = """namespace std {
 template <class _T>
 __device__ constexpr const _T &min(const _T &_a, const _T &_b) { return _b < _a ? _b : _a; }
@@ -164,7 +166,7 @@ def _headers() -> dict[str, str]:
     texts = {"new": "", "initializer_list": "", "algorithm": _ALGORITHM}
     for stem, (definitions, names) in _C_HEADERS.items():
         usings = "".join(f"using ::{name};\n" for name in names.split())
-        texts[f"{stem}.h"] = "".join(definitions.values())
+        texts[f"{stem}.h"] = _MAY_BE_REDEFINED * bool(definitions) + "".join(definitions.values())
         texts[f"c{stem}"] = f"{texts[f'{stem}.h']}namespace std {{\n{usings}}}\n"
     texts["cstddef"] += "namespace std { typedef decltype(nullptr) nullptr_t; }\n"
     for name in _FROM_LIBCUXX.split():

@@ -68,7 +68,7 @@ def compile(
     def built(*instances: str) -> _compiler.Binary:
         return replace(recipe.build(instances), is_debug=is_checked)
 
-    return program_of(built(), lambda instance: program_of(built(instance)))
+    return program_of(built(), built)
 
 
 def link(

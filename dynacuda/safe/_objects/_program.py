@@ -24,6 +24,7 @@ from .._interop._foreign_arrays import require_aligned
 from .._launch._entrypoint import Entrypoint
 from .._launch._module import Function, Module
 from ._array import Array, array_of
+from ._instances import Instances
 from ._kernel import Kernel, kernel_of
 
 if TYPE_CHECKING:
@@ -35,11 +36,10 @@ Path = str | os.PathLike[str]
 class Program(Handle):
     """Compiled code. `program[name]` is a kernel. The code is loaded onto a device on first use there."""
 
-    __slots__ = ("_kernels", "_instantiate")
+    __slots__ = ("_kernels", "_instances")
     _resource: Module | None
     _kernels: dict[str, Kernel]
-    _instantiate: Callable[[str], Program] | None
-    """Compiles the source again, with one more instance of a template."""
+    _instances: Instances | None
 
     def __init__(self) -> None:
         raise TypeError("a Program is made by dynacuda.compile(), link() or load_program()")
@@ -81,7 +81,7 @@ class Program(Handle):
     @property
     def kernel_names(self) -> list[str]:
         """The names that `program[name]` takes."""
-        return list(self._module().binary.kernels)
+        return [*self._module().binary.kernels, *(self._instances.names_apart if self._instances else ())]
 
     def __getitem__(self, name: str) -> Kernel:
         module = self._module()
@@ -94,16 +94,14 @@ class Program(Handle):
         try:
             entry = module.binary.find(name)
         except KeyError:
-            if self._instantiate is None or "<" not in name:
+            if self._instances is None or "<" not in name:
                 raise
-        else:
-            signature = entry.signature or _ask_driver(module, entry.symbol)
-            return kernel_of(Entrypoint(module, entry.symbol, signature))
-        instance = self._instantiate(name)[name]
-        for known, entry in module.binary.kernels.items():
-            if entry.symbol == instance._entry.symbol:
-                return self[known]
-        return instance
+            module, entry = self._instances.find(name)
+        for kernel in list(self._kernels.values()):
+            if kernel._entry.symbol == entry.symbol:
+                return kernel
+        signature = entry.signature or _ask_driver(module, entry.symbol)
+        return kernel_of(Entrypoint(module, entry.symbol, signature))
 
     __iter__ = None  # Else Python would try program[0], program[1] ...
 
@@ -116,6 +114,8 @@ class Program(Handle):
         the view's uses and against each other.
         """
         module, element = self._module(), as_dtype(dtype)
+        if self._instances:
+            self._instances.require_one_copy(name)
         context = context_of(device)
         loaded = module.load(context)
         try:
@@ -138,7 +138,7 @@ class Program(Handle):
         return array_of(Span(loaded, ptr, layout))
 
     def close(self) -> None:
-        self._kernels = {}
+        self._kernels, self._instances = {}, None
         super().close()
 
     def _module(self) -> Module:
@@ -161,9 +161,11 @@ def is_debug(given: bool | None) -> bool:
     return config().debug if given is None else given
 
 
-def program_of(binary: _compiler.Binary, instantiate: Callable[[str], Program] | None = None) -> Program:
-    program = Program._wrap(Module(binary))
-    program._kernels, program._instantiate = {}, instantiate
+def program_of(binary: _compiler.Binary, build: Callable[..., _compiler.Binary] | None = None) -> Program:
+    """`build` compiles the same source with more instances of templates."""
+    module = Module(binary)
+    program = Program._wrap(module)
+    program._kernels, program._instances = {}, None if build is None else Instances(module, build)
     return program
 
 

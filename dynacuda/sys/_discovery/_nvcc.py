@@ -105,7 +105,7 @@ def find_nvcc() -> Nvcc:
                 f"conda install -c conda-forge cuda-nvcc cuda-version={major}"
             )
         else:
-            lines.append('To install it: pip install "dynacuda[nvcc]"')
+            lines.append('To install it: pip install "dynacuda[nvcc-cu13]"')
     raise LibraryNotFoundError("\n".join([*lines, "To use a particular file, set DYNACUDA_NVCC_PATH."]))
 
 

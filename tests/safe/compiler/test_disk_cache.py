@@ -91,6 +91,9 @@ def test_each_nvrtc_has_its_own_entries(nvrtc):
         ('#include "value.h"', {"name": "folder/main.cu"}),
         ('#include "folder/outer.h"', {}),
         ('#include "memory.h"', {"headers": {"memory.h": "#include <value.h>"}, "include_dirs": ["folder"]}),
+        ("#include <folder//value.h>", {"include_dirs": ["."]}),
+        ('%:inc\\\nlude "folder/value.h"', {}),
+        ("#define PATH(name) <folder/name.h>\n#include PATH(value)", {"include_dirs": ["."]}),
         ('# /* odd */ include \\\n "folder/value.h"', {}),
     ],
 )
@@ -121,10 +124,27 @@ def test_a_header_that_now_exists_changes_has_include(tmp_path):
     assert value_type(include, include_dirs=[tmp_path]) == "double"
 
 
-def test_a_header_named_by_a_macro_is_never_stale(tmp_path):
+@pytest.mark.parametrize("name", ["<value.h>", '"value.h"'])
+def test_a_header_named_by_a_macro_is_cached_and_can_be_shadowed(runs, tmp_path, name):
+    folders = [tmp_path / "first", tmp_path / "second"]
+    for count, (folder, ctype) in enumerate([(1, "float"), (1, "double"), (0, "int")], start=1):
+        define(folders[folder] / "value.h", ctype)
+        for _ in "12":
+            assert value_type("#include NAME", include_dirs=folders, options=[f"-DNAME={name}"]) == ctype
+        assert len(runs) == count
+
+
+def test_a_marked_header_may_be_named_by_a_macro(tmp_path):
+    for ctype in ("float", "double"):
+        (tmp_path / "value.h").write_text(f"typedef {ctype} VALUE;", encoding="utf-8-sig")
+        assert value_type("#define NAME <value.h>\n#include NAME", include_dirs=[tmp_path]) == ctype
+
+
+def test_a_header_that_was_not_included_may_change(runs, tmp_path):
     for ctype in ("float", "double"):
         define(tmp_path / "value.h", ctype)
-        assert value_type("#include NAME", include_dirs=[tmp_path], options=["-DNAME=<value.h>"]) == ctype
+        build(f"#if 0\n#include <value.h>\n#endif\n{SOURCE}", include_dirs=[tmp_path])
+    assert len(runs) == 1
 
 
 def test_a_header_that_is_saved_during_the_compile_is_not_stored(tmp_path, monkeypatch, cache_dir):

@@ -1,0 +1,169 @@
+"""The standard headers, constants and options that code written for nvcc uses, under NVRTC."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+
+from dynacuda import CompileError
+from dynacuda.safe._compiler import _standard_headers
+from dynacuda.safe._compiler._options import read_options
+
+KERNEL = 'extern "C" __global__ void k(float *x) { *x = x[1] / x[2]; }\n'
+C_HEADERS = "assert float inttypes limits math stddef stdint stdio stdlib string time".split()
+INTEGERS = {"SHRT": np.int16, "INT": np.int32, "LLONG": np.int64, "INTPTR": np.int64}
+INTEGERS |= {f"INT{kind}{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for kind in ("", "_LEAST")}
+
+
+def includes(names):
+    return "".join(f"#include <{name}>\n" for name in names)
+
+
+def test_the_limits_are_right_in_constants_and_in_conditions(build):
+    facts = ["sizeof(uintptr_t) == sizeof(void *)", "SIZE_MAX == (size_t)-1", "offsetof(float4, z) == 8"]
+    facts += ["INFINITY > FLT_MAX", "-HUGE_VAL < -DBL_MAX", "NAN != NAN", f"M_PI == {np.pi}"]
+    conditions = ["(UINT64_C(1) << 63) > 0", "CHAR_BIT == 8"]
+    for name, dtype in INTEGERS.items():
+        info = np.iinfo(dtype)
+        conditions += [f"{name}_MIN + 1 == -{info.max}", f"{name}_MAX == {info.max}"]
+        conditions += [f"U{name}_MAX == {2 * info.max + 1}ULL"]
+    for name, info in (("FLT", np.finfo(np.float32)), ("DBL", np.finfo(np.float64))):
+        values = {"MAX": info.max, "MIN": info.tiny, "EPSILON": info.eps, "DIG": info.precision}
+        values |= {"MANT_DIG": info.nmant + 1, "MAX_EXP": info.maxexp, "MIN_EXP": info.minexp + 1}
+        facts += [f"{name}_{key} == {float(value)!r}" for key, value in values.items()]
+    source = includes(f"{name}.h" for name in C_HEADERS)
+    source += "".join(f'static_assert({fact}, "");\n' for fact in facts + conditions)
+    source += "".join(f"#if !({condition})\n#error {condition}\n#endif\n" for condition in conditions)
+    assert build(source + KERNEL).log == ""
+
+
+def test_infinity_and_nan_have_their_bits(build):
+    ptx = build("#include <math.h>\n__global__ void k(float *x) { x[0] = -INFINITY; x[2] = NAN; }").ptx
+    stored = np.array([int(n) % 2**32 for n in re.findall(r"(?<=, )-?\d{6,}", ptx)], np.uint32).view(
+        np.float32
+    )
+    assert stored[stored == stored].tolist() == [-np.inf] and np.isnan(stored).sum() == 1
+
+
+@pytest.mark.parametrize("is_libcuxx_first", [False, True])
+def test_the_cxx_headers_work_together_and_beside_libcuxx(build, is_libcuxx_first):
+    names = [
+        *(f"c{name}" for name in C_HEADERS),
+        "algorithm",
+        "type_traits",
+        "limits",
+        "utility",
+        "cuda/std/cstdint",
+    ]
+    source = includes(names[::-1] if is_libcuxx_first else names)
+    source += """
+    using namespace std;
+    template <class T, std::enable_if_t<std::is_floating_point<T>::value, int> = 0>
+    __global__ void k(T *x, std::uint8_t n, std::size_t size) {
+        assert(n < UINT8_MAX);
+        std::swap(x[0], x[1]);
+        x[2] = std::max(std::sqrt(x[0]), std::numeric_limits<T>::lowest()) + std::abs(x[1]) + min(n, 2);
+        if (std::isnan(x[0]) || isinf(sqrt(abs(x[1])))) std::printf("%" PRIu64, uint64_t(std::move(size)));
+    }"""
+    binary = build(source, instantiate=["k<float>"])
+    assert (list(binary.kernels), binary.log) == (["k<float>"], "")
+
+
+@pytest.mark.downloads
+def test_complex_numbers_and_containers(build):
+    source = includes(["cmath", "complex", "array", "tuple"])
+    source += """__global__ void k(std::complex<float> *z, float *x) {
+        std::array<float, 2> a{std::abs(*z), abs(std::exp(*z))}; *x = std::get<0>(std::make_tuple(a[0])); }"""
+    assert build(source).find("k").signature.parameters[0].type.target.dtype == "complex64"
+
+
+def test_constants_need_no_include_and_leave_line_numbers(build):
+    source = "__global__ void k(uint *n, float *x) {\n*x = *n < UINT32_MAX ? -INFINITY : M_PI; int unused; }"
+    binary = build(source)
+    assert str(binary.find("k").signature) == "k(unsigned int *n, float *x)"
+    assert "kernel.cu(2)" in binary.log
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        "typedef unsigned long uint64_t; constexpr float INFINITY = 1e30f; enum { INT_MAX };",
+        "#include <stdint.h>\ntypedef unsigned long uintptr_t; constexpr int32_t INT32_MAX = 1;",
+        "#if __has_include(<cstdint>)\n#error\n#endif",
+        "namespace std { template <class A, class B> struct is_same {}; }",
+        "constexpr float M_PI = 3; __device__ float f() { return M_PI + NAN; }",
+    ],
+)
+def test_a_source_that_makes_do_without_them_still_compiles(build, own):
+    assert list(build(f"{own}\n{KERNEL}").kernels) == ["k"]
+
+
+def test_the_hosts_c_library_beside_cudas_headers_is_not_read(build, nvrtc, tmp_path, monkeypatch):
+    (tmp_path / "stdio.h").write_text("#error the host's")
+    monkeypatch.setattr(type(nvrtc), "_include_dirs", lambda self: [str(tmp_path)])
+    assert list(build(includes(["stdio.h"]) + KERNEL).kernels) == ["k"]
+
+
+def test_every_definition_stands_alone():
+    definitions = _standard_headers.DEFINITIONS
+    for name, text in definitions.items():
+        assert set(re.findall(r"\w+", text)) & definitions.keys() == {name}
+
+
+@pytest.mark.parametrize(
+    "host_code",
+    [
+        "int main() { return 0; }",
+        "void launch(float *x) { k<<<1, 1>>>(x); }",
+        "#include <vector>",
+        "#include <cublas_v2.h>\nvoid f() { cublasCreate(0); }",
+        "#include <cuda.h>\nvoid launch(float *x) { k<<<1, 1>>>(x); }",
+    ],
+)
+def test_host_code_points_to_nvcc(build, host_code):
+    with pytest.raises(CompileError, match='backend="nvcc"'):
+        build(KERNEL + host_code)
+
+
+def test_a_makefiles_options_work(build):
+    flags = (
+        "-O3 -g -m64 -std c++17 -use_fast_math -Xcompiler -fPIC -Xptxas -v -maxrregcount 32 -arch sm_80 -lm"
+    )
+    flags += " --expt-relaxed-constexpr --extended-lambda -Werror all-warnings -D N=2 -rdc false"
+    source = "constexpr int twice(int n) { return 2 * n; }\n" + KERNEL.replace("x[2]", "x[twice(N)]")
+    binary = build(source, options=flags.split())
+    assert "div.approx" in binary.ptx and "+16]" in binary.ptx and "registers" in binary.log
+    assert build(source, options=[flags]) == binary
+
+
+def test_however_options_are_typed_they_read_the_same():
+    pairs = [
+        ("-D", "--define-macro", "A=1"),
+        ("-I", "--include-path", "x"),
+        ("-Xptxas", "--ptxas-options", "-v"),
+    ]
+    pairs += [("-rdc", "--relocatable-device-code", "true"), ("-include", "--pre-include", "a.h")]
+    pairs += [("-arch", "--gpu-architecture", "sm_80"), ("-isystem", "--system-include", "y")]
+    expected = (["-DA=1", "-Xptxas=-v", "-include=a.h"], ["sm_80"], ["x", "y"], True, False)
+    generator = random.Random(0)
+    for _ in range(200):
+        options = []
+        for *flags, value in pairs:
+            flag = generator.choice(flags)
+            options += generator.choice([[flag, value], [f"{flag}={value}"], [f" {flag} {value}"]])
+        assert read_options(options) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "field", "expected"),
+    [
+        (["-DT=unsigned int", '-DS="a, b"'], "others", ["-DT=unsigned int", '-DS="a, b"']),
+        (["-I/my folder", '-I"b"'], "include_dirs", ["/my folder", "b"]),
+        (["-gencode", "arch=compute_80,code=[sm_80,compute_80]"], "archs", ["sm_80", "compute_80"]),
+        (["-arch=compute_80", "-code=sm_86"], "archs", ["sm_86"]),
+        (["-arch=native"], "archs", []),
+    ],
+)
+def test_values_stay_whole(options, field, expected):
+    assert getattr(read_options(options), field) == expected
