@@ -1,8 +1,8 @@
 """Instances of a program's templates, compiled when first asked for.
 
-An instance is normally a module of its own, since a loaded module cannot grow. That would give it its own copy
-of each variable, so one that uses a variable joins the program's module instead, which it can only before that
-is loaded.
+An instance is normally a module of its own, since a loaded module cannot grow. That would give it its own
+copy of each variable, so one that uses a variable joins the program's module instead, which it can only
+before that is loaded.
 """
 
 from __future__ import annotations

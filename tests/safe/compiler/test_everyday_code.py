@@ -11,7 +11,19 @@ from dynacuda.safe._compiler import _standard_headers
 from dynacuda.safe._compiler._options import read_options
 
 KERNEL = 'extern "C" __global__ void k(float *x) { *x = x[1] / x[2]; }\n'
-C_HEADERS = "assert float inttypes limits math stddef stdint stdio stdlib string time".split()
+C_HEADERS = [
+    "assert",
+    "float",
+    "inttypes",
+    "limits",
+    "math",
+    "stddef",
+    "stdint",
+    "stdio",
+    "stdlib",
+    "string",
+    "time",
+]
 INTEGERS = {"SHRT": np.int16, "INT": np.int32, "LLONG": np.int64, "INTPTR": np.int64}
 INTEGERS |= {f"INT{kind}{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for kind in ("", "_LEAST")}
 

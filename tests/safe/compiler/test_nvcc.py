@@ -22,7 +22,8 @@ extern "C" __global__ void scale(real *x, real by, size_t n) { if (threadIdx.x <
 namespace { __global__ void hidden(Range range) {} }
 static __global__ void overloaded(int *p) {}
 __global__ void overloaded(uint4 *p, bool flag) {}
-template <class T, int N> __global__ void __launch_bounds__(N) fill(T *out, T value) { out[threadIdx.x] = value; }
+template <class T, int N>
+__global__ void __launch_bounds__(N) fill(T *out, T value) { out[threadIdx.x] = value; }
 __constant__ float weights[4];
 """
 HOST_CODE = """
