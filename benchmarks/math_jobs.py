@@ -40,6 +40,24 @@ def large_matmul() -> Job:
     return Job((a, b), lambda c, calls: _is_close(widened(c[::127, ::127]), expected, 1e-2))
 
 
+def scaled_matmul() -> Job:
+    """The matrices hold the bits of float8_e4m3fn. The second is stored transposed, as cuBLAS wants it."""
+    import ml_dtypes
+
+    a = np.tile(_noise(1024, MATRIX).astype(ml_dtypes.float8_e4m3fn), (MATRIX // 1024, 1))
+    b, scales = np.roll(a, 12345), np.array([0.5, 0.125], "float32")
+    expected = a[::127].astype(float) @ b[::127].astype(float).T * scales.prod()
+    return Job(
+        (a.view(np.uint8), b.view(np.uint8), scales[:1], scales[1:]),
+        lambda c, calls: _is_close(c[::127, ::127].view(ml_dtypes.bfloat16).astype(float), expected, 1e-2),
+    )
+
+
+def small_solves() -> Job:
+    a, b = _noise(256, 8, 8) + 8 * np.eye(8, dtype="float32"), _noise(256, 8, 1)
+    return Job((a, b), lambda x, calls: _is_close(x, np.linalg.solve(a.astype(float), b), 1e-5))
+
+
 def fft() -> Job:
     x = _noise(2 * FFT).view(np.complex64)
     expected = np.fft.fft(x.astype(complex))

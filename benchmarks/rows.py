@@ -206,6 +206,21 @@ def throughput() -> list[Row]:
             "TFLOP/s",
             2 * math_jobs.MATRIX**3 / 1e12,
         ),
+        row(
+            "8192x8192 scaled fp8 matmul",
+            "scaled_matmul",
+            (TORCH,),
+            "TFLOP/s",
+            2 * math_jobs.MATRIX**3 / 1e12,
+        ),
+        # Both wait for the GPU, to raise if a matrix is singular.
+        Row(
+            "256 solves of 8x8",
+            _among("small_solves", TORCH),
+            math_jobs.small_solves,
+            Schedule(20, 51, waits=True),
+            1.25,
+        ),
         row("FFT of 2^24 complex64", "fft", (CUPY, TORCH), "G points/s", math_jobs.FFT / 1e9),
         row("SpMV, 2^25 float32 entries", "spmv", (CUPY, TORCH), "GFLOP/s", 2 * entries / 1e9),
         # CuPy has no convolution layer.

@@ -4,7 +4,7 @@ import dynacuda as dc
 from benchmarks import jobs
 from benchmarks.jobs import BLOCK, GRID, N
 from benchmarks.trial import Trial, repeat
-from dynacuda.safe import blas, dnn, sparse
+from dynacuda.safe import blas, dnn, solver, sparse
 from dynacuda.safe.fft import fft as transform
 from dynacuda.sys import driver
 
@@ -154,6 +154,19 @@ def small_matmul(*hosts):
 def large_matmul(*hosts):
     a, b = (stream.to_device(host).view("bfloat16") for host in hosts)
     return repeat(lambda: blas.matmul(a, b), lambda c: c.view("int16").to_numpy())
+
+
+def scaled_matmul(*hosts):
+    a, b, scale_a, scale_b = map(stream.to_device, hosts)
+    a, b = a.view("float8_e4m3fn"), b.view("float8_e4m3fn").T
+    return repeat(
+        lambda: blas.matmul(a, b, scale_a=scale_a, scale_b=scale_b), lambda c: c.view("int16").to_numpy()
+    )
+
+
+def small_solves(*hosts):
+    a, b = map(stream.to_device, hosts)
+    return repeat(lambda: solver.solve(a, b), dc.Array.to_numpy)
 
 
 def fft(host):

@@ -105,6 +105,20 @@ def large_matmul(*hosts):
     return repeat(lambda: a @ b, lambda c: c.view(torch.int16).cpu().numpy())
 
 
+def scaled_matmul(*hosts):
+    a, b, scale_a, scale_b = map(to_device, hosts)
+    a, b = a.view(torch.float8_e4m3fn), b.view(torch.float8_e4m3fn).T
+    return repeat(
+        lambda: torch._scaled_mm(a, b, scale_a, scale_b, out_dtype=torch.bfloat16),
+        lambda c: c.view(torch.int16).cpu().numpy(),
+    )
+
+
+def small_solves(*hosts):
+    a, b = map(to_device, hosts)
+    return repeat(lambda: torch.linalg.solve(a, b), lambda x: x.cpu().numpy())
+
+
 def fft(host):
     x = to_device(host)
     return repeat(lambda: torch.fft.fft(x), lambda y: y.cpu().numpy())

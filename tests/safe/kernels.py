@@ -23,6 +23,13 @@ extern "C" __global__ void store(int *y, int value, int n) { INDEX; if (i < n) y
 extern "C" __global__ void nothing() {}
 """
 READS = {"saxpy": [1], "slow_add": [0], "dynacuda_copy": [1], "dynacuda_condition": [1]}
+READS |= {f"dynacuda_{name}": [1] for name in ("convert", "finite", "addresses")}
+READS |= {
+    "dynacuda_restore_nan": [0],
+    "dynacuda_find_nan": [0],
+    "dynacuda_gather": [1, 2],
+    "dynacuda_epilogue": [2, 3],
+}
 SLOW = 20_000
 
 

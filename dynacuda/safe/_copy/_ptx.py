@@ -105,18 +105,3 @@ def set_condition(itemsize: int) -> tuple[str, str]:
     ]
     preamble = ".extern .func cudaGraphSetConditional(.param .b64 handle, .param .b32 value);"
     return _entry("dynacuda_condition", 2, body, preamble)
-
-
-@functools.cache
-def clear_above_diagonal() -> tuple[str, str]:
-    """Takes a row-major matrix, then how many 4-byte words it, a row and an element have."""
-    body = [
-        *_GRID_STRIDE,
-        "mov.u32 %w0, 0;",
-        "NEXT: setp.ge.u64 %p, %i, %a1; @%p bra DONE;",
-        "div.u64 %q, %i, %a2; rem.u64 %rest, %i, %a2; div.u64 %rest, %rest, %a3;",
-        "mad.lo.u64 %to, %i, 4, %a0; setp.gt.u64 %p, %rest, %q; @%p st.u32 [%to], %w0;",
-        "add.u64 %i, %i, %step; bra NEXT;",
-        "DONE:",
-    ]
-    return _entry("dynacuda_clear_above_diagonal", 4, body)

@@ -18,6 +18,7 @@ from .._allocation._host_memory import allocate_managed, allocate_pinned
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, MemoryKind, Span
 from .._copy import _host_data, _with_host
+from .._copy._convert import converted
 from .._copy._fast_path import try_download, try_upload
 from .._copy._on_device import copy, dense_copy
 from .._core._context_state import primary_context
@@ -183,6 +184,13 @@ class Array(ArrayBase):
         """A contiguous copy in new memory, on the stream's device."""
         span = self._span()
         return array_of(dense_copy(span, choose_owner(stream, (span.memory,))))
+
+    def astype(self, dtype: DTypeLike, *, stream: StreamLike | None = None) -> Array:
+        """A contiguous copy with the values converted on the GPU, as NumPy converts them."""
+        span = self._span()
+        owner = choose_owner(stream, (span.memory,))
+        require_reachable(span.memory, owner)
+        return array_of(converted(span, as_dtype(dtype), owner))
 
     def copy_from(self, source: object, *, stream: StreamLike | None = None, wait: bool = True) -> None:
         """Overwrite the elements with those of a host or GPU array of the same shape and dtype.

@@ -8,6 +8,7 @@ from .._allocation._dtypes import DType
 from .._interop._stream_choice import StreamLike, choose_owner, require_reachable
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream, stream_of
+from ._view import View
 
 
 def stream_reaching(stream: StreamLike | None, **arrays: Array | None) -> Stream:
@@ -29,7 +30,7 @@ def require_dtype(dtype: DType, allowed: Collection[str], subject: str) -> None:
         raise TypeError(f"{subject} must be {' or '.join(allowed)}, not {dtype}")
 
 
-def require_output(out: Array, shape: tuple[int, ...], dtype: DType, name: str = "out") -> None:
+def require_output(out: Array | View, shape: tuple[int, ...], dtype: DType, name: str = "out") -> None:
     if out.shape != shape:
         raise ValueError(f"{name} has the shape {out.shape}, but the result has {shape}")
     if out.dtype != dtype:
@@ -38,11 +39,6 @@ def require_output(out: Array, shape: tuple[int, ...], dtype: DType, name: str =
         raise ValueError(f"{name} is read-only")
     if not out.is_contiguous and any(n > 1 and not step for n, step in zip(shape, out.strides, strict=True)):
         raise ValueError(f"{name} is broadcast, so several results would go to one element")
-
-
-def apart_from(out: Array | None, source: Array, stream: Stream) -> Array:
-    """`source`, or a copy of it if writing `out` could change it."""
-    return source.copy(stream=stream) if out is not None and out.overlaps(source) else source
 
 
 def deliver(result: Array, out: Array | None, stream: Stream) -> Array:

@@ -10,6 +10,7 @@ from .._allocation._layout import Layout, dense_strides
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream
 from ._checks import require_output
+from ._view import View
 
 Shape = tuple[int, ...]
 Order = tuple[int, ...]
@@ -19,7 +20,7 @@ ALIGNMENT = 16
 """The libraries' vector loads need it, and not all of their releases check."""
 
 
-def common_dtype(supported: Collection[str], **arrays: Array | None) -> DType:
+def common_dtype(supported: Collection[str], **arrays: Array | View | None) -> DType:
     """The one dtype of the arrays, which are named for the message."""
     (first_name, first), *others = ((name, array) for name, array in arrays.items() if array is not None)
     dtype = first.dtype
@@ -49,20 +50,25 @@ def row_major(ndim: int) -> Order:
     return tuple(range(ndim))
 
 
+def column_major(ndim: int) -> Order:
+    """A row-major batch of column-major matrices."""
+    return (*range(ndim - 2), ndim - 1, ndim - 2)
+
+
 @functools.lru_cache(maxsize=4096)
 def layout_in(shape: Shape, dtype: DType, order: Order) -> Layout:
     strides = dense_strides(tuple(shape[axis] for axis in order), dtype.itemsize)
     return Layout(shape, dtype, tuple(strides[order.index(axis)] for axis in range(len(shape))))
 
 
-def lies_in(array: Array, order: Order) -> bool:
+def lies_in(array: Array | View, order: Order) -> bool:
     """Whether the elements have no gaps and lie in this order."""
     shape, strides = array.shape, array.strides
     dense = layout_in(shape, array.dtype, order).strides
     return strides == dense or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
 
 
-def order_of(array: Array) -> Order:
+def order_of(array: Array | View) -> Order:
     """The order in which a dense array lies. For any other, row-major."""
     plain = row_major(array.ndim)
     if array.is_contiguous:
@@ -86,6 +92,11 @@ def copy_in(stream: Stream, array: Array, order: Order) -> Array:
 
 def _is_usable(array: Array, order: Order) -> bool:
     return array._ptr % ALIGNMENT == 0 and lies_in(array, order)
+
+
+def is_usable(view: View, order: Order) -> bool:
+    """Whether a library can take it where it lies."""
+    return view.alignment >= ALIGNMENT and lies_in(view, order)
 
 
 def arranged(stream: Stream, array: Array, order: Order) -> Array:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._allocation._dtypes import DType
 from .._allocation._layout import Layout, collapse, dense_strides
+from .._wrapping._view import FULL_ALIGNMENT, alignment_of, broadcast_batches
 
-FULL_ALIGNMENT = 256
-"""That of new arrays, and the most that cuBLASLt makes use of."""
 _MAX_LENGTH = 2**31 - 1
+# Some kernels count the bytes from row to row in 32 bits, and fault past that.
+_MAX_PITCH = 2**31 - 1
 # The 8-bit kernels read both operands along k, in whole groups of 16 bytes.
 _GROUP = 16
 
@@ -32,14 +32,11 @@ def as_matrix(layout: Layout, *, transposed: bool | None = None) -> Matrix | Non
         order = -1 if is_transposed else 1
         (lines, length), (outer, inner) = shape[::order], layout.strides[-2:][::order]
         leading = outer // size if lines > 1 else length
-        if (length == 1 or inner == size) and length <= leading <= _MAX_LENGTH:
+        if (length == 1 or inner == size) and length <= leading <= (
+            _MAX_PITCH // size if lines > 1 else _MAX_LENGTH
+        ):
             return Matrix(shape[0], shape[1], leading, is_transposed)
     return None
-
-
-def alignment_of(address: int) -> int:
-    address |= FULL_ALIGNMENT
-    return address & -address
 
 
 def product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
@@ -49,16 +46,25 @@ def product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     inner = b[-2] if len(b) > 1 else b[0]
     if a[-1] != inner:
         raise ValueError(f"cannot multiply the shapes {a} and {b}: {a[-1]} columns meet {inner} rows")
-    pairs = list(itertools.zip_longest(a[-3::-1], b[-3::-1], fillvalue=1))[::-1]
-    if any(x != y and 1 not in (x, y) for x, y in pairs):
+    batch = broadcast_batches(a[:-2], b[:-2])
+    if batch is None:
         raise ValueError(f"cannot multiply the shapes {a} and {b}: their batch axes do not broadcast")
     if max(*a, *b) > _MAX_LENGTH:
         raise ValueError(f"cannot multiply the shapes {a} and {b}: an axis holds at most {_MAX_LENGTH:,}")
-    return (*(y if x == 1 else x for x, y in pairs), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+    return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def as_matrices(a: Layout, b: Layout, out: Layout) -> tuple[Layout, Layout, Layout]:
+    """A product's arrays, with the axes that a vector lacks put in."""
+    if len(b.shape) == 1:
+        b, out = b.index((..., None))[1], out.index((..., None))[1]
+    if len(a.shape) == 1:
+        a, out = a.index(None)[1], out.index((..., None, slice(None)))[1]
+    return a, b, out
 
 
 class Operand(NamedTuple):
-    """One array of a product, with the axes that a vector lacks put in."""
+    """One array of a product, as a batch of matrices."""
 
     given: Layout
     staged: Layout | None
@@ -70,15 +76,12 @@ class Operand(NamedTuple):
 
 
 class Geometry:
-    """A product that is not empty, as one batched call for each of `offsets`."""
+    """A product that is not empty, as one batched call for each index of `loops`."""
 
     def __init__(
         self, a: Layout, b: Layout, out: Layout, *, alignments: Sequence[int], has_epilogue: bool
     ) -> None:
-        if len(b.shape) == 1:
-            b, out = b.index((..., None))[1], out.index((..., None))[1]
-        if len(a.shape) == 1:
-            a, out = a.index(None)[1], out.index((..., None, slice(None)))[1]
+        a, b, out = as_matrices(a, b, out)
         (m, k), n = a.shape[-2:], b.shape[-1]
         is_narrow = a.dtype.itemsize == 1
         group = _GROUP if is_narrow else 1
@@ -94,7 +97,16 @@ class Geometry:
                 offsets = (alignment, matrix.leading * layout.dtype.itemsize, *steps)
                 if not any(offset % group for offset in offsets):
                     return Operand(layout, None)
-            return Operand(layout, _dense((*layout.shape[:-2], rows, columns), layout.dtype, transposed))
+            for order in (False, True) if transposed is None else (transposed,):
+                if as_matrix(
+                    staged := _dense((*layout.shape[:-2], rows, columns), layout.dtype, order),
+                    transposed=order,
+                ):
+                    return Operand(layout, staged)
+            raise ValueError(
+                f"cuBLAS needs a {rows:,} x {columns:,} matrix of {layout.dtype} in "
+                f"{'columns' if transposed else 'rows'} here, and takes at most {_MAX_PITCH:,} bytes in each"
+            )
 
         self.operands = (
             operand(a, alignments[0], m, k, False if is_narrow else None),
@@ -103,7 +115,7 @@ class Geometry:
         )
         self._batch([item.used for item in self.operands])
         starts = (FULL_ALIGNMENT if x.staged else at for x, at in zip(self.operands, alignments, strict=True))
-        steps = (*starts, *self.strides, *itertools.chain.from_iterable(self.offsets))
+        steps = (*starts, *self.strides, *(step for loop in self.loops for step in loop[1:]))
         self.alignment = min(map(alignment_of, steps))
         """What every matrix's address is a multiple of."""
 
@@ -116,17 +128,21 @@ class Geometry:
             # Matrices that follow each other and meet the same b are one tall matrix, which is faster.
             heights = [a.rows * x.leading * y.dtype.itemsize for x, y in ((a, layouts[0]), (out, layouts[2]))]
             rows = a.rows * runs[-1][0]
-            if runs[-1][1:] == (heights[0], 0, heights[1]) and rows <= _MAX_LENGTH:
+            if (
+                runs[-1][1:] == (heights[0], 0, heights[1])
+                and rows <= _MAX_LENGTH
+                and all(
+                    x.leading * y.dtype.itemsize <= _MAX_PITCH
+                    for x, y in ((a, layouts[0]), (out, layouts[2]))
+                )
+            ):
                 runs.pop()
                 a, out = a._replace(rows=rows), out._replace(rows=rows)
         self.matrices = a, b, out
         runs.sort()
-        self.count, *self.strides = runs.pop() if runs else (1, 0, 0, 0)
-        self.offsets = [(0, 0, 0)]
-        for length, da, db, dout in runs:
-            self.offsets = [
-                (x + i * da, y + i * db, z + i * dout) for x, y, z in self.offsets for i in range(length)
-            ]
+        self.count, *self.strides = runs.pop() if runs and runs[-1][0] <= _MAX_LENGTH else (1, 0, 0, 0)
+        self.loops = runs
+        """Each is a length, and the strides of a, b and the result."""
 
 
 def _dense(shape: tuple[int, ...], dtype: DType, transposed: bool | None) -> Layout:

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...sys import cublas
+from .._allocation._layout import Layout
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream
 from .._wrapping._checks import optional_array, stream_reaching
+from .._wrapping._cublas import classic_of
+from .._wrapping._scalars import as_number, packer
+from .._wrapping._view import View, alignment_of
 from ._matmul import matmul
-from ._product import Product, Request, product_for
-from ._session import classic_call
+from ._product import Product
 from ._types import c_type, compute_type
 
 _FUSED_DTYPES = ("float16", "bfloat16", "float32", "float64")
 # The kernel finds the addresses in device memory, so cuBLAS cannot choose it by their alignment.
 _FUSED_ALIGNMENT = 16
+
+
+class Request(NamedTuple):
+    a: Array
+    b: Array
+    out: Array | None
 
 
 def grouped_matmul(
@@ -44,18 +55,32 @@ def grouped_matmul(
     if not a:
         return []
     requests = [
-        Request(
-            asarray(x), asarray(y), None, None if out is None else optional_array(z), None, None, bool(tf32)
-        )
+        Request(asarray(x), asarray(y), None if out is None else optional_array(z))
         for x, y, z in zip(*lists.values(), strict=True)
     ]
     named = {f"{name}[{i}]": getattr(request, name) for i, request in enumerate(requests) for name in lists}
     chosen = stream_reaching(stream, **named)
-    products = [product_for(request, chosen) for request in requests]
-    scalars = [p.scalars(request, alpha, beta) for p, request in zip(products, requests, strict=True)]
+    products = [_checked(bool(tf32), *map(_facts, request)) for request in requests]
+    numbers = {"alpha": as_number(alpha, "alpha"), "beta": as_number(beta, "beta")}
+    dtypes = dict.fromkeys(product.scalar_dtype for product in products)
+    scalars = [[packer(name, dtype)(number) for name, number in numbers.items()] for dtype in dtypes]
+    if beta and any(request.out is None for request in requests):
+        raise ValueError("beta scales what out holds, so it needs out=")
     if _can_fuse(requests, products, chosen):
         return _fused(requests, products, scalars[0], chosen)
     return [matmul(r.a, r.b, alpha=alpha, beta=beta, tf32=tf32, out=r.out, stream=chosen) for r in requests]
+
+
+def _facts(array: Array | None) -> Any:
+    if array is None:
+        return None
+    return alignment_of(array.ptr), array.shape, array.dtype, array.strides, array.is_readonly
+
+
+@functools.lru_cache(512)
+def _checked(tf32: bool, *operands: Any) -> Product:
+    a, b, out = (facts and View("", facts[0], 0, Layout(*facts[1:])) for facts in operands)
+    return Product(a, b, out, tf32=tf32)
 
 
 def _can_fuse(requests: list[Request], products: list[Product], stream: Stream) -> bool:
@@ -64,7 +89,9 @@ def _can_fuse(requests: list[Request], products: list[Product], stream: Stream) 
         geometry = product.geometry
         if geometry is None:
             continue
-        if not product.is_direct or geometry.count > 1 or geometry.matrices[2].is_transposed:
+        if any(operand.staged for operand in geometry.operands):
+            return False
+        if geometry.loops or geometry.count > 1 or geometry.matrices[2].is_transposed:
             return False
         if not request.a.dtype == product.dtype == dtype or geometry.alignment < _FUSED_ALIGNMENT:
             return False
@@ -96,7 +123,7 @@ def _has_hazard(requests: list[Request]) -> bool:
 
 
 def _fused(
-    requests: list[Request], products: list[Product], scalars: tuple[bytes, bytes], stream: Stream
+    requests: list[Request], products: list[Product], scalars: list[bytes], stream: Stream
 ) -> list[Array]:
     results, groups, inputs, outputs = [], [], [], []
     for request, product in zip(requests, products, strict=True):
@@ -113,8 +140,11 @@ def _fused(
     first, second, third = (table[row].ptr for row in range(3))
     turn_first, turn_second, m, n, k, lead_first, lead_second, lead_third = zip(*groups, strict=True)
     count, element = len(groups), c_type(cublas, outputs[0].dtype)
-    compute = compute_type(cublas, outputs[0].dtype, requests[0].tf32)
-    with classic_call(stream, [*inputs, table], outputs) as handle:
+    compute = compute_type(cublas, outputs[0].dtype, products[0].tf32)
+    session = classic_of(stream)
+    with stream.enqueue(reads=[*inputs, table], writes=[*outputs, session, session.scratch]) as raw_stream:
+        handle = session.on(raw_stream)
+        cublas.checked.cublasSetPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
         cublas.checked.cublasGemmGroupedBatchedEx(
             *(handle, turn_first, turn_second, m, n, k, scalars[0] * count),
             *(first, element, lead_first, second, element, lead_second, scalars[1] * count),

@@ -1,22 +1,26 @@
-"""`matmul`, `gemv` and the reusable plan."""
+"""`matmul` and `gemv`."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Literal
+from typing import Literal, cast
 
 from numpy.typing import DTypeLike
 
-from ..._errors import CaptureError
-from .._allocation._dtypes import DType
-from .._core._handle import Handle
+from .._allocation._dtypes import as_dtype
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._wrapping._checks import require_output
-from ._fast_path import repeat_matmul
-from ._product import Product, Request, make_request, product_for
+from .._wrapping._operation import operation
+from ._plan import plan_matmul
 
 Activation = Literal["relu", "gelu"]
+
+_plain = operation(plan_matmul, reads="a b", writes="out?")
+_biased = operation(plan_matmul, reads="a b bias?", writes="out?", scalars="alpha beta")
+_scaled = operation(
+    plan_matmul, reads="a b bias? scale_a? scale_b? scale_out?", writes="out?", scalars="alpha beta"
+)
+_EXACT, _TF32 = (False,), (True,)
+_ONE, _ZERO = 1, 0
 
 
 def matmul(
@@ -29,6 +33,9 @@ def matmul(
     activation: Activation | None = None,
     dtype: DTypeLike | None = None,
     tf32: bool = False,
+    scale_a: object = None,
+    scale_b: object = None,
+    scale_out: object = None,
     out: object = None,
     stream: StreamLike | None = None,
 ) -> Array:
@@ -36,13 +43,21 @@ def matmul(
 
     `dtype` is the result's: by default that of `out` or of the inputs, but bfloat16 for fp8 and int32 for
     int8. `bias` has one value for each column. `tf32` trades float32's precision for speed.
+
+    For fp8, each scale is one float32 on the GPU. `scale_a` and `scale_b` multiply `a` and `b`, and
+    `scale_out` multiplies the result just before it is rounded to fp8.
     """
-    is_plain = bias is None and activation is None and dtype is None
-    if is_plain and type(alpha) is type(beta) is int and alpha == 1 and beta == 0:
-        left, right = a if type(a) is Array else asarray(a), b if type(b) is Array else asarray(b)
-        return repeat_matmul(left, right, None if out is None else asarray(out), tf32, stream)
-    request, chosen = make_request(a, b, bias, out, activation, dtype, tf32, stream)
-    return product_for(request, chosen).run(request, alpha, beta, chosen)
+    if (
+        bias is activation is dtype is scale_a is scale_b is scale_out is None
+        and alpha is _ONE
+        and beta is _ZERO
+    ):
+        result: Array = _plain(stream, _TF32 if tf32 else _EXACT, a, b, out)
+        return result
+    options = bool(tf32), activation, None if dtype is None else as_dtype(dtype)
+    if scale_a is scale_b is scale_out is None:
+        return cast("Array", _biased(stream, options, a, b, bias, out, alpha, beta))
+    return cast("Array", _scaled(stream, options, a, b, bias, scale_a, scale_b, scale_out, out, alpha, beta))
 
 
 def gemv(
@@ -61,83 +76,3 @@ def gemv(
             f"gemv takes a matrix and a vector, not the shapes {matrix.shape} and {vector.shape}"
         )
     return matmul(matrix, vector, alpha=alpha, beta=beta, out=out, stream=stream)
-
-
-class MatmulPlan(Handle):
-    """A `matmul` with fixed shapes and options, and the fastest algorithm that timing found for them.
-
-    It is made from example arrays, which it neither changes nor keeps. Autotuning waits for the stream.
-    Arrays with other strides or alignment than the examples' work too, with an untuned algorithm.
-    """
-
-    __slots__ = ("_device", "_options", "_signature", "_key", "_product")
-
-    def __init__(
-        self,
-        a: object,
-        b: object,
-        *,
-        bias: object = None,
-        activation: Activation | None = None,
-        dtype: DTypeLike | None = None,
-        tf32: bool = False,
-        autotune: bool = True,
-        out: object = None,
-        stream: StreamLike | None = None,
-    ) -> None:
-        request, chosen = make_request(a, b, bias, out, activation, dtype, tf32, stream)
-        product = Product(request)
-        if autotune:
-            if chosen.is_capturing:
-                raise CaptureError("autotuning is not possible in a capture; make the plan before it begins")
-            product.tune(request, chosen)
-        else:
-            product.prepare(chosen)
-        self._device, self._options = chosen.device, (activation, product.dtype, request.tf32)
-        self._signature, self._product = _signature(request), product
-        self._key = _plan_key(request)
-        self._resource = (product.gemm or Handle(0, None, device=self._device))._live()
-
-    def __call__(
-        self,
-        a: object,
-        b: object,
-        *,
-        alpha: complex = 1,
-        beta: complex = 0,
-        bias: object = None,
-        out: object = None,
-        stream: StreamLike | None = None,
-    ) -> Array:
-        """Multiply arrays of the examples' shapes and dtypes."""
-        self._live()
-        request, chosen = make_request(a, b, bias, out, *self._options, stream)
-        if chosen.device != self._device:
-            raise ValueError(f"this plan is for {self._device}, but the stream is on {chosen.device}")
-        for name, planned, given in zip(
-            ("a", "b", "bias"), self._signature, _signature(request), strict=True
-        ):
-            if given != planned:
-                kind = TypeError if given and planned and given[0] == planned[0] else ValueError
-                raise kind(f"this plan's {name} is {_spell(planned)}, not {_spell(given)}")
-        if request.out is not None:
-            require_output(request.out, self._product.shape, self._product.dtype)
-        is_tuned = _plan_key(request) == self._key
-        return (self._product if is_tuned else product_for(request, chosen)).run(request, alpha, beta, chosen)
-
-
-_Kind = tuple[tuple[int, ...], DType] | None
-
-
-def _signature(request: Request) -> list[_Kind]:
-    return [None if array is None else (array.shape, array.dtype) for array in request[:3]]
-
-
-def _spell(kind: _Kind) -> str:
-    return "None" if kind is None else f"{kind[1]}{list(kind[0])}"
-
-
-def _plan_key(request: Request) -> Hashable:
-    """What else the algorithm depends on. A contiguous `out` is as good as none."""
-    out = None if request.out is None or request.out.is_contiguous else request.out.strides
-    return request.a.strides, request.b.strides, out, request.alignments()

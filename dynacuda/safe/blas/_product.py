@@ -1,179 +1,84 @@
-"""A matrix product that has been checked, for arrays of given layouts."""
+"""What a matrix product's operands must be, and how they map onto cuBLASLt's. No library is called here."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from typing import NamedTuple
-
-from numpy.typing import DTypeLike
 
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout
-from .._interop._stream_choice import StreamLike
-from .._objects._array import Array, asarray
-from .._objects._stream import Stream
-from .._wrapping._checks import apart_from, optional_array, require_dtype, require_output, stream_reaching
-from .._wrapping._lru import Recent
-from ._gemm import Gemm
-from ._geometry import Geometry, Operand, alignment_of, product_shape
-from ._session import workspace
-from ._types import ELEMENTS, is_fp8, result_dtype, scalar
+from .._wrapping._checks import require_dtype, require_output
+from .._wrapping._view import FULL_ALIGNMENT, View
+from ._geometry import Geometry, product_shape
+from ._types import ELEMENTS, is_fp8, result_dtype
 
-CACHED_PRODUCTS = 512
-_CANDIDATES, _ROUNDS, _REPEATS = 16, 3, 4
-
-
-class Request(NamedTuple):
-    """The arguments of a product that decide which kernel computes it."""
-
-    a: Array
-    b: Array
-    bias: Array | None
-    out: Array | None
-    activation: str | None
-    dtype: DType | None
-    tf32: bool
-
-    def alignments(self) -> tuple[int, ...]:
-        return tuple(alignment_of(0 if array is None else array._ptr) for array in (self.a, self.b, self.out))
-
-    def key(self) -> Hashable:
-        layouts = [None if array is None else array._layout for array in self[:4]]
-        facts = [x and (x.shape, x.strides, x.dtype, x.is_readonly) for x in layouts]
-        return *facts, self.activation, self.dtype, self.tf32, self.alignments()
+_FLOAT32 = as_dtype("float32")
 
 
 class Product:
-    """Making one checks the request and calls no library. It refers to none of the arrays."""
+    """A product that has been checked. It has a `geometry` unless it is empty."""
 
-    def __init__(self, request: Request) -> None:
-        a, b, _, out, _, dtype, self.tf32 = request
+    def __init__(
+        self,
+        a: View,
+        b: View,
+        out: View | None,
+        *,
+        bias: View | None = None,
+        scale_a: View | None = None,
+        scale_b: View | None = None,
+        scale_out: View | None = None,
+        activation: str | None = None,
+        dtype: DType | None = None,
+        tf32: bool = False,
+    ) -> None:
         self.dtype = result_dtype(a.dtype, b.dtype, out.dtype if dtype is None and out is not None else dtype)
         self.shape = product_shape(a.shape, b.shape)
         if out is not None:
             require_output(out, self.shape, self.dtype)
-        self.scale = as_dtype(ELEMENTS[a.dtype.name].scale)
-        self.epilogue = _epilogue(request, self.dtype)
-        self.gemm: Gemm | None = None
+        self.scalar_dtype = as_dtype(ELEMENTS[a.dtype.name].scale)
+        self.tf32 = tf32
+        self.is_narrowed = is_fp8(self.dtype)
+        """Whether cuBLASLt writes float32, which is then rounded. Its own rounding hides infinities."""
+        written = _FLOAT32 if self.is_narrowed else self.dtype
+        _check_epilogue(a, b, bias, activation, written)
+        for name, scale, scaled in (
+            ("a", scale_a, a.dtype),
+            ("b", scale_b, b.dtype),
+            ("out", scale_out, self.dtype),
+        ):
+            _check_scale(name, scale, scaled)
+        self.is_fused = not (a.dtype.itemsize == 2 and written == _FLOAT32)
+        """Whether cuBLASLt applies the bias and the activation. From 16 bits into 32 it cannot always."""
+        steps = [activation and activation.upper(), "BIAS" if bias else None] if self.is_fused else []
+        self.epilogue = "_".join(filter(None, steps)) or "DEFAULT"
+        given = {"BIAS": bias if self.is_fused else None, "A_SCALE": scale_a, "B_SCALE": scale_b}
+        self.pointers = {name: view for name, view in given.items() if view is not None}
+        """The arrays whose addresses go into the operation's descriptor, by its names for them."""
         self.geometry: Geometry | None = None
         if math.prod(self.shape):
+            target = None if self.is_narrowed else out
             self.geometry = Geometry(
-                a._layout,
-                b._layout,
-                Layout(self.shape, self.dtype) if out is None else out._layout,
-                alignments=request.alignments(),
+                a.layout,
+                b.layout,
+                target.layout if target else Layout(self.shape, written),
+                alignments=(a.alignment, b.alignment, target.alignment if target else FULL_ALIGNMENT),
                 has_epilogue=self.epilogue != "DEFAULT",
             )
 
-    def scalars(self, request: Request, alpha: complex, beta: complex) -> tuple[bytes, bytes]:
-        scalars = scalar(alpha, self.scale, "alpha"), scalar(beta, self.scale, "beta")
-        if beta and request.out is None:
-            raise ValueError("beta scales what out holds, so it needs out=")
-        return scalars
-
-    def prepare(self, stream: Stream, choices: int = 1) -> None:
-        if self.geometry is not None and self.gemm is None:
-            self.gemm = Gemm(self.geometry, self.epilogue, self.tf32, stream, choices)
-
-    def run(self, request: Request, alpha: complex, beta: complex, stream: Stream) -> Array:
-        scalars = self.scalars(request, alpha, beta)
+    def key(self) -> Hashable:
+        """All that an algorithm depends on, for given dtypes."""
         geometry = self.geometry
-        self.prepare(stream)
-        result = stream.empty(self.shape, self.dtype) if request.out is None else request.out
-        if geometry is not None:
-            a, b, out = geometry.operands
-            target = _stage(result, out, stream, keep=bool(beta))
-            inputs = _stage(request.a, a, stream), _stage(request.b, b, stream)
-            self._launch(*inputs, self._stage_bias(request.bias, stream), target, scalars, stream)
-            if target is not result:
-                result._view(out.given).copy_from(_corner(target, out.given), stream=stream, wait=False)
-        return result
-
-    def tune(self, request: Request, stream: Stream) -> None:
-        """Time cuBLASLt's candidates on the request's inputs, and keep the fastest. `out` is not touched."""
-        self.prepare(stream, _CANDIDATES)
-        geometry, gemm = self.geometry, self.gemm
-        if geometry is None or gemm is None:
-            return
-        a, b, out = geometry.operands
-        inputs = _stage(request.a, a, stream), _stage(request.b, b, stream)
-        bias, scalars = self._stage_bias(request.bias, stream), self.scalars(request, 1, 0)
-        target = stream.empty(out.used.extent()[1], "uint8")
-
-        def measure(index: int) -> tuple[float, int]:
-            gemm.choose(gemm.algorithms[index], gemm.handle)
-            self._launch(*inputs, bias, target, scalars, stream)
-            start = stream.record(timing=True)
-            for _ in range(_REPEATS):
-                self._launch(*inputs, bias, target, scalars, stream)
-            return stream.record(timing=True).elapsed_ms(start), index
-
-        # The candidates take turns, so that a clock that drifts favours none of them.
-        _, best = min(measure(index) for _ in range(_ROUNDS) for index in range(len(gemm.algorithms)))
-        gemm.choose(gemm.algorithms[best], gemm.handle)
-
-    @property
-    def is_direct(self) -> bool:
-        """Whether it is one call on the arrays as they are."""
-        geometry = self.geometry
-        return bool(geometry and len(geometry.offsets) == 1 and not any(x.staged for x in geometry.operands))
-
-    def _stage_bias(self, bias: Array | None, stream: Stream) -> Array | None:
-        assert self.geometry is not None
-        columns, alignment = self.geometry.matrices[2].columns, self.geometry.alignment
-        if bias is None or (bias.is_contiguous and bias.size == columns and bias.ptr % alignment == 0):
-            return bias
-        return _stage(bias, Operand(bias._layout, Layout((columns,), bias.dtype)), stream)
-
-    def _launch(
-        self, a: Array, b: Array, bias: Array | None, out: Array, scalars: tuple[bytes, bytes], stream: Stream
-    ) -> None:
-        geometry, gemm = self.geometry, self.gemm
-        assert geometry is not None and gemm is not None
-        scratch = workspace(stream) if gemm.algorithm[1] else None
-        room = (0, 0) if scratch is None else (scratch._ptr, scratch.nbytes)
-        with stream.enqueue(reads=[a, b, bias], writes=[out, scratch, gemm]) as raw_stream:
-            if bias is not None:
-                gemm.set_bias(bias._ptr)
-            for x, y, z in geometry.offsets:
-                gemm.call(scalars[0], a._ptr + x, b._ptr + y, scalars[1], out._ptr + z, *room, raw_stream)
+        return geometry and (
+            *(geometry.matrices, geometry.count, *geometry.strides, geometry.alignment),
+            *self.pointers,
+        )
 
 
-def make_request(
-    a: object,
-    b: object,
-    bias: object,
-    out: object,
-    activation: str | None,
-    dtype: DTypeLike | None,
-    tf32: bool,
-    stream: StreamLike | None,
-) -> tuple[Request, Stream]:
-    """The request, in which an input that overlaps `out` is replaced by a copy, and its stream."""
-    left, right, shift, target = asarray(a), asarray(b), optional_array(bias), optional_array(out)
-    chosen = stream_reaching(stream, a=left, b=right, bias=shift, out=target)
-    if target is not None:
-        left, right = apart_from(target, left, chosen), apart_from(target, right, chosen)
-        shift = None if shift is None else apart_from(target, shift, chosen)
-    wanted = None if dtype is None else as_dtype(dtype)
-    return Request(left, right, shift, target, activation, wanted, bool(tf32)), chosen
-
-
-def product_for(request: Request, stream: Stream) -> Product:
-    products: Recent[Product] = stream._cached("matmul products", lambda: Recent(CACHED_PRODUCTS))
-    return products.get(request.key(), lambda: Product(request))
-
-
-def _epilogue(request: Request, dtype: DType) -> str:
-    """cuBLASLt's name for what follows the product."""
-    a, b, bias, _, activation = request[:5]
+def _check_epilogue(a: View, b: View, bias: View | None, activation: str | None, written: DType) -> None:
     if activation not in (None, "relu", "gelu"):
         raise ValueError(f"activation must be 'relu', 'gelu' or None, not {activation!r}")
-    steps = [activation.upper()] if activation else []
-    if bias is not None:
-        steps.append("BIAS")
-    if steps and dtype.kind in "ci":
+    if (activation or bias) and written.kind in "ci":
         raise TypeError(f"cuBLAS has no bias or activation for a product of {a.dtype} arrays")
     if bias is not None:
         columns = b.shape[-1] if b.ndim > 1 else 1
@@ -181,22 +86,17 @@ def _epilogue(request: Request, dtype: DType) -> str:
             raise ValueError(
                 f"bias needs one value for each column: the shape {(columns,)}, not {bias.shape}"
             )
-        wanted = "bfloat16" if is_fp8(a.dtype) and dtype.name == "float32" else dtype.name
+        wanted = "bfloat16" if is_fp8(a.dtype) and written == _FLOAT32 else written.name
         require_dtype(bias.dtype, [wanted], "bias")
-    return "_".join(steps) or "DEFAULT"
 
 
-def _stage(array: Array, operand: Operand, stream: Stream, *, keep: bool = True) -> Array:
-    """The array that cuBLAS is given. With `keep`, a temporary gets the elements of `array`."""
-    layout = operand.staged
-    if layout is None:
-        return array
-    allocate = stream.zeros if keep and layout.shape != operand.given.shape else stream.empty
-    staged = allocate(layout.size, layout.dtype)._view(layout)
-    if keep:
-        _corner(staged, operand.given).copy_from(array._view(operand.given), stream=stream, wait=False)
-    return staged
-
-
-def _corner(padded: Array, layout: Layout) -> Array:
-    return padded[tuple(map(slice, layout.shape))]
+def _check_scale(name: str, scale: View | None, scaled: DType) -> None:
+    if scale is None:
+        return
+    if not is_fp8(scaled):
+        raise TypeError(f"scale_{name} is for fp8, but {'the result' if name == 'out' else name} is {scaled}")
+    require_dtype(scale.dtype, ["float32"], f"scale_{name}")
+    if scale.size != 1:
+        raise ValueError(
+            f"scale_{name} must hold one number for the whole array, not the shape {scale.shape}"
+        )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ class Element(NamedTuple):
     """The dtypes that a product can have, the default first."""
 
 
+_FROM_FP8 = ("bfloat16", "float16", "float32", "float8_e4m3fn", "float8_e5m2")
 ELEMENTS = {
     "float16": Element("CUDA_R_16F", "32F", "float32", ("float16", "float32")),
     "bfloat16": Element("CUDA_R_16BF", "32F", "float32", ("bfloat16", "float32")),
@@ -27,8 +27,8 @@ ELEMENTS = {
     "float64": Element("CUDA_R_64F", "64F", "float64", ("float64",)),
     "complex64": Element("CUDA_C_32F", "32F", "complex64", ("complex64",)),
     "complex128": Element("CUDA_C_64F", "64F", "complex128", ("complex128",)),
-    "float8_e4m3fn": Element("CUDA_R_8F_E4M3", "32F", "float32", ("bfloat16", "float16", "float32")),
-    "float8_e5m2": Element("CUDA_R_8F_E5M2", "32F", "float32", ("bfloat16", "float16", "float32")),
+    "float8_e4m3fn": Element("CUDA_R_8F_E4M3", "32F", "float32", _FROM_FP8),
+    "float8_e5m2": Element("CUDA_R_8F_E5M2", "32F", "float32", _FROM_FP8),
     "int8": Element("CUDA_R_8I", "32I", "int32", ("int32",)),
 }
 
@@ -58,14 +58,3 @@ def result_dtype(a: DType, b: DType, wanted: DType | None) -> DType:
         return as_dtype(results[0])
     require_dtype(wanted, results, f"the product of {a} arrays")
     return wanted
-
-
-def scalar(value: Any, dtype: DType, name: str) -> bytes:
-    """alpha or beta, as C reads it."""
-    if type(value) not in (int, float):
-        kind, words = (numbers.Complex, "number") if dtype.kind == "c" else (numbers.Real, "real number")
-        if not isinstance(value, kind):
-            raise TypeError(f"{name} must be a {words}, not {type(value).__name__}")
-    if dtype.kind == "i" and value not in (0, 1):
-        raise ValueError(f"{name} must be 0 or 1 in an int8 product, not {value}")
-    return np.array(value, dtype).tobytes()

@@ -1,5 +1,22 @@
-"""Dense factorizations and linear systems, from cuSOLVER. Results mean what NumPy's do."""
+"""Dense factorizations and linear systems, from cuSOLVER. Results and batches mean what NumPy's do."""
 
-from ._factorizations import LU, cholesky, eigh, lu, qr, solve, svd
+from ._cholesky import cholesky, cholesky_solve
+from ._least_squares import lstsq
+from ._lu import LU, inv, lu, solve
+from ._qr import qr
+from ._spectral import eigh, eigvalsh, svd, svdvals
 
-__all__ = ["LU", "cholesky", "eigh", "lu", "qr", "solve", "svd"]
+__all__ = [
+    "LU",
+    "cholesky",
+    "cholesky_solve",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "lu",
+    "qr",
+    "solve",
+    "svd",
+    "svdvals",
+]

@@ -3,112 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from ...sys import OUT, cusolver
+from ..._errors import CudaError, UnsupportedError
+from ...sys import OUT, Version, cusolver
 from .._allocation._dtypes import DType
-from .._copy._ptx import clear_above_diagonal, launch_builtin
 from .._core._handle import Handle
-from .._objects._array import Array
-from .._objects._stream import Stream
-from .._wrapping._session import Session, session_of
+from .._wrapping._cublas import PREFIXES
+from .._wrapping._routine import Routine
+from .._wrapping._session import Descriptors, Session, session_of
+from .._wrapping._view import FULL_ALIGNMENT, View
 
-# Each dtype's name in `cudaDataType`, and its routine that multiplies Householder reflections out.
-DTYPES = {
-    "float32": ("R_32F", "Sorgqr"),
-    "float64": ("R_64F", "Dorgqr"),
-    "complex64": ("C_32F", "Cungqr"),
-    "complex128": ("C_64F", "Zungqr"),
-}
+_DATA_TYPES = {"float32": "R_32F", "float64": "R_64F", "complex64": "C_32F", "complex128": "C_64F"}
+_TOO_LARGE = ("CUSOLVER_STATUS_INVALID_VALUE", "CUSOLVER_STATUS_NOT_SUPPORTED")
 
 
 def data_type(dtype: DType) -> int:
-    return int(getattr(cusolver, "CUDA_" + DTYPES[dtype.name][0]))
+    return int(getattr(cusolver, "CUDA_" + _DATA_TYPES[dtype.name]))
 
 
-def vector(array: Array) -> tuple[int, Array]:
-    """The arguments that stand for a vector."""
-    return data_type(array.dtype), array
+def vectors(view: View) -> tuple[int, View]:
+    """The arguments that stand for each vector of a batch in turn."""
+    return data_type(view.dtype), view.each(view.shape[:-1], 1)
 
 
-def matrix(array: Array) -> tuple[int, Array, int]:
-    """The arguments that stand for a dense, column-major matrix."""
-    return *vector(array), array.shape[0]
+def matrices(view: View, batch: tuple[int, ...] | None = None) -> tuple[int, View, int]:
+    """The same for dense, column-major matrices."""
+    return data_type(view.dtype), view.each(view.shape[:-2] if batch is None else batch), view.shape[-2]
 
 
-def factorize(stream: Stream, routine: str, *arguments: Array | int) -> Array:
-    """Queue a routine of the 64-bit API, which may write every array. Returns its `info`."""
-    session, parameters = _handles(stream)
-    values = [parameters.handle, *_values(arguments)]
-    if routine == "getrf":
-        del values[-2]  # Its size query alone lacks an argument: the pivots.
-    with stream.enqueue(writes=[session]) as raw_stream:
-        ask_sizes = getattr(cusolver.checked, f"cusolverDnX{routine}_bufferSize")
-        on_device, on_host = ask_sizes(session.on(raw_stream), *values, OUT, OUT)
-    scratch, host_scratch = stream.empty(max(on_device, 1), "uint8"), bytearray(on_host)
-    # Queued work, and a graph, may use the host's workspace after the call has returned.
-    holder = Handle(0, None, device=stream.device, keep=host_scratch) if on_host else None
-    everything = [
-        parameters.handle,
-        *arguments,
-        scratch,
-        on_device,
-        host_scratch if on_host else None,
-        on_host,
-    ]
-    return _call(stream, "X" + routine, everything, also=holder)
-
-
-def substitute(stream: Stream, factors: Array, pivots: Array, b: Array) -> None:
-    """Overwrite `b` with the solution."""
-    parameters = _handles(stream)[1]
-    arguments = [parameters.handle, cusolver.CUBLAS_OP_N, *b.shape, *matrix(factors), pivots, *matrix(b)]
-    _call(stream, "Xgetrs", arguments, reads=(factors, pivots))
-
-
-def expand_reflections(stream: Stream, q: Array, scales: Array) -> None:
-    """Overwrite what `geqrf` left with the orthonormal columns. This routine has no 64-bit form."""
-    session, routine = _handles(stream)[0], DTYPES[q.dtype.name][1]
-    arguments = [*q.shape, scales.size, q, q.shape[0], scales]
-    with stream.enqueue(writes=[session]) as raw_stream:
-        ask_size = getattr(cusolver.checked, f"cusolverDn{routine}_bufferSize")
-        count = ask_size(session.on(raw_stream), *_values(arguments), OUT)
-    _call(stream, routine, [*arguments, stream.empty(max(count, 1), q.dtype), count])
-
-
-def keep_lower_triangle(stream: Stream, array: Array) -> None:
-    """Zero the rest of a row-major matrix."""
-    words = array.dtype.itemsize // 4
-    arguments = [array.ptr, array.size * words, array.shape[1] * words, words]
-    with stream.enqueue(writes=[array]) as raw_stream:
-        launch_builtin(
-            stream._live().queue.context, raw_stream, clear_above_diagonal(), arguments[1], arguments
+def session(routine: Routine) -> Session:
+    # NVIDIA mended it in the first update of 13.4, which the release's number does not tell from 13.4 itself.
+    if routine.context.green is not None and cusolver.version < Version(13, 5):
+        raise UnsupportedError(
+            f"cuSOLVER can hang in a green context before CUDA 13.4 Update 1, so dynacuda asks for "
+            f"13.5 there, and this is {cusolver.version}; use a stream of the whole device"
         )
+    made = session_of(routine.stream, cusolver, "cusolverDn")
+    routine.session(made)
+    return made
 
 
-def _handles(stream: Stream) -> tuple[Session, Handle]:
-    def make_parameters() -> Handle:
-        calls = cusolver.checked
-        return Handle(calls.cusolverDnCreateParams(OUT), calls.cusolverDnDestroyParams, device=stream.device)
+def handles(routine: Routine) -> tuple[int, int]:
+    """The first two arguments of the 64-bit API."""
 
-    return session_of(stream, cusolver, "cusolverDn"), stream._cached(_handles, make_parameters)
+    def make() -> tuple[Descriptors, int]:
+        owner, calls = Descriptors(routine.stream.device), cusolver.checked
+        return owner, owner.make(calls.cusolverDnCreateParams, calls.cusolverDnDestroyParams, OUT)
+
+    handle = session(routine).handle
+    owner, parameters = routine.stream._cached("cusolver parameters", make)
+    routine.keep(owner)
+    return handle, parameters
 
 
-def _values(arguments: Sequence[object]) -> list[object]:
-    return [item.ptr if isinstance(item, Array) else item for item in arguments]
+def factorize(
+    routine: Routine, name: str, *arguments: View | int, info: View, tail: Sequence[int] = ()
+) -> None:
+    """A routine of the 64-bit API, with its two workspaces."""
+    handle, parameters = handles(routine)
+    asked = [parameters, *arguments]
+    if name == "getrf":
+        del asked[-2]  # Its size query alone lacks an argument: the pivots.
+    on_device, on_host = _sizes(routine, f"X{name}", [*asked, OUT, OUT, *tail])
+    host_scratch = cusolver.new(f"char[{max(on_host, 1)}]")
+    if on_host:  # Queued work, and a graph, may use it after the routine is gone.
+        routine.keep(Handle(0, None, device=routine.stream.device, keep=host_scratch))
+    scratch = routine.temporary((on_device,), "uint8"), on_device, host_scratch, on_host
+    routine.call(cusolver, f"cusolverDnX{name}", handle, parameters, *arguments, *scratch, info, *tail)
 
 
-def _call(
-    stream: Stream,
-    routine: str,
-    arguments: Sequence[object],
-    reads: Sequence[Array] = (),
-    also: Handle | None = None,
-) -> Array:
-    session, parameters = _handles(stream)
-    info = stream.zeros((), "int32")
-    written = [item for item in arguments if isinstance(item, Array) and item not in reads]
-    with stream.enqueue(reads=reads, writes=[*written, info, session, parameters, also]) as raw_stream:
-        getattr(cusolver.checked, "cusolverDn" + routine)(
-            session.on(raw_stream), *_values(arguments), info.ptr
-        )
-    return info
+def call_typed(
+    routine: Routine, dtype: DType, name: str, *arguments: View | int, info: View, tail: Sequence[int] = ()
+) -> None:
+    """A routine that has no 64-bit form, with its workspace."""
+    name = PREFIXES[dtype.name] + name
+    count = _sizes(routine, name, [*arguments, OUT, *tail])
+    if count < 0:
+        raise ValueError(f"these matrices are too large for cuSOLVER's {name}, which counts in 32 bits")
+    scratch = routine.temporary((count,), dtype)
+    routine.call(
+        cusolver, f"cusolverDn{name}", session(routine).handle, *arguments, scratch, count, info, *tail
+    )
+
+
+def _sizes(routine: Routine, name: str, arguments: Sequence[object]) -> Any:
+    """The query follows no pointer, so any address will do."""
+    values, library = [FULL_ALIGNMENT if isinstance(x, View) else x for x in arguments], session(routine)
+    try:
+        with routine.stream.enqueue(writes=[library]) as raw_stream:
+            return getattr(cusolver.checked, f"cusolverDn{name}_bufferSize")(library.on(raw_stream), *values)
+    except CudaError as error:
+        if error.name not in _TOO_LARGE:
+            raise
+        raise ValueError(
+            f"these matrices are too large for the {name} of cuSOLVER {cusolver.version}"
+        ) from error

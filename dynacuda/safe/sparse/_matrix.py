@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,20 +17,17 @@ from .._objects._array import Array, array_of
 from .._objects._device import Device
 from .._objects._stream import Stream
 from .._wrapping._checks import stream_reaching
+from .._wrapping._operation import Routines
 from . import _indices as checks
+from ._structure import Format, Structure
 
-Format = Literal["csr", "coo"]
 VALUE_TYPES = {"float32": "R_32F", "float64": "R_64F", "complex64": "C_32F", "complex128": "C_64F"}
 
 
 class Parts(NamedTuple):
-    format: Format
-    shape: tuple[int, int]
+    structure: Structure
     values: Array
-    rows: Array
-    """For CSR, where each row starts."""
-    columns: Array
-    plans: dict[Any, Any]
+    routines: Routines
 
 
 class Matrix(Handle):
@@ -98,12 +95,12 @@ class Matrix(Handle):
     @property
     def format(self) -> Format:
         """`"csr"` or `"coo"`."""
-        return self._parts().format
+        return self._parts().structure.format
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of rows and of columns."""
-        return self._parts().shape
+        return self._parts().structure.shape
 
     @property
     def dtype(self) -> DType:
@@ -134,8 +131,8 @@ class Matrix(Handle):
         """A copy on the host, as a `scipy.sparse.csr_array` or `coo_array`."""
         import scipy.sparse
 
-        parts = self._parts()
-        values, rows, columns = (array.to_numpy() for array in (parts.values, parts.rows, parts.columns))
+        parts, stored, _ = self._parts()
+        values, rows, columns = (array.to_numpy() for array in (stored, parts.rows, parts.columns))
         if parts.format == "csr":
             return scipy.sparse.csr_array((values, columns, rows), shape=parts.shape)
         return scipy.sparse.coo_array((values, (rows, columns)), shape=parts.shape)
@@ -184,6 +181,5 @@ def _upload(
     columns: checks.Indices,
 ) -> Matrix:
     index = checks.index_dtype(max(*shape, values.size))
-    arrays = stream.to_device(values), stream.to_device(rows.astype(index, copy=False))
-    columns_there = stream.to_device(columns.astype(index, copy=False))
-    return Matrix._wrap(Parts(format, shape, *arrays, columns_there, {}))
+    indices = (stream.to_device(each.astype(index, copy=False)) for each in (rows, columns))
+    return Matrix._wrap(Parts(Structure(format, shape, *indices), stream.to_device(values), {}))

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import numbers
-import struct
 from typing import Any
 
-import numpy as np
-
 from ...sys import OUT, cusparse, driver
-from .._allocation._dtypes import DType
 from .._interop._stream_choice import StreamLike
-from .._objects._array import Array, asarray
-from .._objects._stream import Stream
+from .._objects._array import Array
 from .._wrapping import _dense
-from .._wrapping._checks import deliver, stream_reaching
-from .._wrapping._session import Descriptors, Session, session_of
-from ._matrix import VALUE_TYPES, Matrix, Parts
+from .._wrapping._checks import require_output
+from .._wrapping._operation import operation
+from .._wrapping._routine import Routine
+from .._wrapping._scalars import Scalar, packer
+from .._wrapping._session import session_of
+from .._wrapping._view import CONSTANT, FULL_ALIGNMENT, View
+from ._matrix import VALUE_TYPES, Matrix
+from ._structure import Structure
 
-_COLUMN_MAJOR = (1, 0)
-_MAX_PLANS = 64
 # SpMM's grid grows with the width. Past 65,535 blocks it computes nothing, and still reports success.
 _MAX_WIDTH = 32768
+_DETERMINISTIC = {
+    "SPMV": {"csr": "CSR_ALG2", "coo": "COO_ALG2"},
+    "SPMM": {"csr": "CSR_ALG3", "coo": "COO_ALG2"},
+}
 
 
 def matmul(
@@ -30,139 +31,167 @@ def matmul(
     *,
     alpha: complex = 1,
     beta: complex = 0,
+    transpose: bool = False,
+    deterministic: bool = False,
     out: object = None,
     stream: StreamLike | None = None,
 ) -> Array:
-    """`alpha * (a @ b) + beta * out`, where `b` is a dense vector or matrix."""
+    """`alpha * (a @ b) + beta * out`, where `b` is a dense vector or matrix. `transpose` uses `a.T` for `a`.
+
+    With `deterministic`, the same inputs give the same bits on every run, which can take longer.
+    """
     if not isinstance(a, Matrix):
         raise TypeError(f"a must be a sparse.Matrix, not a {type(a).__name__}; see Matrix.from_scipy()")
-    parts, b = a._parts(), asarray(b)
-    dtype = _dense.common_dtype(VALUE_TYPES, a=parts.values, b=b)
-    if b.ndim not in (1, 2) or b.shape[0] != parts.shape[1]:
+    structure, values, routines = a._resource or a._parts()
+    options = structure, bool(transpose), bool(deterministic)
+    result: Array = _matmul(stream, options, b, values, out, alpha, beta, routines)
+    return result
+
+
+def _plan_matmul(
+    routine: Routine,
+    structure: Structure,
+    transpose: bool,
+    deterministic: bool,
+    *,
+    b: View,
+    a: View,
+    out: View | None,
+    alpha: Scalar,
+    beta: Scalar,
+) -> View:
+    dtype, (height, inner) = (
+        _dense.common_dtype(VALUE_TYPES, a=a, b=b),
+        structure.shape[:: -1 if transpose else 1],
+    )
+    if b.ndim not in (1, 2) or b.shape[0] != inner:
         raise ValueError(
-            f"a is {parts.shape}, so b needs {parts.shape[1]} rows and 1 or 2 axes, not {b.shape}"
+            f"a{'.T' * transpose} is {height, inner}, so b needs {inner} rows and 1 or 2 axes, not {b.shape}"
         )
-    scalars = _scalar("alpha", alpha, dtype), _scalar("beta", beta, dtype)
-    shape = (parts.shape[0], *b.shape[1:])
-    out = _dense.as_out(out, shape, dtype)
-    if beta and out is None:
+    scalars = routine.scalar(alpha, dtype), routine.scalar(beta, dtype)
+    shape, order = (height, *b.shape[1:]), _dense.order_of(b)
+    if out is not None:
+        require_output(out, shape, dtype)
+    elif not beta.is_zero:
         raise ValueError("beta scales what out holds, so it needs out=")
-    stream = stream_reaching(stream, b=b, a=parts.values, out=out)
+    result = target = out or routine.result(shape, dtype, order)
+    if not result.size:
+        return result
 
-    order = _dense.order_of(b)
-    b = _dense.arranged(stream, b, order)
-    target = _dense.target_for(stream, out, shape, dtype, order, (b, parts.values))
-    if beta and target is not out:
-        target.copy_from(out, stream=stream)
-    if not parts.values.size and not beta:
-        target.fill(0, stream=stream)
-    elif target.size:
-        if not parts.values.size:
-            # With no entries, some releases return without scaling the output.
-            parts = Matrix.from_coo(np.zeros(1, dtype), [0], [0], (shape[0], 1), stream=stream)._parts()
-            b = stream.zeros((1, *shape[1:]), dtype)
-        width = target.size // shape[0]
-        pitch = None if order == _COLUMN_MAJOR else width
-        if width <= _MAX_WIDTH:
-            _multiply(stream, parts, b, target, pitch, scalars)
-        else:
-            for start in range(0, width, _MAX_WIDTH):
-                columns = slice(None), slice(start, start + _MAX_WIDTH)
-                _multiply(stream, parts, b[columns], target[columns], pitch, scalars)
-    return deliver(target, out, stream)
+    if not _dense.is_usable(b, order):
+        b = routine.staged(b, order)
+    if not _dense.is_usable(result, order):
+        target = routine.temporary(shape, dtype, order) if beta.is_zero else routine.staged(result, order)
+    if not a.size and beta.is_zero:
+        routine.clear(target)
+    else:
+        if not a.size:
+            # With no entries, some releases return without scaling the output. One entry of zero stands in.
+            zero = routine.stream._cached("sparse zero", lambda: routine.stream.empty(1, "int32"))
+            routine.clear(View(CONSTANT, FULL_ALIGNMENT, routine.keep(zero), zero._layout))
+            structure, transpose = Structure("coo", (height, 1), zero, zero), False
+            a, b = routine.temporary((1,), dtype), routine.temporary((1, *shape[1:]), dtype, order)
+            routine.clear(a)
+            routine.clear(b)
+        elif transpose and deterministic:  # cuSPARSE's transposed products all add in no fixed order.
+            structure, places = structure.transposed(routine.stream)
+            a, transpose = _gathered(routine, a, places), False
+        _multiply(
+            routine, structure, a, b, target, order, scalars, transpose=transpose, deterministic=deterministic
+        )
+    if target is not result:
+        routine.copy(result, target)
+    return result
 
 
-def _scalar(name: str, value: complex, dtype: DType) -> bytes:
-    is_complex = dtype.kind == "c"
-    if not isinstance(value, int | float) and not isinstance(
-        value, numbers.Complex if is_complex else numbers.Real
-    ):
-        raise TypeError(f"{name} must be a {'' if is_complex else 'real '}number on the host, not {value!r}")
-    code = dtype.char.lower()
-    return struct.pack(code * 2, value.real, value.imag) if is_complex else struct.pack(code, value)
+_matmul = operation(_plan_matmul, reads="b a", writes="out?", scalars="alpha beta")
+
+
+def _gathered(routine: Routine, values: View, places: Array) -> View:
+    gathered, size = routine.temporary(values.shape, values.dtype), values.dtype.itemsize
+    word, value = ("v2.b64", "{%n0, %n1}") if size == 16 else (f"u{8 * size}", "%n0")
+    body = f"ld.u{8 * places.dtype.itemsize} %n2, [%x1]; mad.lo.u64 %n2, %n2, {size}, %x2;"
+    body += f"ld.{word} {value}, [%n2]; st.{word} [%x0], {value};"
+    routine.for_each("gather", body, gathered, routine.read(places), values[0])
+    return gathered
 
 
 def _multiply(
-    stream: Stream, a: Parts, b: Array, c: Array, pitch: int | None, scalars: tuple[bytes, bytes]
+    routine: Routine,
+    structure: Structure,
+    values: View,
+    b: View,
+    c: View,
+    order: _dense.Order,
+    scalars: tuple[object, object],
+    *,
+    transpose: bool,
+    deterministic: bool,
 ) -> None:
-    """`pitch` counts the elements from row to row of `b` and `c`. It is `None` if they are column-major."""
+    stream, calls, width = routine.stream, cusparse.checked, c.size // c.shape[0]
     session = session_of(stream, cusparse, "cusparse")
-    plans, key = a.plans, (session, c.size // a.shape[0], pitch)
-    known: _Plan | None = plans.get(key)
-    plan = known or _Plan(stream, a, b, c, *key, scalars)
-    with stream.enqueue(
-        reads=(a.values, a.rows, a.columns, b), writes=(c, plan.buffer, session)
-    ) as raw_stream:
-        handle = session.on(raw_stream)
-        arguments = *plan.arguments(b, c, scalars), plan.buffer._ptr
-        # In a capture the preprocessing would not run, and later calls would follow a buffer of garbage.
-        if known is None and not driver.checked.cuStreamIsCapturing(raw_stream, OUT):
-            if plan.is_vector and cusparse.has("cusparseSpMV_preprocess"):
-                cusparse.checked.cusparseSpMV_preprocess(handle, *arguments)
-            if len(plans) >= _MAX_PLANS:
-                plans.clear()
-            plans[key] = plan
-        plan.multiply(handle, *arguments)
+    handle, kind = routine.session(session), getattr(cusparse, "CUDA_" + VALUE_TYPES[c.dtype.name])
+    name, dense = ("SpMV", "Vec") if width == 1 else ("SpMM", "Mat")
+    choice = _DETERMINISTIC[name.upper()][structure.format] if deterministic else "ALG_DEFAULT"
+    algorithm, plain = (
+        getattr(cusparse, f"CUSPARSE_{name.upper()}_{choice}"),
+        cusparse.CUSPARSE_OPERATION_NON_TRANSPOSE,
+    )
+    forms = (cusparse.CUSPARSE_OPERATION_TRANSPOSE if transpose else plain, plain)[: 1 if width == 1 else 2]
+    matrix = _describe_sparse(routine, structure, kind)
+    routine.call(cusparse, "cusparseSpMatSetValues", matrix, values)
 
-
-class _Plan(Descriptors):
-    """The descriptors and the buffer for one matrix, one stream and one shape of the dense operand."""
-
-    __slots__ = ("is_vector", "multiply", "buffer", "_set_values", "_a", "_b", "_c", "_kind")
-
-    def __init__(
-        self,
-        stream: Stream,
-        a: Parts,
-        b: Array,
-        c: Array,
-        session: Session,
-        width: int,
-        pitch: int | None,
-        scalars: tuple[bytes, bytes],
-    ) -> None:
-        super().__init__(stream.device)
-        calls = cusparse.checked
-        self.is_vector = pitch == 1
-        self.multiply = calls.cusparseSpMV if self.is_vector else calls.cusparseSpMM
-        self._set_values = calls.cusparseDnVecSetValues if self.is_vector else calls.cusparseDnMatSetValues
-        self._kind = getattr(cusparse, "CUDA_" + VALUE_TYPES[c.dtype.name])
-        ask_size = calls.cusparseSpMV_bufferSize if self.is_vector else calls.cusparseSpMM_bufferSize
+    def prepare(columns: int) -> tuple[int, int, int]:
+        """The descriptors of so many columns of `b` and `c`, and the buffer."""
+        x, y = (_describe_dense(routine, view.shape[0], columns, width, order, kind) for view in (b, c))
+        one = packer("", c.dtype)(1)
+        asked: tuple[Any, ...] = *forms, one, matrix, x, one, y, kind, algorithm
         with stream.enqueue(writes=[session]) as raw_stream:
-            self._a = self._sparse(a)
-            self._b, self._c = (self._dense(array, width, pitch) for array in (b, c))
-            arguments: tuple[Any, ...] = (*self.arguments(b, c, scalars), OUT)
-            nbytes = ask_size(session.on(raw_stream), *arguments)
-        self.buffer = stream.empty(max(nbytes, 1), "uint8")
+            nbytes = getattr(calls, f"cusparse{name}_bufferSize")(session.on(raw_stream), *asked, OUT)
+        buffer = stream.empty(max(nbytes, 1), "uint8")
+        with stream.enqueue(
+            reads=[structure.rows, structure.columns], writes=[session, buffer]
+        ) as raw_stream:
+            # In a capture the preprocessing would not run, and the buffer is one of the graph's temporaries.
+            if driver.checked.cuStreamIsCapturing(raw_stream, OUT):
+                routine.is_reusable = False
+            elif name == "SpMV" and cusparse.has("cusparseSpMV_preprocess"):
+                calls.cusparseSpMV_preprocess(session.on(raw_stream), *(*asked, buffer.ptr))
+        return x, y, routine.keep(buffer)
 
-    def arguments(self, b: Array, c: Array, scalars: tuple[bytes, bytes]) -> tuple[Any, ...]:
-        """What stands between the handle and the buffer. It must be called inside `enqueue`."""
-        self._set_values(self._b, b._ptr)
-        self._set_values(self._c, c._ptr)
-        plain = cusparse.CUSPARSE_OPERATION_NON_TRANSPOSE
-        middle = scalars[0], self._a, self._b, scalars[1], self._c, self._kind
-        if self.is_vector:
-            return plain, *middle, cusparse.CUSPARSE_SPMV_ALG_DEFAULT
-        return plain, plain, *middle, cusparse.CUSPARSE_SPMM_ALG_DEFAULT
-
-    def _sparse(self, a: Parts) -> int:
-        calls = cusparse.checked
-        index = getattr(cusparse, f"CUSPARSE_INDEX_{8 * a.rows.dtype.itemsize}I")
-        head = OUT, *a.shape, a.values.size, a.rows.ptr, a.columns.ptr, a.values.ptr
-        tail = index, cusparse.CUSPARSE_INDEX_BASE_ZERO, self._kind
-        made = (
-            calls.cusparseCreateCsr(*head, index, *tail)
-            if a.format == "csr"
-            else calls.cusparseCreateCoo(*head, *tail)
-        )
-        return self.own(made, calls.cusparseDestroySpMat)
-
-    def _dense(self, array: Array, width: int, pitch: int | None) -> int:
-        calls, height = cusparse.checked, array.shape[0]
-        if self.is_vector:
-            return self.own(
-                calls.cusparseCreateDnVec(OUT, height, array.ptr, self._kind), calls.cusparseDestroyDnVec
+    prepared = {
+        columns: prepare(columns) for columns in {min(width, _MAX_WIDTH), width % _MAX_WIDTH} if columns
+    }
+    for start in range(0, width, _MAX_WIDTH):
+        x, y, buffer = prepared[min(width - start, _MAX_WIDTH)]
+        for descriptor, view in ((x, b), (y, c)):
+            routine.call(
+                cusparse, f"cusparseDn{dense}SetValues", descriptor, view[:, start:] if start else view
             )
-        order = cusparse.CUSPARSE_ORDER_ROW if pitch else cusparse.CUSPARSE_ORDER_COL
-        made = calls.cusparseCreateDnMat(OUT, height, width, pitch or height, array.ptr, self._kind, order)
-        return self.own(made, calls.cusparseDestroyDnMat)
+        arguments = *forms, scalars[0], matrix, x, scalars[1], y, kind, algorithm, buffer
+        routine.call(cusparse, f"cusparse{name}", handle, *arguments)
+
+
+def _describe_sparse(routine: Routine, structure: Structure, kind: int) -> int:
+    """Each call gives it the values' address. Until then another aligned one stands in."""
+    calls, rows, columns = cusparse.checked, routine.read(structure.rows), routine.read(structure.columns)
+    index = getattr(cusparse, f"CUSPARSE_INDEX_{8 * rows.dtype.itemsize}I")
+    create, indices = (
+        (calls.cusparseCreateCsr, 2) if structure.format == "csr" else (calls.cusparseCreateCoo, 1)
+    )
+    head = OUT, *structure.shape, columns.size, rows.offset, columns.offset, FULL_ALIGNMENT
+    tail = *[index] * indices, cusparse.CUSPARSE_INDEX_BASE_ZERO, kind
+    return routine.descriptors.make(create, calls.cusparseDestroySpMat, *head, *tail)
+
+
+def _describe_dense(
+    routine: Routine, height: int, columns: int, width: int, order: _dense.Order, kind: int
+) -> int:
+    calls, make = cusparse.checked, routine.descriptors.make
+    if width == 1:
+        return make(calls.cusparseCreateDnVec, calls.cusparseDestroyDnVec, OUT, height, FULL_ALIGNMENT, kind)
+    leading, by = (
+        (width, cusparse.CUSPARSE_ORDER_ROW) if order == (0, 1) else (height, cusparse.CUSPARSE_ORDER_COL)
+    )
+    arguments = OUT, height, columns, leading, FULL_ALIGNMENT, kind, by
+    return make(calls.cusparseCreateDnMat, calls.cusparseDestroyDnMat, *arguments)

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dynacuda.safe._allocation._layout import Layout
-from dynacuda.safe.blas._geometry import Geometry, alignment_of, product_shape
+from dynacuda.safe._wrapping._view import alignment_of
+from dynacuda.safe.blas._geometry import Geometry, product_shape
 from tests.safe.strided import LAYOUTS, carve
 
 
@@ -49,7 +50,10 @@ def test_the_calls_compute_numpys_product(sizes, layouts, dtype, has_epilogue):
             arrays[i] = strided(flats[i], 0, staged.shape, staged.strides)[tuple(map(slice, original.shape))]
             arrays[i][...] = elements
 
-    for offsets in geometry.offsets:
+    for index in np.ndindex(*(loop[0] for loop in geometry.loops)):
+        offsets = [
+            sum(at * loop[i] for at, loop in zip(index, geometry.loops, strict=True)) for i in (1, 2, 3)
+        ]
         batches = []
         for i, (rows, columns, leading, is_transposed) in enumerate(geometry.matrices):
             assert leading >= (rows if is_transposed else columns)
@@ -68,4 +72,4 @@ def test_the_calls_compute_numpys_product(sizes, layouts, dtype, has_epilogue):
 def test_a_stack_times_one_matrix_is_one_tall_product():
     a, b, out = (Layout(shape, np.dtype("float32")) for shape in [(4, 5, 6, 7), (7, 8), (4, 5, 6, 8)])
     geometry = Geometry(a, b, out, alignments=[256] * 3, has_epilogue=False)
-    assert (geometry.count, len(geometry.offsets), geometry.matrices[2][:2]) == (1, 1, (120, 8))
+    assert (geometry.count, geometry.loops, geometry.matrices[2][:2]) == (1, [], (120, 8))

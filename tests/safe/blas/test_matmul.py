@@ -8,7 +8,8 @@ import pytest
 
 import dynacuda as dc
 from dynacuda.safe import blas
-from dynacuda.safe.blas import _grouped, _product
+from dynacuda.safe._wrapping._routine import Routine
+from dynacuda.safe.blas import _grouped
 from dynacuda.sys import OUT, cublas, driver
 from tests.safe.strided import LAYOUTS, Placed, assert_close, exact, in_threads, pick, values
 
@@ -122,7 +123,7 @@ def test_padded_transposed_and_column_major_inputs_are_not_copied(stream, rng, m
     wide, right = values(rng, (64, 1792), "float32"), values(rng, (96, 256), "float32")
     padded, transposed = stream.to_device(wide)[:, 513:769], stream.to_device(right).T
     column_major = stream.to_device(wide[:, 513:769].T.copy()).T
-    monkeypatch.setattr(_product, "_corner", lambda *_: pytest.fail("an operand was copied"))
+    monkeypatch.setattr(Routine, "copy", lambda *_: pytest.fail("an operand was copied"))
     monkeypatch.setattr(dc.Array, "copy", lambda *_, **__: pytest.fail("an operand was copied"))
     for a in (padded, column_major):
         assert_close(blas.matmul(a, transposed), exact(wide[:, 513:769]) @ exact(right).T)

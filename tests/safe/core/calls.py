@@ -13,8 +13,9 @@ from concurrent.futures import Future
 import numpy as np
 
 import dynacuda as dc
-from dynacuda.safe import memory
+from dynacuda.safe import blas, memory, solver, sparse
 from dynacuda.sys import OUT, driver
+from tests import libraries
 from tests.safe import kernels
 
 LENGTH = 16
@@ -372,3 +373,46 @@ def load_and_launch(s):
 @kind
 def pool(s):
     return lambda: memory.Pool().empty(LENGTH, "int32", stream=s.stream)
+
+
+@kind
+def convert(s):
+    return lambda: s.x.astype("float16", stream=s.other)
+
+
+def square(s, *names):
+    libraries.install(*names)
+    return s.stream.to_device(np.eye(4, dtype="float32"))
+
+
+@kind
+def matmul_cold(s):
+    a = square(s, "cublaslt")
+    return lambda: blas.matmul(a, a, bias=a[0], stream=s.other)
+
+
+@kind
+def matmul_warm(s):
+    a = square(s, "cublaslt")
+    return warm(lambda: blas.matmul(a, a))
+
+
+@kind
+def vector_cold(s):
+    a = square(s, "cublas")
+    return lambda: blas.nrm2(a)
+
+
+@kind
+def factorize_cold(s):
+    a = square(s, "cusolver")
+    return lambda: solver.lu(a)
+
+
+@kind
+def sparse_cold(s):
+    x, a = (
+        square(s, "cusparse")[0],
+        sparse.Matrix.from_coo(np.ones(1, "f4"), [0], [0], (4, 4), stream=s.stream),
+    )
+    return lambda: sparse.matmul(a, x)

@@ -3,14 +3,14 @@
 import contextlib
 import functools
 import random
-from pathlib import Path
 
 import pytest
 
 import dynacuda as dc
+from dynacuda.safe import blas
+from tests import libraries
 from tests.safe import kernels
 from tests.safe.core.calls import KINDS, Scene, in_thread
-from tests.stand_ins import StandIn
 
 pytestmark = pytest.mark.timeout(60)
 MIB = 1 << 20
@@ -88,25 +88,16 @@ def test_running_out_for_good_is_raised_only_with_the_caches_empty(fake, device,
     assert not s.stream.is_capturing
 
 
-@pytest.mark.parametrize("function", ["create", "asum"])
-def test_a_library_that_runs_out_is_asked_again(fake, python, tmp_path, function):
-    library = StandIn("cublas", Path(__file__).with_name("cublas.c"), tmp_path)
-    result = python(
-        """
-        import dynacuda as dc
-        from dynacuda.safe import blas
-
-        device = dc.Device(0)
-        stream, idle = device.create_stream(), device.create_stream()
-        x = stream.zeros(4, "float32")
-        idle.empty(256 << 20, "uint8")
+@pytest.mark.parametrize(("function", "times"), [("cublasCreate", 1), ("cublasSasum", 2)])
+def test_a_library_that_runs_out_is_asked_again(fake, device, stream, function, times):
+    libraries.install("cublas")
+    x = stream.zeros(4, "float32")
+    with device.create_stream() as idle:
+        idle.empty(256 * MIB, "uint8")
         free = device.memory_info().free
+        libraries.fail(dc.sys.cublas, function, "CUBLAS_STATUS_ALLOC_FAILED", times)
         blas.asum(x)
         assert device.memory_info().free > free
-        """,
-        env={"DYNACUDA_CUBLAS_PATH": library.path, "SHORT_OF_MEMORY": function},
-    )
-    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("dropped_on", ["the captured stream", "another stream"])
