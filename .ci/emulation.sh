@@ -2,6 +2,9 @@
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 kept=${XDG_CACHE_HOME:-$HOME/.cache}/dynacuda-tests
+mapfile -t dependencies < <(python3 -c '
+import sys, tomllib
+print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$checkout/pyproject.toml")
 
 # Usage: install_debian PACKAGE...
 install_debian() {
@@ -24,14 +27,14 @@ install_python() {
 # Usage: install_wheels PIP_ARGUMENT...
 install_wheels() {
     python3 -m pip install --quiet --no-compile --only-binary=:all: --python-version 3.12 --target "$home/site" \
-        cffi numpy pytest pytest-xdist pytest-timeout hypothesis ml_dtypes \
+        "${dependencies[@]}" pytest pytest-xdist pytest-timeout hypothesis ml_dtypes \
         {nvidia-cuda-{nvrtc,runtime,crt,cccl},nvidia-nvjitlink}">=13,<14" "$@"
 }
 
 # Runs the function `install`, unless it has already finished with these scripts as they are now.
 install_once() {
     local recipe
-    recipe=$(declare -f install install_python install_wheels | sha256sum)
+    recipe=$({ declare -f install install_python install_wheels; echo "${dependencies[@]}"; } | sha256sum)
     if [[ $(cat "$home/recipe" 2>/dev/null) == "$recipe" ]]; then return; fi
     rm -rf "$home"
     mkdir -p "$home"

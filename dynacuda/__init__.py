@@ -3,21 +3,6 @@
 Importing it loads nothing: the safe layer, NumPy and CUDA itself each come on first use.
 """
 
-from ._errors import (
-    BoundsError,
-    CaptureError,
-    ClosedError,
-    CompileError,
-    ConfigError,
-    CudaError,
-    Error,
-    LibraryNotFoundError,
-    OutOfMemoryError,
-    StateError,
-    SymbolNotFoundError,
-    UnsupportedError,
-)
-
 __version__ = "0.1.0"
 
 __all__ = [
@@ -77,6 +62,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._diagnosis._doctor import Report, doctor
     from ._diagnosis._probe import ProbeResult, probe
+    from ._errors import (
+        BoundsError,
+        CaptureError,
+        ClosedError,
+        CompileError,
+        ConfigError,
+        CudaError,
+        Error,
+        LibraryNotFoundError,
+        OutOfMemoryError,
+        StateError,
+        SymbolNotFoundError,
+        UnsupportedError,
+    )
     from .safe import (
         Array,
         BoundLaunch,
@@ -113,7 +112,7 @@ if TYPE_CHECKING:
     from .sys._loading import configure
     from .sys._settings._config import Config, config
 else:
-    # Where each name lives that is not the safe layer's.
+    # Where each name lives that is neither an exception nor the safe layer's.
     _HOMES = {
         "Config": ".sys._settings._config",
         "ProbeResult": "._diagnosis._probe",
@@ -131,7 +130,8 @@ else:
             return import_module(f"{__name__}.{name}")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(_HOMES.get(name, ".safe"), __name__), name)
+        home = "._errors" if name.endswith("Error") else _HOMES.get(name, ".safe")
+        value = globals()[name] = getattr(import_module(home, __name__), name)
         return value
 
     def __dir__():

@@ -1,5 +1,7 @@
 """The exceptions that dynacuda raises. Extra facts are attributes, so each one pickles as it is."""
 
+import sys
+
 
 class Error(Exception):
     """Base of dynacuda's own exceptions."""
@@ -75,7 +77,11 @@ class OutOfMemoryError(CudaError, MemoryError):
     """The device, or the host on its behalf, has too little free memory."""
 
 
-# What `_public_names.public` does. Importing a third file would make `import dynacuda` a third slower.
-for _error in [value for value in globals().values() if isinstance(value, type)]:
-    _error.__module__ = __name__.rpartition(".")[0]
-CommunicationError.__module__ += ".safe.nccl"
+# Each pickles as a member of the package, which gets it now: when `except dynacuda.Error` first runs in a
+# finalizer at exit, it is too late for the package's `__getattr__` to import anything.
+_package = sys.modules[__name__.rpartition(".")[0]]
+for _name in _package.__all__:
+    if _name in globals():
+        globals()[_name].__module__ = _package.__name__
+        setattr(_package, _name, globals()[_name])
+CommunicationError.__module__ = f"{_package.__name__}.safe.nccl"

@@ -105,7 +105,7 @@ def lacks_underscore(module):
     steps = name.split(".")
     paths = [".".join(steps[: count + 1]) for count in range(len(steps))]
     is_private = all(step.startswith("_") or path in PUBLIC for step, path in zip(steps, paths, strict=True))
-    return not is_private and not name.startswith(("sys._generated.", "_pyinstaller.hook-"))
+    return not is_private and not name.startswith(("sys._generated.", "_pyinstaller._hooks."))
 
 
 def only_exports(source):

@@ -145,7 +145,7 @@ def _validated_value(key: str, value: object, where: str, folder: str = "") -> s
         if not isinstance(path, str) or not path or "\0" in path:
             raise ConfigError(f"{where}: {value!r:.80} is not a path.")
         path = os.path.expanduser(path)
-        if path.partition(os.sep)[0] == "~":
+        if path[:2] in ("~", "~/", "~" + os.sep):
             raise ConfigError(f"{where}: {path!r:.80} starts with '~', but this user has no home folder.")
         return os.path.abspath(os.path.join(folder, path))
     if key == "debug":
