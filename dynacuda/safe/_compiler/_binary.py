@@ -1,10 +1,14 @@
 """Compiled device code, with the kernels and variables in it."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ._request import arch_number
 from ._signature import CType, Signature
+
+_REQNTID = b"\x04\x10\x0c\x00"
+"""How a cubin starts the attribute that PTX spells `.reqntid`."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,16 @@ class Binary:
             if member.ptx is not None and _runs_on(member.arch, major, minor, is_ptx=True):
                 return replace(member, cubin=None)
         return None
+
+    @functools.cached_property
+    def required_blocks(self) -> Mapping[str, tuple[int, int, int]]:
+        """By symbol, for the kernels that can be launched with only one block."""
+        # Few have one, and a look for its mark spares the rest the readers' import.
+        if ".reqntid" not in (self.ptx or "") and _REQNTID not in (self.cubin or b"") and not self.fatbin:
+            return {}
+        from ._read import symbols_of
+
+        return symbols_of(self).blocks
 
     def find(self, name: str) -> Entry:
         """The kernel with this name, however it is spaced, or with this symbol."""

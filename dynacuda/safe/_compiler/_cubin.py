@@ -1,6 +1,7 @@
 """Reads the kernels and variables of a cubin, which is an ELF file, and checks that it is whole."""
 
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ._symbols import Parameters, Symbols, untyped
@@ -19,7 +20,9 @@ _STB_GLOBAL = 1
 _STT_FUNC = 2
 _STO_CUDA_ENTRY = 0x10
 _VARIABLE_TYPES = (1, 13)
+_MAX_REREADS = 16
 _EIFMT_SVAL = 4
+_REQNTID = 0x10
 _KPARAM_INFO = 0x17
 _KPARAM_INFO_V2 = 0x45
 
@@ -47,6 +50,14 @@ def read_cubin(image: bytes) -> Symbols:
 
 
 def _read(image: bytes) -> Symbols:
+    budget = _MAX_REREADS * len(image)
+
+    def spend(size: int) -> None:
+        """Tables that all point to the same long bytes would take quadratic time."""
+        nonlocal budget
+        if (budget := budget - size) < 0:
+            raise ValueError
+
     def span(offset: int, size: int) -> memoryview:
         if offset + size > len(image):
             raise ValueError
@@ -54,7 +65,9 @@ def _read(image: bytes) -> Symbols:
 
     def string(table: _Section, index: int) -> str:
         start = table.offset + index
-        return image[start : image.index(0, start, table.offset + table.size)].decode()
+        end = image.index(0, start, table.offset + table.size)
+        spend(end - start)
+        return image[start:end].decode()
 
     header = _HEADER.unpack_from(image)
     word, abi, file_type, _, segments_at, sections_at, flags, segment_size, segment_count, *rest = header
@@ -80,30 +93,43 @@ def _read(image: bytes) -> Symbols:
     }
 
     kernels: dict[str, Parameters | None] = {}
-    variables, exports = [], []
+    variables, exports, blocks = [], [], {}
     for symbols in (section for section in sections if section.type == _SHT_SYMTAB):
+        spend(symbols.size)
         for name, info, other, home in _SYMBOL.iter_unpack(span(symbols.offset, symbols.size)):
             symbol = string(sections[symbols.link], name)
             if home and info >> 4 == _STB_GLOBAL:
                 exports.append(symbol)
             if home and info & 15 == _STT_FUNC and other & _STO_CUDA_ENTRY:
                 attributes = contents.get(f".nv.info.{symbol}")
-                kernels[symbol] = None if attributes is None else _parameters(attributes)
+                spend(len(attributes or b""))
+                values = [] if attributes is None else list(_attributes(attributes))
+                kernels[symbol] = None if attributes is None else _parameters(values)
+                blocks |= {symbol: struct.unpack("<3I", value) for kind, value in values if kind == _REQNTID}
             elif home in memories and info & 15 in _VARIABLE_TYPES:
                 variables.append(symbol)
-    arch = flags >> 8 if abi >= 8 else flags
-    return Symbols(f"sm_{arch & 0xFF}", kernels, variables, tuple(exports), is_loadable=file_type != _ET_REL)
+    if (arch := (flags >> 8 if abi >= 8 else flags) & 0xFF) < 10:
+        raise ValueError
+    return Symbols(f"sm_{arch}", kernels, variables, tuple(exports), file_type != _ET_REL, blocks=blocks)
 
 
-def _parameters(attributes: memoryview) -> Parameters | None:
-    layout = {}
+def _attributes(section: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """A kernel's attributes that have a value of their own length."""
     at = 0
-    while at < len(attributes):
-        form, attribute, length = struct.unpack_from("<BBH", attributes, at)
-        if form == _EIFMT_SVAL and attribute in (_KPARAM_INFO, _KPARAM_INFO_V2):
-            position, offset, bits = struct.unpack_from("<4xHHI", attributes, at + 4)
+    while at < len(section):
+        form, attribute, length = struct.unpack_from("<BBH", section, at)
+        at += 4
+        if form == _EIFMT_SVAL:
+            yield attribute, section[at : at + length]
+            at += length
+
+
+def _parameters(attributes: list[tuple[int, memoryview]]) -> Parameters:
+    layout = {}
+    for attribute, value in attributes:
+        if attribute in (_KPARAM_INFO, _KPARAM_INFO_V2):
+            position, offset, bits = struct.unpack_from("<4xHHI", value)
             layout[position] = offset, bits >> 18 if attribute == _KPARAM_INFO else bits & 0xFFFF
-        at += 4 + (length if form == _EIFMT_SVAL else 0)
     parameters = []
     for position in range(len(layout)):
         offset, size = layout[position]

@@ -39,6 +39,7 @@ _POINTERS = {"P": "*", "R": "&", "O": "&&"}
 _QUALIFIER_CODES = re.compile("[rVK]+")
 _LENGTH = re.compile(r"L?(\d{1,9})")
 _SUBSTITUTION = re.compile("S([0-9A-Z]{0,6})_")
+_TEMPLATE_PARAMETER = re.compile(r"T(\d{0,6})_")
 _ARRAY = re.compile(r"A(\d*)_")
 _UNNAMED = re.compile(r"Ut\d*_")
 _LITERAL = re.compile("(n?[0-9a-f]*)E")
@@ -75,6 +76,16 @@ def demangle(symbol: str) -> Symbol | None:
         return None
 
 
+def parameter_types(symbol: str) -> tuple[Node, ...] | None:
+    """The parameters of a function, also of a template's instance, as far as the symbol spells them out."""
+    if not symbol.startswith("_Z"):
+        return None
+    try:
+        return _Reader(symbol[2:]).function()
+    except (ValueError, LookupError, RecursionError):
+        return None
+
+
 def spell(node: Node, declarator: str = "") -> str:
     """The type as C++ writes it, around `declarator`."""
     form, text, parts = node
@@ -105,6 +116,7 @@ class _Reader:
         self.text = text
         self.at = 0
         self.seen: list[Node] = []
+        self.template_arguments: tuple[Node, ...] = ()
 
     def take(self, prefix: str) -> bool:
         found = self.text.startswith(prefix, self.at)
@@ -132,6 +144,17 @@ class _Reader:
         parameters = self.parameters()
         spell_list(parameters)  # Refuses here what would be too long to spell later.
         return Symbol(name, parameters)
+
+    def function(self) -> tuple[Node, ...]:
+        name = self.name()
+        if name.text.endswith(">"):
+            self.template_arguments = name.parts
+            self.type()  # Only a template's symbol has its result.
+        parameters = self.parameters()
+        if self.at != len(self.text):
+            raise ValueError("unknown mangling")
+        spell_list(parameters)
+        return parameters
 
     def parameters(self) -> tuple[Node, ...]:
         types = []
@@ -223,6 +246,11 @@ class _Reader:
             self.expect(_LITERAL)
             spell_list(parts)
             return self.remember(Node("function", "", parts))
+        if found := self.match(_TEMPLATE_PARAMETER):
+            node = self.template_arguments[int(found[1]) + 1 if found[1] else 0]
+            if node.form in ("pack", "value"):
+                raise ValueError("unknown mangling")
+            return self.remember(node)
         if self.take("M"):
             owner = spell(self.type())
             return self.remember(Node("name", spell(self.type(), f"{owner}::*")))

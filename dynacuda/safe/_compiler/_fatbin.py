@@ -62,7 +62,8 @@ def read_fatbin(image: bytes) -> Symbols:
     variables = [symbol for member in readable for symbol in member.variables]
     is_loadable = is_opaque or any(member.is_loadable for member in readable)
     exports = readable[0].exports if readable else ()
-    return Symbols(None, kernels, variables, exports, is_loadable, is_opaque)
+    blocks = {symbol: block for member in readable for symbol, block in member.blocks.items()}
+    return Symbols(None, kernels, variables, exports, is_loadable, is_opaque, blocks)
 
 
 def _sizes(parameters: Parameters | None) -> list[int] | None:

@@ -1,4 +1,4 @@
-"""Takes in PTX, cubins and fatbins that were compiled elsewhere."""
+"""Takes in saved programs, and PTX, cubins and fatbins that were compiled elsewhere."""
 
 import os
 
@@ -7,14 +7,14 @@ from ._binary import Binary
 from ._cubin import ELF_MAGIC, is_cubin, read_cubin
 from ._fatbin import FATBIN_MAGIC, read_fatbin
 from ._ptx import read_ptx
-from ._symbols import name_kernels, name_variables
+from ._symbols import Symbols, name_kernels, name_variables, with_symbol_types
 
 LTOIR_MAGIC = b"\xedCN\x7f"
 MAX_IMAGE_BYTES = 2 << 30
 
 
 def read(image: bytes | str | os.PathLike[str]) -> Binary:
-    """PTX, a cubin or a fatbin. A `str` is PTX itself; a file is given as a path object.
+    """A saved program, PTX, a cubin or a fatbin. A `str` is PTX itself; a file is given as a path object.
 
     The driver is told no length, so an image that is not whole raises `ValueError` here.
     """
@@ -64,8 +64,15 @@ def parse(data: bytes, label: str) -> Binary:
         ptx=ptx,
         fatbin=fatbin,
         is_loadable=symbols.is_loadable,
-        kernels=name_kernels(symbols.kernels, {}),
+        kernels=name_kernels({each: with_symbol_types(each, known) for each, known in symbols.kernels.items()}, {}),
         globals=name_variables(symbols.variables, {}),
         exports=symbols.exports,
         is_opaque=symbols.is_opaque,
     )
+
+
+def symbols_of(binary: Binary) -> Symbols:
+    """What the code for one architecture says of itself."""
+    if binary.fatbin is not None:
+        return read_fatbin(binary.fatbin)
+    return read_cubin(binary.cubin) if binary.cubin is not None else read_ptx(binary.ptx or "")
