@@ -19,6 +19,13 @@ extern "C" __global__ void saxpy(float a, const float *x, float *y, int n) {
     if (i < n) y[i] += a * x[i];
 }
 """
+SAXPY_STRUCT = """
+struct Saxpy { float a; const float *x; float *y; int n; };
+extern "C" __global__ void saxpy(Saxpy s) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < s.n) s.y[i] += s.a * s.x[i];
+}
+"""
 WIDE = """
 extern "C" __global__ void wide(
     float a, float b, float c, float d, const float *p, const float *q, const float *r, const float *s,

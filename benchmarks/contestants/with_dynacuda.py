@@ -24,6 +24,17 @@ def launch(host):
     return Trial(run, y.to_numpy)
 
 
+def launch_struct(host):
+    kernel = dc.compile(jobs.SAXPY_STRUCT)["saxpy"]
+    x, y = stream.to_device(host), stream.zeros(N, "float32")
+
+    def run(calls):
+        for _ in calls:
+            kernel({"a": 2.0, "x": x, "y": y, "n": N}, grid=GRID, block=BLOCK, stream=stream)
+
+    return Trial(run, y.to_numpy)
+
+
 def launch_wide(hosts):
     p, q, r, s, t, u, v = map(stream.to_device, hosts)
     y = stream.zeros(N, "float32")

@@ -105,7 +105,8 @@ def _read(image: bytes) -> Symbols:
                 spend(len(attributes or b""))
                 values = [] if attributes is None else list(_attributes(attributes))
                 kernels[symbol] = None if attributes is None else _parameters(values)
-                blocks |= {symbol: struct.unpack("<3I", value) for kind, value in values if kind == _REQNTID}
+                if (block := dict(values).get(_REQNTID)) is not None:
+                    blocks[symbol] = struct.unpack("<3I", block)
             elif home in memories and info & 15 in _VARIABLE_TYPES:
                 variables.append(symbol)
     if (arch := (flags >> 8 if abi >= 8 else flags) & 0xFF) < 10:

@@ -17,15 +17,21 @@ _IGNORED = {"volatile", "__restrict__", "__restrict", "restrict", "__grid_consta
 _TAGS = {"struct", "class", "union"}
 _INTEGER_WORDS = {"signed", "unsigned", "char", "short", "int", "long"}
 _ALIASES = {
-    **{"int8_t": "signed char", "int16_t": "short", "int32_t": "int"},
-    **{"uint8_t": "unsigned char", "uint16_t": "unsigned short", "uint32_t": "unsigned int"},
+    "int8_t": "signed char",
+    "int16_t": "short",
+    "int32_t": "int",
+    "uint8_t": "unsigned char",
+    "uint16_t": "unsigned short",
+    "uint32_t": "unsigned int",
     **dict.fromkeys(["int64_t", "ptrdiff_t", "intptr_t"], "long long"),
     **dict.fromkeys(["uint64_t", "size_t", "uintptr_t"], "unsigned long long"),
     **dict.fromkeys(["cudaTextureObject_t", "cudaSurfaceObject_t"], "unsigned long long"),
     **dict.fromkeys(["cuComplex", "cuFloatComplex", "cufftComplex"], "float2"),
     **dict.fromkeys(["cuDoubleComplex", "cufftDoubleComplex"], "double2"),
-    **{"half": "__half", "half2": "__half2", "nv_bfloat16": "__nv_bfloat16"},
-    **{"CUtensorMap": "CUtensorMap_st"},
+    "half": "__half",
+    "half2": "__half2",
+    "nv_bfloat16": "__nv_bfloat16",
+    "CUtensorMap": "CUtensorMap_st",
 }
 
 
@@ -38,7 +44,7 @@ def with_signatures(binary: Binary, signatures: Iterable[str | Signature]) -> Bi
             raise TypeError(f"signatures takes str and Signature, not {type(given).__name__}")
         signature = _parse(given) if isinstance(given, str) else given
         entry = _kernel_for(binary, signature)
-        signature = _fitted(signature, entry.signature)
+        signature = fitted(signature, entry.signature)
         kernels[names.get(entry.symbol, signature.name)] = Entry(entry.symbol, signature)
     members = tuple(
         replace(
@@ -63,7 +69,7 @@ def _kernel_for(binary: Binary, signature: Signature) -> Entry:
             raise error from None
 
 
-def _fitted(signature: Signature, known: Signature | None) -> Signature:
+def fitted(signature: Signature, known: Signature | None) -> Signature:
     """`signature`, with the sizes that only the code knows."""
     if known is None:
         if unsized := next((each for each in signature.parameters if not each.type.size), None):
@@ -77,7 +83,9 @@ def _fitted(signature: Signature, known: Signature | None) -> Signature:
         if not ctype.size:
             ctype = CType(ctype.spelling, "struct", found.type.size, found.type.alignment)
         if not agrees(ctype, found.type):
-            raise ValueError(f"parameter {position + 1} of {signature} disagrees with the code, which has {known}")
+            raise ValueError(
+                f"parameter {position + 1} of {signature} disagrees with the code, which has {known}"
+            )
         parameters.append(Parameter(given.name, ctype))
     return Signature(signature.name, tuple(parameters))
 
@@ -99,7 +107,11 @@ def _parameter(text: str) -> Parameter:
     base = _base(words)
     leaf = leaf_named(base)
     is_known = leaf.size or (base == "void" and stars) or (base.isidentifier() and _TAGS.intersection(tokens))
-    if not is_known or stars > MAX_DEPTH or not (name is None or (name.isidentifier() and tokens[-1] == name)):
+    if (
+        not is_known
+        or stars > MAX_DEPTH
+        or not (name is None or (name.isidentifier() and tokens[-1] == name))
+    ):
         raise ValueError(
             f"cannot read the parameter {text.strip()[:200]!r}. It takes C's and CUDA's own types, pointers, "
             "and 'struct Name' for any other type"

@@ -1,6 +1,7 @@
 """Takes in saved programs, and PTX, cubins and fatbins that were compiled elsewhere."""
 
 import os
+from pathlib import Path
 
 from . import _saved
 from ._binary import Binary
@@ -23,6 +24,8 @@ def read(image: bytes | str | os.PathLike[str]) -> Binary:
 
 def image_bytes(image: bytes | str | os.PathLike[str]) -> tuple[bytes, str]:
     """The image's bytes, and what messages call it."""
+    if isinstance(image, str) and "\n" not in image and _is_saved_file(image):
+        image = Path(image)  # As `save` takes it.
     if isinstance(image, os.PathLike):
         label = os.fspath(image)
         size = os.stat(image).st_size
@@ -37,6 +40,13 @@ def image_bytes(image: bytes | str | os.PathLike[str]) -> tuple[bytes, str]:
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image), "the given image"
     raise TypeError(f"an image is bytes, PTX as a str, or a pathlib.Path, not {type(image).__name__}")
+
+
+def _is_saved_file(name: str) -> bool:
+    if name.endswith(_saved.SUFFIX) or not os.path.isfile(name):
+        return name.endswith(_saved.SUFFIX)
+    with open(name, "rb") as file:
+        return file.read(len(_saved.MAGIC)) == _saved.MAGIC
 
 
 def parse(data: bytes, label: str) -> Binary:
@@ -64,7 +74,9 @@ def parse(data: bytes, label: str) -> Binary:
         ptx=ptx,
         fatbin=fatbin,
         is_loadable=symbols.is_loadable,
-        kernels=name_kernels({each: with_symbol_types(each, known) for each, known in symbols.kernels.items()}, {}),
+        kernels=name_kernels(
+            {each: with_symbol_types(each, known) for each, known in symbols.kernels.items()}, {}
+        ),
         globals=name_variables(symbols.variables, {}),
         exports=symbols.exports,
         is_opaque=symbols.is_opaque,

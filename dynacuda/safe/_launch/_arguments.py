@@ -319,7 +319,8 @@ class _Record:
                     raise _in(f"field {name!r}", error) from None
                 if not field.is_empty:
                     data[at : at + len(packed)] = packed
-                reads += read
+                # The first array chooses the stream, and a launch looks at an argument's reads first.
+                reads += read or (() if reads else written)
                 writes += written
         return bytes(data), reads, writes
 

@@ -52,7 +52,7 @@ class Entrypoint:
                 self._functions.pop(reference, None)
             with context.current():
                 function = self._functions.setdefault(
-                    context.reference, Function(context, loaded, self.symbol)
+                    context.reference, Function(context, loaded, self.module.symbol_in(loaded, self.symbol))
                 )
         return function
 

@@ -9,6 +9,7 @@ The generated text holds only positions and fixed words, never anything from the
 from __future__ import annotations
 
 import functools
+import itertools
 import linecache
 import operator
 import struct
@@ -34,12 +35,14 @@ from .._core._stream_owner import StreamOwner
 from .._core._work import claim, is_at_home
 from .._interop import _cupy_arrays, _torch_tensors
 from .._interop._foreign_arrays import borrow_jax
-from ._arguments import CODES, Argument, element_dtypes
+from ._arguments import CODES, Argument, converter, element_dtypes
 from ._entrypoint import Entrypoint, Frame
 from ._launch import Launch
+from ._unpacking import Slot, Unpacked
 
 _MISSING = object()
-_MAX_PARAMETERS, _MAX_ROUTES, _MAX_MIXES = 128, 1024, 12
+_form_numbers = itertools.count()
+_MAX_PARAMETERS, _MAX_ROUTES, _MAX_MIXES, _MAX_FORMS = 128, 1024, 12, 4
 # CUlaunchConfig with no attributes. In one dimension, y = z = 1 is written as ready-made bytes.
 _CONFIG_1D, _CONFIG_3D, _ONES = "<I8sI8sI4xQ16x", "<7I4xQ16x", struct.pack("<II", 1, 1)
 _IS_STREAM = "(stream is None or type(stream._resource) is StreamOwner)"
@@ -86,7 +89,19 @@ _BRANCH = """
 _TAIL = """
     options["grid"], options["block"], options["total_threads"] = grid, block, total_threads
     options["shared_memory"], options["stream"] = shared_memory, stream
-    slow(({arguments}*surplus,), options)
+    return slow(({arguments}*surplus,), options)
+"""
+# Structs that are given as dicts or tuples go, field by field, to a function of their own.
+_UNPACK = """
+    try:
+        if {conditions} and not (surplus or options) and not fields{form}(
+            {values}grid=grid, block=block, total_threads=total_threads, shared_memory=shared_memory,
+            stream=stream,
+        ):
+            return
+    except Exception as error:
+        if is_interrupt(error):
+            raise
 """
 
 Mix = tuple[int, dict[int, str]]
@@ -113,11 +128,20 @@ _TENSOR_LAYOUT = (
 class Launcher:
     """Generates the function, and again whenever the slow path sees a kind of call that it could take."""
 
-    def __init__(self, entry: Entrypoint) -> None:
+    def __init__(self, entry: Entrypoint, slots: Sequence[Slot] | None = None) -> None:
+        """With `slots`, the function takes those, and returns true in place of taking the slow path."""
         self._entry = entry
-        self._types = types = [parameter.type for parameter in entry.signature.parameters]
+        self._is_unpacked = slots is not None
+        self._types = types = [each.type for each in (entry.signature.parameters if slots is None else slots)]
+        self._has_structs = slots is None and any(ctype.fields is not None for ctype in types)
+        self._forms: dict[object, tuple[Launcher, str]] = {}
+        """For each form in which structs have been given: their launcher, and the text that calls it."""
         self._pointers = [position for position, ctype in enumerate(types) if ctype.kind == "pointer"]
         self._codes = [_code(ctype) or f"{ctype.size}s" for ctype in types]
+        self._format = (
+            "".join(self._codes) if slots is None else _padded(self._codes, slots, entry.offsets[-1])
+        )
+        self._converters = entry.converters if slots is None else [converter(ctype) for ctype in types]
         self._is_simple = len(types) <= _MAX_PARAMETERS
         self._nullable: set[int] = set()
         self._mixes: list[Mix] = []
@@ -132,7 +156,7 @@ class Launcher:
     def make(self) -> Callable[..., None]:
         """The function, which owns this object."""
         names: dict[str, Any] = {
-            "slow": self._slow,
+            "slow": _decline if self._is_unpacked else self._slow,
             "MISSING": _MISSING,
             "is_interrupt": is_interrupt,
             "ArrayBase": ArrayBase,
@@ -174,6 +198,8 @@ class Launcher:
         """Open the fast path to calls like this one, which has passed every check."""
         queue = launch.queue
         names = self._function().__globals__
+        if self._has_structs:
+            self._learn_fields(launch, values, names)
         kinds = {position: _kind_of(values[position], names) for position in self._pointers}
         for position, kind in kinds.items():
             if kind == "none":
@@ -188,9 +214,9 @@ class Launcher:
         ):
             names[f"queues{ordinal}"] = primary_context(ordinal).queues
             self._mixes = [*self._mixes[1 - _MAX_MIXES :], (ordinal, kinds)]
-        if self._generated_for != (wanted := (len(self._nullable), self._mixes)):
-            arguments = "".join(self._codes)
-            for position, convert in enumerate(self._entry.converters):
+        if self._generated_for != (wanted := (len(self._nullable), self._mixes, len(self._forms))):
+            arguments = self._format
+            for position, convert in enumerate(self._converters):
                 names[f"convert{position}"] = convert
             names["pack_1d"] = struct.Struct(_CONFIG_1D + arguments).pack_into
             names["pack_3d"] = struct.Struct(_CONFIG_3D + arguments).pack_into
@@ -213,10 +239,28 @@ class Launcher:
             call = frame.config, launch.function.handle_for(queue), frame.table, driver.NULL
             self._routes[queue.key] = frame.buffer, call
 
+    def _learn_fields(self, launch: Launch, values: Sequence[Any], names: dict[str, Any]) -> None:
+        if not any(type(value) in (dict, tuple) for value in values):
+            return
+        unpacked = Unpacked(self._types, self._entry.offsets, values)
+        slots, key = unpacked.slots, (*unpacked.conditions, *unpacked.keys)
+        if not unpacked.conditions or len(slots) > _MAX_PARAMETERS or not _are_apart(slots):
+            return
+        if key not in self._forms and len(self._forms) < _MAX_FORMS:
+            launcher, form = Launcher(self._entry, slots), next(_form_numbers)
+            names[f"fields{form}"] = launcher.make()
+            names.update({f"form{form}_{index}": name for index, name in enumerate(unpacked.keys)})
+            sources = "".join(f"{slot.source}, " for slot in slots)
+            text = _UNPACK.format(conditions=" and ".join(unpacked.conditions), form=form, values=sources)
+            self._forms = {**self._forms, key: (launcher, text.replace("[field", f"[form{form}_"))}
+        if key in self._forms:
+            self._forms[key][0]._learn(launch, [slot.value for slot in slots])
+
     def _source(self, *, branches: bool) -> str:
         positions = range(len(self._types))
         parameters = "".join(f"a{position}=MISSING, " for position in positions)
         source = _HEAD.format(parameters=parameters and parameters + "/, ")
+        source += "".join(text for _, text in self._forms.values())
         for mix in self._mixes if branches else ():
             source += self._branch(**self._mixed_parts(*mix))
         if branches:
@@ -344,6 +388,23 @@ class Launcher:
             "claim": "",
             "pointers": pointers,
         }
+
+
+def _decline(values: object, options: object) -> bool:
+    return True
+
+
+def _are_apart(slots: Sequence[Slot]) -> bool:
+    return all(one.offset + one.type.size <= other.offset for one, other in itertools.pairwise(slots))
+
+
+def _padded(codes: Sequence[str], slots: Sequence[Slot], size: int) -> str:
+    """The struct format that puts each slot at its offset, and zeros between."""
+    text, end = "", 0
+    for code, slot in zip(codes, slots, strict=True):
+        text += f"{slot.offset - end}x{code}"
+        end = slot.offset + slot.type.size
+    return f"{text}{size - end}x"
 
 
 def _kind_of(value: Any, names: dict[str, Any]) -> str:

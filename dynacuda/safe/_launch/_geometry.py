@@ -52,6 +52,8 @@ def allow_shared_memory(context: ContextState, function: Function, nbytes: int) 
 
 
 def best_block_size(context: ContextState, function: Function, shared_memory: int) -> int:
+    if function.required_block:
+        return math.prod(function.required_block)
     if shared_memory not in function.block_sizes:
         with context.current():
             _, block = driver.checked.cuOccupancyMaxPotentialBlockSize(
@@ -72,11 +74,33 @@ def active_blocks(context: ContextState, function: Function, threads: int, share
     return int(blocks)
 
 
+def _required_cluster(context: ContextState, function: Function) -> Triple | None:
+    """What `__cluster_dims__` gave the kernel."""
+    if "REQUIRED_CLUSTER_DEPTH" not in function.attributes:
+        if not context.attribute("CLUSTER_LAUNCH"):
+            return None
+        with context.current():
+            for axis in ("WIDTH", "HEIGHT", "DEPTH"):
+                function.attribute(f"REQUIRED_CLUSTER_{axis}")
+    known = function.attributes
+    if not (width := known["REQUIRED_CLUSTER_WIDTH"]):
+        return None
+    return width, known["REQUIRED_CLUSTER_HEIGHT"] or 1, known["REQUIRED_CLUSTER_DEPTH"] or 1
+
+
 def resolve(
-    context: ContextState, function: Function, grid: Any, block: Any, total_threads: Any, shared_memory: int
+    context: ContextState,
+    function: Function,
+    grid: Any,
+    block: Any,
+    total_threads: Any,
+    shared_memory: int,
+    cluster: Any = None,
 ) -> tuple[Triple, Triple]:
     """The grid and the block."""
-    if type(grid) is int and type(block) is int and total_threads is None and not shared_memory:  # noqa: SIM102
+    required, clusters = function.required_block, _required_cluster(context, function)
+    is_free = not (shared_memory or required or clusters)
+    if type(grid) is int and type(block) is int and total_threads is None and is_free:  # noqa: SIM102
         if 0 <= grid <= function.limits[0] and 0 < block <= function.attributes["MAX_THREADS_PER_BLOCK"]:
             return (grid, 1, 1), (block, 1, 1)
     if (grid is None) == (total_threads is None) or (grid is not None and block is None):
@@ -87,12 +111,23 @@ def resolve(
         blocks, threads = triple(grid, "grid", 0), triple(block, "block")
     else:
         total = triple(total_threads, "total_threads", 0)
+        block = required if block is None else block
         if block is None and total[1:] != (1, 1):
             raise TypeError("total_threads in 2 or 3 dimensions needs block=")
         threads = triple(
             best_block_size(context, function, shared_memory) if block is None else block, "block"
         )
         blocks = -(-total[0] // threads[0]), -(-total[1] // threads[1]), -(-total[2] // threads[2])
+        if whole := clusters or (cluster is not None and triple(cluster, "cluster")):
+            blocks = triple(
+                [-(-have // step) * step for have, step in zip(blocks, whole, strict=True)], "grid", 0
+            )
+    if required and threads != required:
+        raise ValueError(f"this kernel was compiled for blocks of {required} threads, not {threads}")
+    if clusters and any(map(operator.mod, blocks, clusters)):
+        raise ValueError(f"the grid {blocks} is not a whole number of this kernel's clusters {clusters}")
+    if clusters and cluster is not None and triple(cluster, "cluster") != clusters:
+        raise ValueError(f"this kernel was compiled for clusters of {clusters} blocks, not {cluster}")
     if math.prod(threads) > (most := function.attributes["MAX_THREADS_PER_BLOCK"]):
         raise ValueError(f"the block has {math.prod(threads)} threads, but this kernel can have {most}")
     if any(too_long := list(map(operator.gt, blocks + threads, function.limits))):

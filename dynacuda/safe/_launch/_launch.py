@@ -54,10 +54,9 @@ class Launch:
         if type(shared) is not int or shared < 0:
             shared = _geometry.count(shared, "shared_memory")
         self.shared_memory = shared
-        self.grid, self.block = _geometry.resolve(
-            context, function, options.get("grid"), options.get("block"), options.get("total_threads"), shared
-        )
         cluster, overlaps = options.get("cluster"), bool(options.get("unsafe_overlap"))
+        grid, block, total = options.get("grid"), options.get("block"), options.get("total_threads")
+        self.grid, self.block = _geometry.resolve(context, function, grid, block, total, shared, cluster)
         self.is_cooperative = bool(options.get("cooperative"))
         self.attributes = None
         if cluster is not None or self.is_cooperative or overlaps:

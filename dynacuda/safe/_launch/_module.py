@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._errors import CompileError, CudaError, Error, StateError, UnsupportedError
@@ -49,6 +50,8 @@ class Module:
 
     def __init__(self, binary: Binary) -> None:
         self.binary = binary
+        self.program: Callable[[], object] = lambda: None
+        """A weak reference to a `Program` of it."""
         self._lock = threading.RLock()
         self._loaded: dict[ContextState, Loaded] = {}
 
@@ -96,6 +99,15 @@ class Module:
                 binary, error, log if isinstance(log, str) else log.decode(), context
             ) from None
 
+    def symbol_in(self, loaded: Loaded, symbol: str) -> str:
+        """Each architecture has its own compile, which may name a static kernel otherwise, or lack it."""
+        if not self.binary.members:
+            return symbol
+        name = next(name for name, entry in self.binary.kernels.items() if entry.symbol == symbol)
+        if name not in loaded.binary.kernels:
+            raise UnsupportedError(f"this program's code for {loaded.binary.arch} has no kernel {name}")
+        return loaded.binary.kernels[name].symbol
+
     def _choose(self, context: ContextState) -> Binary:
         binary = self.binary
         if not binary.is_loadable:
@@ -140,12 +152,14 @@ class Function:
         "occupancies",
         "launch_attributes",
         "limits",
+        "required_block",
     )
 
     def __init__(self, context: ContextState, loaded: Loaded, symbol: str) -> None:
         """The context must be current."""
         calls = driver.checked
         self.loaded = loaded
+        self.required_block = loaded.binary.required_blocks.get(symbol)
         self.portable: int | None = None
         """The `CUkernel`, which takes its context from the stream."""
         if loaded.is_library:

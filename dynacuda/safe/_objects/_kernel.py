@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import keyword
 import math
+import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NoReturn, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from ...sys import driver
 from .._compiler._signature import Signature
@@ -18,6 +20,8 @@ from .._launch._geometry import Dimensions
 from .._launch._module import Function
 
 if TYPE_CHECKING:
+    import inspect
+
     from .._interop._stream_choice import StreamLike
     from ._device import Device
 
@@ -35,6 +39,13 @@ class LaunchOptions(TypedDict, total=False):
     unsafe_overlap: bool
     reads: Iterable[object]
     writes: Iterable[object]
+
+
+class _InstanceSignature:
+    """For `inspect.signature`. A property would answer for the class too, with itself."""
+
+    def __get__(self, kernel: Kernel | None, owner: type | None = None) -> inspect.Signature | None:
+        return None if kernel is None else _python_signature(kernel.signature)
 
 
 # `partial` forwards a call in C. A `__call__` method would add 0.3 us to every launch.
@@ -133,8 +144,20 @@ class Kernel(functools.partial[None]):
     def __repr__(self) -> str:
         return f"<Kernel {self.signature}>"
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Kernel belongs to this process and cannot be pickled; compile it there")
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ._program import program_holding
+
+        module, symbol = self._entry.module, self._entry.symbol
+        names = (name for name, entry in module.binary.kernels.items() if entry.symbol == symbol)
+        return operator.getitem, (program_holding(module), next(names, symbol))
+
+    def __copy__(self) -> Kernel:
+        return self  # As for a function.
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self
+
+    __signature__ = _InstanceSignature()
 
     def _on(self, device: Device | None) -> tuple[ContextState, Function]:
         context = context_of(device)
@@ -144,7 +167,26 @@ class Kernel(functools.partial[None]):
 def kernel_of(entry: Entrypoint) -> Kernel:
     kernel = Kernel(Launcher(entry).make())
     kernel._entry = entry
+    kernel.__doc__ = f"__global__ void {entry.signature}\n\n    {Kernel.__doc__}"
     return kernel
+
+
+def _python_signature(signature: Signature) -> inspect.Signature:
+    from inspect import Parameter, Signature
+
+    defaults = {"shared_memory": 0, "cooperative": False, "unsafe_overlap": False, "reads": (), "writes": ()}
+    options = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=defaults.get(name))
+        for name in LaunchOptions.__annotations__
+    ]
+    taken, arguments = set(LaunchOptions.__annotations__), []
+    for position, each in enumerate(signature.parameters, 1):
+        name = each.name if each.name and each.name.isidentifier() else f"argument{position}"
+        while name in taken or keyword.iskeyword(name):
+            name += "_"
+        taken.add(name)
+        arguments.append(Parameter(name, Parameter.POSITIONAL_ONLY, annotation=each.type.spelling))
+    return Signature([*arguments, *options], return_annotation=None)
 
 
 def _attribute_codes() -> dict[str, int]:

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from ..._errors import CudaError, UnsupportedError
+from ..._errors import CudaError
+from ..._public_names import public
 from ...sys import OUT, driver
 from ...sys._settings._config import config
 from .. import _compiler
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike
 from .._allocation._span import Span
-from .._compiler._signature import CType, Parameter, Signature
+from .._compiler import _saved
+from .._compiler._signature import Signature
 from .._core._context_state import context_of
 from .._core._handle import Handle
 from .._core._work import Work
 from .._interop._foreign_arrays import require_aligned
+from .._launch._compressed import ask_driver
 from .._launch._entrypoint import Entrypoint
-from .._launch._module import Function, Module
+from .._launch._module import Module
 from ._array import Array, array_of
 from ._instances import Instances
 from ._kernel import Kernel, kernel_of
@@ -54,13 +59,22 @@ class Program(Handle):
 
     @property
     def arch(self) -> str | None:
-        """What it was compiled for, such as `sm_90`. `None` for a fatbin."""
+        """What it was compiled for, such as `sm_90`. `None` for a fatbin, or for several."""
         return self._module().binary.arch
+
+    @property
+    def archs(self) -> list[str]:
+        """Every architecture that it was compiled for. A fatbin lists none."""
+        return self._module().binary.archs
 
     @property
     def cubin(self) -> bytes:
         """The machine code."""
         binary = self._module().binary
+        if binary.members:
+            raise ValueError(
+                f"this program has code for {', '.join(binary.archs)}, not one cubin; use save()"
+            )
         if binary.cubin is None:
             raise ValueError(f"this program has no cubin (it is for {binary.arch}, from {binary.producer})")
         return binary.cubin
@@ -70,7 +84,8 @@ class Program(Handle):
         """The PTX."""
         binary = self._module().binary
         if binary.ptx is None:
-            raise ValueError(f"this program has no PTX (it is for {binary.arch}, from {binary.producer})")
+            archs = ", ".join(binary.archs) or "a fatbin's GPUs"
+            raise ValueError(f"this program has no PTX (it is for {archs}, from {binary.producer})")
         return binary.ptx
 
     @property
@@ -97,13 +112,70 @@ class Program(Handle):
             if self._instances is None or "<" not in name:
                 raise
             module, entry = self._instances.find(name)
+        symbol, signature = ask_driver(module, entry)
         for kernel in list(self._kernels.values()):
-            if kernel._entry.symbol == entry.symbol:
+            if kernel._entry.symbol == symbol:
                 return kernel
-        signature = entry.signature or _ask_driver(module, entry.symbol)
-        return kernel_of(Entrypoint(module, entry.symbol, signature))
+        return kernel_of(Entrypoint(module, symbol, signature))
 
-    __iter__ = None  # Else Python would try program[0], program[1] ...
+    def __contains__(self, name: object) -> bool:
+        """Whether it has this kernel already. Nothing is compiled to find out."""
+        module = self._module()
+        if not isinstance(name, str):
+            return False
+        try:
+            return name in self._kernels or bool(ask_driver(module, module.binary.find(name)))
+        except KeyError:
+            return False
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.kernel_names)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.kernel_names
+
+    def save(self, path: Path) -> None:
+        """Write the code and the signatures to one file, for `load_program`, which needs only the driver.
+
+        The instances of templates that have been asked for so far are included. Variables' values are not.
+        """
+        data = self._saved()
+        draft = f"{os.fspath(path)}.{os.urandom(4).hex()}"  # Readers never see half a file.
+        try:
+            with open(draft, "xb") as file:
+                file.write(data)
+            os.replace(draft, path)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        finally:
+            if os.path.exists(draft):
+                os.remove(draft)
+
+    def _saved(self) -> bytes:
+        module = self._module()
+        added = [name for name, kernel in list(self._kernels.items()) if kernel._entry.module is not module]
+        return _saved.dump(self._instances._build(*added) if added and self._instances else module.binary)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # type: ignore[override]
+        load = functools.partial(load_program, debug=True) if self._module().binary.is_debug else load_program
+        return load, (self._saved(),)
+
+    def __copy__(self) -> Program:
+        """Another handle to the same code and variables, which is closed by itself."""
+        other = Program._wrap(self._module())
+        other._kernels, other._instances = dict(self._kernels), self._instances
+        return other
+
+    def __deepcopy__(self, memo: object) -> Program:
+        return self.__copy__()
+
+    def __repr__(self) -> str:
+        if (module := self._resource) is None:
+            return super().__repr__()
+        names = list(module.binary.kernels)
+        shown = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+        absent = "compressed kernels" if module.binary.is_opaque else "no kernels"
+        return f"<Program for {', '.join(module.binary.archs) or 'the GPUs of a fatbin'}: {shown or absent}>"
 
     def get_global(
         self, name: str, dtype: DTypeLike, shape: ShapeLike = -1, *, device: Device | None = None
@@ -120,7 +192,7 @@ class Program(Handle):
         loaded = module.load(context)
         try:
             with context.current():
-                symbol = module.binary.globals.get(name, name)
+                symbol = loaded.binary.globals.get(name, name)
                 ptr, nbytes = driver.checked.cuModuleGetGlobal(OUT, OUT, loaded.module(), symbol)
         except CudaError as error:
             if error.name != "CUDA_ERROR_NOT_FOUND":
@@ -146,13 +218,22 @@ class Program(Handle):
         return module
 
 
-def load_program(image: bytes | Path, *, debug: bool | None = None) -> Program:
-    """A program from PTX text, from the bytes of a cubin or a fatbin, or from a `pathlib.Path` to one.
+@public()
+def load_program(
+    image: bytes | Path, *, debug: bool | None = None, signatures: Iterable[str | Signature] = ()
+) -> Program:
+    """A program from what `Program.save` wrote, PTX, a cubin or a fatbin: as bytes, or a `pathlib.Path`.
 
-    These tell only their parameters' sizes, so numbers are passed as NumPy scalars. `debug` is as in
-    `compile`, and needs PTX.
+    A `str` is PTX itself, or the name of a saved program's file. A saved program keeps every type. Other code
+    is checked as far as it tells its types, or by `signatures`, such as `["scale(float *x, int n)"]`.
+    `debug` is as in `compile`, and needs PTX.
     """
-    return program_of(replace(_compiler.read(image), is_debug=is_debug(debug)))
+    binary = _compiler.read(image)
+    if signatures:
+        from .._compiler._given import with_signatures
+
+        binary = with_signatures(binary, signatures)
+    return program_of(replace(binary, is_debug=is_debug(debug)))
 
 
 def is_debug(given: bool | None) -> bool:
@@ -164,28 +245,17 @@ def is_debug(given: bool | None) -> bool:
 def program_of(binary: _compiler.Binary, build: Callable[..., _compiler.Binary] | None = None) -> Program:
     """`build` compiles the same source with more instances of templates."""
     module = Module(binary)
+    return _program_of(module, None if build is None else Instances(module, build))
+
+
+def _program_of(module: Module, instances: Instances | None = None) -> Program:
     program = Program._wrap(module)
-    program._kernels, program._instances = {}, None if build is None else Instances(module, build)
+    program._kernels, program._instances = {}, instances
+    module.program = weakref.ref(program)
     return program
 
 
-def _ask_driver(module: Module, symbol: str) -> Signature:
-    """The signature of a kernel whose image is compressed."""
-    context = context_of(None)
-    if not driver.has("cuFuncGetParamInfo"):
-        raise UnsupportedError("checking the arguments of a compressed fatbin needs a driver for CUDA 12.4")
-    loaded = module.load(context)
-    parameters: list[Parameter] = []
-    offset, size = driver.new("size_t"), driver.new("size_t")
-    with context.current():
-        try:
-            function = Function(context, loaded, symbol)
-        except CudaError as error:
-            if error.name != "CUDA_ERROR_NOT_FOUND":
-                raise
-            raise KeyError(f"there is no kernel with the symbol {symbol!r}") from None
-        while not (status := driver.cuFuncGetParamInfo(function.handle, len(parameters), offset, size)):
-            parameters.append(Parameter(None, CType(f"<{size[0]} bytes>", "unknown", size[0], 1)))
-    if status != driver.CUDA_ERROR_INVALID_VALUE:  # Which is how the driver says that there are no more.
-        raise driver._error(status, "cuFuncGetParamInfo")
-    return Signature(symbol, tuple(parameters))
+def program_holding(module: Module) -> Program:
+    """One program for all of a module's kernels, so that in a pickle they still share code and variables."""
+    program = module.program()
+    return program if isinstance(program, Program) and not program.closed else _program_of(module)
