@@ -186,7 +186,14 @@ def general() -> list[Row]:
             ("Graph update and launch", "update_and_launch", jobs.saxpy, Schedule(1, 41)),
         )
     ]
-    return [*launches, *updates]
+    struct = Row(
+        "Launch, a struct as a dict",
+        {OURS: _among("launch_struct")[OURS], "separate arguments": _among("launch")[OURS]},
+        jobs.saxpy,
+        Schedule(250, 151),
+        1.5,
+    )
+    return [*launches, struct, *updates]
 
 
 def throughput() -> list[Row]:

@@ -66,9 +66,9 @@ def test_the_newest_architecture_and_large_parameters(build, nvrtc):
         assert binary.globals == GLOBALS
 
 
-def test_ptx_tells_alignments_and_floats(compiled):
+def test_ptx_tells_alignments_floats_and_integers(compiled):
     found = [(each.alignment, each.dtype) for each in types(read(compiled.ptx))]
-    assert found == [(1, None), (4, "float32"), (8, None), (8, None), (8, "float64")]
+    assert found == [(1, None), (4, "float32"), (8, "uint64"), (8, None), (8, "float64")]
 
 
 def test_ptx_reads_the_same_however_it_was_saved(compiled, tmp_path):
