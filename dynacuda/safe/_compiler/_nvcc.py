@@ -114,7 +114,9 @@ class Nvcc:
             self._write_source(request, "\n\n" + statics)
             self._call(request, "-ltoir", "-dlto", _SOURCE, "-o", "source.ltoir")
             return Output(log, None, None, self._read("source.ltoir"), lowered)
-        if "-G" not in request.options:  # Debug information refers to them.
+        if "-G" in request.options:  # Debug information refers to them, so they can only be made private.
+            ptx = re.sub(_ADDRESS_IN_PTX, lambda found: found[0].removeprefix(".visible "), ptx)
+        else:
             ptx = re.sub(_PROBE_IN_PTX, "", re.sub(_ADDRESS_IN_PTX, "", ptx))
         if request.arch.startswith("compute_"):
             return Output(log, ptx, None, None, lowered)

@@ -14,6 +14,7 @@ from ._stamps import status_of
 
 # nvcc's options for the host's half of a file, for its own workings, or for what NVRTC does anyway.
 _IGNORED = (
+    r"-Werror=(?:all-warnings|cross-execution-space-call)|"
     r"-O\d|-g|-m64|-fPIC|-W(?:all|extra|no-deprecated-gpu-targets)|--?(?:debug|machine|m64|ccbin|Xcompiler|"
     r"(?:expt-)?extended-lambda|allow-unsupported-compiler|forward-unknown-[\w-]+|default-stream)(?:=.*)?"
 )
@@ -151,6 +152,11 @@ class Nvrtc:
                 ) from None
             lowered = {each: api.nvrtcGetLoweredName(program, each, OUT) for each in expressions}
             log = text("ProgramLog").strip()
+            # Only the newest releases know this option themselves.
+            if "-Werror=all-warnings" in request.options and re.search(r"\bwarning\b[^:\n]*:", log):
+                raise CompileError(
+                    f"NVRTC {self.version} warns of {request.name}, under -Werror:\n{log}", log
+                )
             if request.lto:
                 return Output(log, None, None, fetch("LTOIR"), lowered)
             return Output(log, text("PTX") or None, fetch("CUBIN") or None, None, lowered)

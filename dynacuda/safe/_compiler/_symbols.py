@@ -114,7 +114,7 @@ def name_kernels(kernels: Mapping[str, Parameters | None], chosen: Mapping[str, 
 def name_variables(variables: Iterable[str], chosen: Mapping[str, str]) -> dict[str, str]:
     """Each variable's symbol by name, less those of the compiler, of CCCL and inside functions."""
     symbols = dict.fromkeys(
-        symbol for symbol in variables if not symbol.startswith(("$", "_ZZ", "__nv", "."))
+        symbol for symbol in variables if not symbol.startswith(("$", "_ZZ", "__nv", "__dcaddress", "."))
     )
     named = {source_name(symbol): symbol for symbol in symbols}
     named = {name: symbol for name, symbol in named.items() if not name.startswith(("cuda::", "thrust::"))}

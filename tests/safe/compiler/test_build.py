@@ -79,6 +79,25 @@ def test_the_users_own_stdint_is_preferred(build, tmp_path):
     assert str(build(source, include_dirs=[tmp_path]).find("k").signature) == "k(char n)"
 
 
+@pytest.mark.parametrize("name", ["Jos\xe9", "\u7530\u4e2d"], ids=["accent", "outside ANSI"])
+def test_a_folders_name_may_be_in_any_script(build, runs, tmp_path, name):
+    (folder := tmp_path / name / "include").mkdir(parents=True)
+    (folder.parent / "near.h").write_text("#include <far.h>")
+    (folder.parent / "k.cu").write_text('#include "near.h"\n__global__ void k(T n) {}')
+    for ctype in ("int", "int", "float"):
+        (folder / "far.h").write_text(f"typedef {ctype} T;")
+        assert (
+            str(build(folder.parent / "k.cu", include_dirs=[folder]).find("k").signature) == f"k({ctype} n)"
+        )
+    assert len(runs) == 2
+
+
+def test_a_list_of_architectures_gives_the_code_for_each(build):
+    binary = build(KERNEL, arch=["sm_80", "sm_86", "sm_80", "compute_86"])
+    forms = [(each.arch, each.cubin is not None, each.ptx is not None) for each in binary.members]
+    assert forms == [("sm_80", True, False), ("sm_86", True, False), ("compute_86", False, True)]
+
+
 def test_a_no_break_space_is_pointed_out(build):
     with pytest.raises(CompileError, match="no-break space"):
         build(KERNEL.replace("    ", "\u00a0"))
@@ -133,6 +152,10 @@ def test_a_byte_order_mark_and_line_ends_change_nothing(build, tmp_path):
         ({"source": KERNEL.encode()}, TypeError, "as a str"),
         ({"source": KERNEL + "\0more"}, ValueError, "NUL"),
         ({"arch": "90"}, ValueError, "sm_90"),
+        ({"arch": []}, ValueError, "arch is empty"),
+        ({"arch": ["sm_80", "sm_86"], "lto": True}, ValueError, "one architecture"),
+        ({"backend": "clang"}, ValueError, "'nvrtc' or 'nvcc'"),
+        ({"options": ["-I"]}, ValueError, "needs a value"),
         ({"arch": 90}, ValueError, "sm_90"),
         ({"options": "-O3"}, TypeError, "options must be a list"),
         ({"options": [3]}, TypeError, "options takes str"),

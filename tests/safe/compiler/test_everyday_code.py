@@ -28,6 +28,13 @@ INTEGERS = {"SHRT": np.int16, "INT": np.int32, "LLONG": np.int64, "INTPTR": np.i
 INTEGERS |= {f"INT{kind}{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for kind in ("", "_LEAST")}
 
 
+@pytest.fixture
+def whole_libcuxx(nvrtc, request):
+    if nvrtc.version < (12, 0):
+        reason = "CUDA 11's libcu++ has no float limits and no complex exp under NVRTC"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=CompileError, strict=True))
+
+
 def includes(names):
     return "".join(f"#include <{name}>\n" for name in names)
 
@@ -59,7 +66,7 @@ def test_infinity_and_nan_have_their_bits(build):
 
 
 @pytest.mark.parametrize("is_libcuxx_first", [False, True])
-def test_the_cxx_headers_work_together_and_beside_libcuxx(build, is_libcuxx_first):
+def test_the_cxx_headers_work_together_and_beside_libcuxx(build, whole_libcuxx, is_libcuxx_first):
     names = [
         *(f"c{name}" for name in C_HEADERS),
         "algorithm",
@@ -83,7 +90,7 @@ def test_the_cxx_headers_work_together_and_beside_libcuxx(build, is_libcuxx_firs
 
 
 @pytest.mark.downloads
-def test_complex_numbers_and_containers(build):
+def test_complex_numbers_and_containers(build, whole_libcuxx):
     source = includes(["cmath", "complex", "array", "tuple"])
     source += """__global__ void k(std::complex<float> *z, float *x) {
         std::array<float, 2> a{std::abs(*z), abs(std::exp(*z))}; *x = std::get<0>(std::make_tuple(a[0])); }"""
@@ -133,7 +140,9 @@ def test_every_definition_stands_alone():
         "#include <cuda.h>\nvoid launch(float *x) { k<<<1, 1>>>(x); }",
     ],
 )
-def test_host_code_points_to_nvcc(build, host_code):
+def test_host_code_points_to_nvcc(build, nvrtc, host_code):
+    if nvrtc.version < (12, 0) and "<cuda.h>" in host_code:
+        pytest.skip("NVRTC 11 takes the launcher for a device function, and drops it")
     with pytest.raises(CompileError, match='backend="nvcc"'):
         build(KERNEL + host_code)
 
@@ -147,6 +156,8 @@ def test_a_makefiles_options_work(build):
     binary = build(source, options=flags.split())
     assert "div.approx" in binary.ptx and "+16]" in binary.ptx and "registers" in binary.log
     assert build(source, options=[flags]) == binary
+    with pytest.raises(CompileError, match="unused"):
+        build(source.replace("*x =", "int unused; *x ="), options=[flags])
 
 
 def test_however_options_are_typed_they_read_the_same():

@@ -138,7 +138,7 @@ def test_debug_information_names_the_source(build, options):
 
 
 @slow
-@pytest.mark.parametrize("how", [{"relocatable": True}, {"lto": True}], ids=str)
+@pytest.mark.parametrize("how", [{"relocatable": True}, {"options": ["-G", "-dc"]}, {"lto": True}], ids=str)
 def test_code_links(build, nvcc, how):
     if "lto" in how and dc.sys.nvjitlink.version < nvcc.version:
         pytest.skip("nvJitLink is older than nvcc")
