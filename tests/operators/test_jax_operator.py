@@ -113,6 +113,8 @@ def test_an_input_is_read_only_and_no_array_outlives_the_call(jax):
         kept[1].fill(0)
     with pytest.raises(Exception, match="expected an array of float32, got int32"):
         dynacuda.jax.operator(outputs=like)(scale)(jax.numpy.ones(4, "int32")).block_until_ready()
+    # JAX would raise its last call's error again at exit.
+    dynacuda.jax.operator(outputs=like)(scale)(jax.numpy.ones(4)).block_until_ready()
 
 
 @pytest.mark.gpu

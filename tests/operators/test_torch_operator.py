@@ -151,6 +151,7 @@ def measure(activation, mode, is_training):
     """A 12-layer network's output, its gradients, and the most memory that it had."""
     torch.compiler.reset()
     gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()  # As CUDA graphs do, so each run must begin without them.
     torch.cuda.empty_cache()
     torch.manual_seed(0)
     layers = [torch.nn.Linear(512, 512, device="cuda") for _ in range(12)]
@@ -185,8 +186,8 @@ def measure(activation, mode, is_training):
 @pytest.mark.parametrize("mode", ["eager", "default", "reduce-overhead"])
 def test_a_network_matches_pytorchs_in_values_and_in_memory(mode, is_training):
     pytest.importorskip("torch._inductor.config")
-    with torch._inductor.config.patch(compile_threads=1):
-        measure(silu, "eager", is_training)  # cuBLAS allocates its workspaces once.
+    # Padding is chosen by timing, with tensors that would count against whichever network comes first.
+    with torch._inductor.config.patch(compile_threads=1, shape_padding=False):
         *theirs, their_peak = measure(torch.nn.functional.silu, mode, is_training)
         *ours, our_peak = measure(silu, mode, is_training)
     print(f"{mode}, training {is_training}: {our_peak >> 20} MiB against {their_peak >> 20}")

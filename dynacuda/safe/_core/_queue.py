@@ -34,7 +34,7 @@ class Queue:
     __slots__ = (
         *("context", "handle", "lock", "trying", "is_held_here", "key", "fast_key", "epoch", "waits"),
         *("handoff", "tail", "owner", "member", "mirror", "is_foreign", "is_exposed", "free_lists", "held"),
-        *("tensors", "torch_stream"),
+        *("tensors", "torch_stream", "cupy_pool"),
     )
 
     def __init__(self, context: ContextState, handle: int | None, lock: RLock | None = None) -> None:
@@ -70,6 +70,8 @@ class Queue:
         """By address, what is known of the PyTorch tensors that were used here. It keeps none alive."""
         self.torch_stream: object = None
         """PyTorch's object for this stream."""
+        self.cupy_pool: tuple[object, dict[int, Any], int | None] = None, {}, None
+        """The last CuPy pool that served this stream alone, its table of streams, and this one's key."""
 
     def switch(self, handle: int, member: Member | None) -> None:
         """Carry on in another stream, which already follows this one. Needs the lock."""

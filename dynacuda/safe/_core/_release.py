@@ -57,7 +57,7 @@ class Release(Usage):
 
     __slots__ = (
         *("context", "function", "more", "slot", "is_optional", "keep", "blocks", "once", "watch"),
-        *("consumers", "is_lent", "unmarked", "tails", "failures"),
+        *("consumers", "is_lent", "exported", "unmarked", "tails", "failures"),
     )
 
     def __init__(
@@ -86,6 +86,8 @@ class Release(Usage):
         """Other libraries' streams to which it was exported."""
         self.is_lent = False
         """Whether it was exported to a stream that cannot be followed."""
+        self.exported: object = None
+        """The address and the layout that were last exported."""
         self.unmarked: list[Queue] | None = None
         self.tails: list[RecordedEvent] = []
         self.failures = 0

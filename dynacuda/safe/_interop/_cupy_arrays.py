@@ -45,8 +45,17 @@ def hold_for(block: Any, queue: Queue) -> Hold | None:
     arenas = _arenas(pool) if type(pool) is ref and pool() is not None else {}
     own = 0 if queue.handle == LEGACY else queue.handle
     if own in arenas and (len(arenas) == 1 or _live_streams(arenas) == [own]):
+        queue.cupy_pool = pool, arenas, own
         return None  # It was allocated on this stream, as everything in its pool was.
     return id(block), block, block.size
+
+
+def inline_test(kinds: dict[int, str]) -> str:
+    """For the generated launch: a condition under which `hold_for` would hold no block `c{n}`."""
+    if "jax" in kinds.values():
+        return "False"
+    pools = "".join([f"c{n}.pool is " for n, kind in kinds.items() if kind == "cupy"])
+    return f"{pools}(o := queue.cupy_pool)[0] and len(o[1]) == 1 and o[2] in o[1]"
 
 
 @functools.lru_cache(16)

@@ -69,6 +69,7 @@ _HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 _TENSOR = struct.Struct("@QiiiBBHPPQ")
 """`_Tensor`, to be written in one step."""
 _FLAGS_AND_TENSOR = struct.Struct("@QQiiiBBHPPQ")
+_FLAGS_AT = _Versioned.flags.offset
 _Bytes = ctypes.c_char * ctypes.sizeof(_Versioned)
 
 
@@ -133,6 +134,11 @@ def _dtype(code: int, bits: int, lanes: int) -> DType:
     return as_dtype(name)
 
 
+@functools.lru_cache(64)
+def _code(dtype: DType) -> tuple[int, int] | None:
+    return _CODES.get(dtype.name)  # NumPy works a name out in Python.
+
+
 class _Carrier(np.ndarray[Any, Any]):
     __slots__ = ("cargo",)
     cargo: object
@@ -146,14 +152,14 @@ def give(
     NumPy makes it for a dummy array, and the tensor inside is then overwritten. That gives it a deleter
     written in C, which unlike a Python callback is safe while an exception is set and at exit.
     """
-    vectors, fields = _description(layout.shape, layout.strides, layout.dtype)
+    vectors, fields = _description(layout)
     carrier = _Carrier(1, "B")
     carrier.cargo = keep, vectors
     if is_versioned and _HAS_VERSIONS:
         capsule = carrier.__dlpack__(max_version=(1, 0))
         header = _Bytes.from_address(_contents(capsule, b"dltensor_versioned"))
         flags = layout.is_readonly * _READ_ONLY | is_copy * _IS_COPIED
-        _FLAGS_AND_TENSOR.pack_into(header, _Versioned.flags.offset, flags, ptr, *device, *fields)
+        _FLAGS_AND_TENSOR.pack_into(header, _FLAGS_AT, flags, ptr, *device, *fields)
     elif layout.is_readonly:
         raise BufferError("a read-only array needs a consumer of DLPack 1.0 and NumPy 2.1; export a copy")
     else:
@@ -163,15 +169,14 @@ def give(
 
 
 @functools.lru_cache(1024)
-def _description(
-    shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
-) -> tuple[object, tuple[int, ...]]:
+def _description(layout: Layout) -> tuple[object, tuple[int, ...]]:
     """A tensor's fields from `ndim` on, and the memory that they point to."""
-    if dtype.name not in _CODES:
+    shape, strides, dtype = layout.shape, layout.strides, layout.dtype
+    if (code := _code(dtype)) is None:
         raise BufferError(f"DLPack has no type for {dtype}; export a view with another dtype")
     if any(stride % dtype.itemsize for stride in strides):
         raise BufferError(f"DLPack cannot express the strides {strides}; export a copy")
     ndim = len(shape)
     vectors = (c_int64 * (2 * ndim + 1))(*shape, *(stride // dtype.itemsize for stride in strides))
     address = ctypes.addressof(vectors)
-    return vectors, (ndim, *_CODES[dtype.name], 1, address, address + 8 * ndim, 0)
+    return vectors, (ndim, *code, 1, address, address + 8 * ndim, 0)

@@ -47,10 +47,10 @@ def settle(span: Span, operation: str) -> None:
             driver.checked.cuCtxSynchronize()
 
 
-def dlpack_device(span: Span) -> tuple[int, int]:
-    if span.memory.kind == "pinned":
+def dlpack_device(memory: Memory) -> tuple[int, int]:
+    if memory.kind == "pinned":
         return _dlpack.CUDA_HOST, 0
-    return _dlpack.CUDA, span.memory.owner.queue.context.ordinal
+    return _dlpack.CUDA, memory.owner.queue.context.ordinal
 
 
 def is_visible_from(span: Span, device: tuple[int, int]) -> bool:
@@ -70,8 +70,7 @@ def to_dlpack(
     """A capsule for a consumer on `device`, from which the memory is visible."""
     memory, ptr, layout = span
     capsule = _dlpack.give(memory, ptr, layout, device, is_versioned, is_copy)
-    if not memory.is_foreign:
-        _exported.note(span)
+    _exported.note(span)
     kind, ordinal = device
     if kind != _dlpack.CUDA and (kind != _dlpack.CUDA_MANAGED or stream is None):
         settle(span, f"exporting {memory.kind} memory to the host")
@@ -91,7 +90,9 @@ def _hand_over(memory: Memory, context: ContextState, stream: int) -> None:
             own.lead(context, stream)
             memory.note_export(None)
         return
-    queue = consumer.queue
+    queue, usage = consumer.queue, memory.usage
+    if usage.home is queue and queue in usage.consumers and queue.fast_key is not None:
+        return  # As after an earlier export.
     if not (callback_threads or queue.is_held_here()):
         for is_taken in queue.trying:  # A `Work` would cost more than all the rest of an export.
             if is_taken:
@@ -110,8 +111,7 @@ def to_interface(span: Span) -> dict[str, Any]:
     """Some consumers ignore the stream that this names, so the streams that they work on wait too."""
     memory, ptr, layout = span
     _require_describable(layout.dtype)
-    if not memory.is_foreign:
-        _exported.note(span)
+    _exported.note(span)
     queue = memory.own_stream().queue
     owners = _foreign_streams.likely_consumers(queue.context.primary)
     with Work(queue, (), (memory,)) as stream:

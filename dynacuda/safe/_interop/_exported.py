@@ -21,7 +21,7 @@ _sweep_at = _MIN_SWEEP
 def note(span: Span) -> None:
     global _sweep_at
     memory, ptr, layout = span
-    if not layout.size:
+    if not layout.size or memory.is_foreign or memory.usage.exported == (ptr, layout):
         return
     start, end = layout.extent()
     start, end = ptr + start, ptr + end
@@ -34,6 +34,7 @@ def note(span: Span) -> None:
             if other() is memory:
                 start, end = min(start, low), max(end, high)
         ranges[first:last] = [(start, end, ref(memory))]
+        memory.usage.exported = span[1:]
         if len(ranges) > _sweep_at:
             ranges[:] = [entry for entry in ranges if entry[2]() is not None]
             _sweep_at = 2 * len(ranges) + _MIN_SWEEP

@@ -25,6 +25,10 @@ TRACED = (
 )
 _MAX_KNOWN = 4096
 
+Likeness = tuple[Callable[[Any], bool], Layout, int]
+"""The first three fields of a `KnownTensor`, which do not depend on its address."""
+_likenesses: dict[object, Likeness] = {}
+
 
 class KnownTensor:
     """What `inspect` found at an address. It holds for any tensor that `matches`, of the same storage.
@@ -32,16 +36,20 @@ class KnownTensor:
     Asking a tensor for each of these things, and `record_stream`, would add a third to a launch.
     """
 
-    __slots__ = ("matches", "layout", "reach", "storage", "nbytes")
+    __slots__ = ("matches", "layout", "reach", "storage", "nbytes", "origin")
     matches: Callable[[Any], bool]
-    """Compares the class, device, dtype, shape, strides, and flags such as a pending negation."""
+    """Compares the class, device, dtype, shape, strides, and flags such as a pending negation.
+
+    It is false under `torch.jit.trace`. On a nested tensor it would abort the process.
+    """
     layout: Layout
     reach: int
     """The bytes from the tensor's address to its end."""
     storage: Callable[[], object]
     """A weak reference. The allocator has been told that the queue uses this storage."""
     nbytes: int
-    """Of that storage."""
+    """Of that storage. It is -1 if there is an `origin`, since that must be ordered at each use."""
+    origin: Callable[[], Memory | None]
 
 
 class TensorMemory(ForeignMemory):
@@ -70,9 +78,11 @@ class TensorMemory(ForeignMemory):
 
 def span_of(tensor: Any) -> Span | None:
     """`None` for a tensor on the host."""
-    require_untraced(tensor)
-    if not tensor.is_cuda:
-        return None
+    torch, is_cuda = sys.modules["torch"], tensor.is_cuda
+    if not is_cuda or type(tensor) is not torch.Tensor or torch._C._len_torch_dispatch_stack():
+        require_untraced(tensor)
+        if not is_cuda:
+            return None
     ordinal = tensor.get_device()
     context = started_primary(ordinal) or primary_context(ordinal)
     owner = torch_stream(context)
@@ -86,9 +96,25 @@ def span_of(tensor: Any) -> Span | None:
 def admit(tensor: Any, queue: Queue, is_write: bool) -> Layout | None:
     """For the generated launch: the layout, if the tensor can now be used on its current stream `queue`."""
     _, layout, _, origin = inspect(tensor, queue)
-    if origin is None or (claim(queue, (), (origin,)) if is_write else claim(queue, (origin,), ())):
-        return layout
-    return None
+    return layout if origin is None or _claim(origin, queue, is_write) else None
+
+
+def _claim(origin: Memory, queue: Queue, is_write: bool) -> bool:
+    return origin.usage.home is queue or claim(queue, *(((), (origin,)) if is_write else ((origin,), ())))
+
+
+def renew(
+    known: KnownTensor, tensor: Any, ptr: int, storage: Any, queue: Queue, is_write: bool
+) -> Layout | None:
+    """For the generated launch: the rest of `inspect` for a new tensor that is like the last one there."""
+    nbytes = storage.nbytes()
+    if storage.resizable() and 0 <= ptr - storage.data_ptr() <= nbytes - known.reach:
+        tensor.record_stream(queue.torch_stream)
+        known.storage, known.nbytes = ref(storage), nbytes
+        return known.layout
+    if known.nbytes < 0 and known.storage() is storage and (origin := known.origin()):
+        return known.layout if _claim(origin, queue, is_write) else None
+    return admit(tensor, queue, is_write)
 
 
 def inspect(tensor: Any, queue: Queue) -> tuple[int, Layout, Any, Memory | None]:
@@ -104,24 +130,25 @@ def inspect(tensor: Any, queue: Queue) -> tuple[int, Layout, Any, Memory | None]
     nbytes = storage.nbytes()
     is_told = known is not None and known.storage() is storage and known.nbytes == nbytes
     fresh = KnownTensor()
-    if known is not None and known.matches(tensor):
+    if known is not None and not tensor.is_nested and known.matches(tensor):
         if is_told:
             return ptr, known.layout, storage, None
         fresh.matches, fresh.layout, fresh.reach = known.matches, known.layout, known.reach
     else:
-        fresh.layout = _layout(tensor, ptr, storage, queue.context)
-        fresh.reach = fresh.layout.extent()[1]
-        fresh.matches = _guard(tensor) if known is not None else _never
+        fresh.matches, fresh.layout, fresh.reach = _likeness(tensor, ptr, storage, queue.context)
+    if known is None:
+        require_usable_context(tensor, ptr, queue.context)
     if fresh.reach and not 0 <= ptr - storage.data_ptr() <= nbytes - fresh.reach:
         raise _released()
     if not is_told:
         _tell_allocator(tensor, queue)
-    origin = _exported.memory_at(ptr) if _exported.ranges else None
-    if origin is None:
-        fresh.storage, fresh.nbytes = ref(storage), nbytes
-        if known is None and len(queue.tensors) >= _MAX_KNOWN:
-            queue.tensors.clear()
-        queue.tensors[ptr] = fresh
+    origin = None if storage.resizable() else _exported.memory_at(ptr)  # Only PyTorch's own can grow.
+    fresh.storage, fresh.nbytes = ref(storage), nbytes
+    if origin is not None:
+        fresh.nbytes, fresh.origin = -1, ref(origin)
+    if known is None and len(queue.tensors) >= _MAX_KNOWN:
+        queue.tensors.clear()
+    queue.tensors[ptr] = fresh
     return ptr, fresh.layout, storage, origin
 
 
@@ -160,7 +187,20 @@ def _is_making_a_graph(torch: Any) -> bool:
     return "ProxyTorchDispatchMode" in [type(mode).__name__ for mode in modes]
 
 
+def _likeness(tensor: Any, ptr: int, storage: Any, context: ContextState) -> Likeness:
+    """A model's tensors take turns at each address, but come in few shapes."""
+    key = None if tensor.is_nested else (tensor.shape, tensor.dtype, tensor.requires_grad, context.ordinal)
+    found = _likenesses.get(key)
+    if found is None or not found[0](tensor) or not ptr or ptr % found[1].dtype.itemsize:
+        layout = _layout(tensor, ptr, storage, context)
+        if len(_likenesses) >= _MAX_KNOWN:
+            _likenesses.clear()
+        found = _likenesses[key] = _guard(tensor), layout, layout.extent()[1]
+    return found
+
+
 def _layout(tensor: Any, ptr: int, storage: Any, context: ContextState) -> Layout:
+    require_untraced(tensor)
     _require_dense(tensor)
     if tensor.get_device() != context.ordinal:
         raise ValueError(f"this tensor is on {tensor.device}, but the stream is on device {context.ordinal}")
@@ -170,7 +210,6 @@ def _layout(tensor: Any, ptr: int, storage: Any, context: ContextState) -> Layou
         if tensor._is_zerotensor():
             raise ValueError("this tensor is a symbolic zero, with no memory; call clone() first")
         raise _no_plain_memory(tensor, None) if storage.nbytes() else _released()
-    require_usable_context(tensor, ptr, context)
     dtype = dtype_of(tensor.dtype)
     strides = tuple([step * dtype.itemsize for step in tensor.stride()])
     return checked_layout(tensor, ptr, tuple(tensor.shape), dtype, strides)

@@ -119,8 +119,9 @@ _CURRENT_QUEUE = {
 }
 # The start of `_torch_tensors.inspect`.
 _TENSOR_LAYOUT = (
-    "(k.layout if (k := queue.tensors.get(p{0} := a{0}.data_ptr())) and k.matches(a{0})"
-    " and (s := a{0}.untyped_storage()) is k.storage() and s.nbytes() == k.nbytes"
+    "((k.layout if (s := a{0}.untyped_storage()) is k.storage() and s.nbytes() == k.nbytes"
+    " else renew(k, a{0}, p{0}, s, queue, {1}))"
+    " if (k := queue.tensors.get(p{0} := a{0}.data_ptr())) and not a{0}.is_nested and k.matches(a{0})"
     " else admit(a{0}, queue, {1}))"
 )
 
@@ -162,6 +163,7 @@ class Launcher:
             "ArrayBase": ArrayBase,
             "hold": hold,
             "admit": _torch_tensors.admit,
+            "renew": _torch_tensors.renew,
             "hold_for": _cupy_arrays.hold_for,
             "borrow_jax": borrow_jax,
             "claim": claim,
@@ -358,7 +360,7 @@ class Launcher:
             queue = f"a{own[0]}._resource.owner.queue if stream is None else " if own else ""
             queue += "stream._resource.queue"
         if "torch" in kinds.values():
-            select.append("not (is_tracing() or dispatch_modes())")
+            select.append("not dispatch_modes()")
         for n, kind in kinds.items():
             is_write = not _is_read(self._types[n])
             if kind == "own":
@@ -379,7 +381,7 @@ class Launcher:
                 pointers[n] = f"j{n}[1]"
                 holds.append(f"j{n}[0]")
         if holds:
-            ordered.append(f"hold(queue, {', '.join(holds)})")
+            ordered.append(f"({_cupy_arrays.inline_test(kinds)} or hold(queue, {', '.join(holds)}))")
         return {
             "select": "".join(f"{check} and " for check in select),
             "find_queue": f"queue = {queue}",
@@ -418,7 +420,7 @@ def _kind_of(value: Any, names: dict[str, Any]) -> str:
         names.update(
             TENSORS={torch.Tensor, torch.nn.Parameter}, torch_stream=torch._C._cuda_getCurrentRawStream
         )
-        names.update(is_tracing=torch._C._is_tracing, dispatch_modes=torch._C._len_torch_dispatch_stack)
+        names.update(dispatch_modes=torch._C._len_torch_dispatch_stack)
         return "torch"
     if cupy and type(value) is cupy.ndarray:
         names.update(CUPY=cupy.ndarray, POOLED=cupy.cuda.memory.PooledMemory)

@@ -323,7 +323,7 @@ class Array(ArrayBase):
         return sys.modules["jax"].numpy.from_dlpack(self)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _export.dlpack_device(self._span())
+        return _export.dlpack_device(self._resource or self._live())
 
     def __dlpack__(
         self,
@@ -337,7 +337,7 @@ class Array(ArrayBase):
         if dl_device is not None:
             device = int(dl_device[0]), int(dl_device[1])
         else:
-            device = _export.dlpack_device(span)
+            device = _export.dlpack_device(span.memory)
             # NumPy names no stream. PyTorch and JAX do, and would refuse memory that is labelled managed.
             if stream is None and is_versioned and span.memory.kind == "managed":
                 device = _dlpack.CUDA_MANAGED, device[1]

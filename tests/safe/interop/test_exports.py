@@ -147,6 +147,8 @@ def test_only_live_exported_addresses_are_known(fake, stream):
     def check(exports):
         views = [(arrays[n], arrays[n][start : start + length][::step]) for n, start, length, step in exports]
         _exported.ranges.clear()
+        for array in arrays:
+            array._resource.usage.exported = None
         for _, view in views:
             view.__dlpack__(stream=-1)
         for array, view in views:

@@ -106,6 +106,16 @@ def test_a_tensor_that_changes_in_place_is_checked_again(torch, saxpy, change):
 
 
 @pytest.mark.gpu
+def test_a_nested_tensor_at_a_known_address_is_refused(torch, saxpy):
+    odd = make(torch, "nested", "cuda")
+    x = odd.values()
+    for _ in range(4):
+        saxpy(1.0, x, x, 8, total_threads=8)
+    with pytest.raises(TypeError, match="nested"):
+        saxpy(1.0, odd, x, 8, total_threads=8)
+
+
+@pytest.mark.gpu
 def test_what_outlives_a_tensors_storage_is_refused(torch, saxpy, stream):
     x, y = torch.ones(8, device="cuda"), torch.zeros(8, device="cuda")
     view, bound = dc.asarray(x), saxpy.bind(1.0, x, y, 8, total_threads=8)
