@@ -337,6 +337,21 @@ def export_dlpack(s):
 
 
 @kind
+def export_to_the_legacy_stream(s):
+    def call():
+        s.y.fill(1)
+        s.y.__dlpack__(stream=1, max_version=(1, 0))
+
+    return warm(call, 1)
+
+
+@kind
+def launch_on_a_view_that_came_back(s):
+    view = types.SimpleNamespace(__cuda_array_interface__=s.y.__cuda_array_interface__ | {"stream": None})
+    return lambda: s.store(view, 7, LENGTH, **ONE_BLOCK, stream=s.stream)
+
+
+@kind
 def device_synchronize(s):
     return s.device.synchronize
 
