@@ -25,7 +25,7 @@ nav:
   - testing-packages.md
   - The C API: [libraries.md, raw-api.md, own-library.md, coverage.md, embedding.md]
   - The safe layer: [safety.md, streams.md, memory.md, special-memory.md, graphs.md, interop.md]
-  - Kernels: [compiling.md, kernels.md, debugging.md, tuning.md, textures.md]
+  - Kernels: [compiling.md, kernels.md, shipping.md, debugging.md, tuning.md, textures.md]
   - In a framework: [torch.md, jax.md]
   - Math: [blas.md, random.md, fft.md, sparse.md, solver.md, dnn.md]
   - More libraries: [many-gpus.md, files.md, profiling.md, wrapping.md]

@@ -32,14 +32,24 @@ _UNSIGNED_CHAR = 8
 _PLUS_CONSTANT = 0x23
 
 
-def with_fields(binary: Binary, debug_ptx: Callable[[], str | None]) -> Binary:
-    """`binary` with the fields of its kernels' structs. Only if it has any is `debug_ptx` called."""
+def with_fields(binary: Binary, debug_ptx: Callable[[str], str | None]) -> Binary:
+    """`binary` with the fields of its kernels' structs. Only if it has any is `debug_ptx` called.
+
+    That compiles the source, followed by the text that it is given.
+    """
     wanted = {
         name: (entry.symbol, entry.signature)
         for name, entry in binary.kernels.items()
         if entry.signature and any(_lacks_fields(each.type) for each in entry.signature.parameters)
     }
-    if not wanted or not (ptx := debug_ptx()):
+    if not wanted:
+        return binary
+    # A struct that the code only points to is described once something needs its size.
+    types = [each.type for _, signature in wanted.values() for each in signature.parameters]
+    targets = dict.fromkeys(each.target.spelling for each in types if each.target and _lacks_fields(each))
+    sizes = " + ".join(f"sizeof({spelling})" for spelling in targets)
+    suffix = f"\n\n__global__ void __dcuse(unsigned long long *__dcn) {{ *__dcn = {sizes}; }}\n" * bool(sizes)
+    if not (ptx := debug_ptx(suffix) or (suffix and debug_ptx(""))):  # Not every type can be named.
         return binary
     found = read_parameters(ptx)
     # The symbol of a static kernel may hold a hash of the compiler's options.

@@ -79,16 +79,18 @@ def compile_with_signatures(backend: Backend, request: Request, texts: list[str]
         globals=name_variables(symbols.variables, chosen),
         exports=symbols.exports,
     )
-    return with_fields(binary, lambda: _debug_ptx(backend, ptx_only, binary))
+    return with_fields(binary, lambda suffix: _debug_ptx(backend, ptx_only, binary, suffix))
 
 
-def _debug_ptx(backend: Backend, request: Request, binary: Binary) -> str | None:
+def _debug_ptx(backend: Backend, request: Request, binary: Binary, suffix: str) -> str | None:
     """PTX with debug information, which alone tells a struct's fields."""
-    if "-G" in request.options and binary.ptx:
+    if "-G" in request.options and binary.ptx and not suffix:
         return binary.ptx
-    plain = [option for option in request.options if not re.match("-lineinfo|--?(?:dopt|Of|Werror)", option)]
+    plain = [
+        option for option in request.options if not re.match("-G$|-lineinfo|--?(?:dopt|Of|Werror)", option)
+    ]
     try:
-        return backend.run(request._replace(options=[*plain, "-G"]), "", request.instantiate).ptx
+        return backend.run(request._replace(options=[*plain, "-G"]), suffix, request.instantiate).ptx
     except CompileError:
         return None
 

@@ -153,8 +153,7 @@ class Program(Handle):
 
     def _saved(self) -> bytes:
         module = self._module()
-        added = [name for name, kernel in list(self._kernels.items()) if kernel._entry.module is not module]
-        return _saved.dump(self._instances._build(*added) if added and self._instances else module.binary)
+        return _saved.dump(self._instances.whole() if self._instances else module.binary)
 
     def __reduce__(self) -> tuple[Any, ...]:  # type: ignore[override]
         load = functools.partial(load_program, debug=True) if self._module().binary.is_debug else load_program
