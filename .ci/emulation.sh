@@ -35,9 +35,13 @@ install_wheels() {
 install_once() {
     local recipe
     recipe=$({ declare -f install install_python install_wheels; echo "${dependencies[@]}"; } | sha256sum)
-    if [[ $(cat "$home/recipe" 2>/dev/null) == "$recipe" ]]; then return; fi
-    rm -rf "$home"
-    mkdir -p "$home"
-    install >&2
-    echo "$recipe" >"$home/recipe"
+    mkdir -p "$kept"
+    (
+        flock 9
+        if [[ $(cat "$home/recipe" 2>/dev/null) == "$recipe" ]]; then exit; fi
+        rm -rf "$home"
+        mkdir "$home"
+        install >&2 9>&-
+        echo "$recipe" >"$home/recipe"
+    ) 9>"$home.lock"
 }

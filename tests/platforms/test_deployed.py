@@ -1,7 +1,6 @@
 """Programs that are zipped, frozen, or run by a user with no home folder."""
 
 import importlib.util
-import os
 import shutil
 import subprocess
 import sys
@@ -38,8 +37,7 @@ print(dc.compile("__global__ void k() {}", arch="sm_80")["k"].signature, main(["
 
 
 def output_of(*command, cwd):
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    result = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout.splitlines()
 
@@ -58,7 +56,8 @@ def test_a_zipapp_compiles_and_launches(tmp_path):
 @pytest.mark.stand_in
 @pytest.mark.downloads
 @pytest.mark.timeout(900)
-def test_plain_pyinstaller_makes_a_program_that_outlives_its_environment(tmp_path):
+def test_plain_pyinstaller_makes_a_program_that_outlives_its_environment(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     output_of(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     output_of(
         "venv/bin/pip", "install", "-q", "--no-compile", f"{ROOT}[compile-cu13]", "pyinstaller", cwd=tmp_path

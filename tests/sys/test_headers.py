@@ -53,7 +53,7 @@ def test_cccl_is_found_where_conda_puts_it_on_windows(machine, folder):
     machine.write(f"env/Library/{folder}/nv/target")
     code = """_os.SYSTEM = "windows"
 print(*_headers.include_dirs(top + "/env/Library/bin/nvrtc64_120_0.dll", Version(12, 9)))"""
-    assert machine.run(PRELUDE + code).split()[1] == f"{machine.top}/env/Library/{folder}"
+    assert machine.run(PRELUDE + code).split()[1] == str(machine.top / "env/Library" / folder)
 
 
 def test_headers_that_another_majors_wheel_overwrote_are_left_and_reinstalled(machine):

@@ -1,7 +1,10 @@
+import signal
+
 import pytest
 
 
 @pytest.mark.stand_in
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="Windows has no timer signal")
 def test_a_signal_never_leaves_the_stream_locked_by_a_launch(python):
     result = python(
         """
