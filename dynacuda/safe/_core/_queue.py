@@ -69,7 +69,7 @@ class Queue:
         self.tensors: dict[int, Any] = {}
         """By address, what is known of the PyTorch tensors that were used here. It keeps none alive."""
         self.torch_stream: object = None
-        """PyTorch's object for this stream."""
+        """PyTorch's object for this stream, or False if it does not own the stream."""
         self.cupy_pool: tuple[object, dict[int, Any], int | None] = None, {}, None
         """The last CuPy pool that served this stream alone, its table of streams, and this one's key."""
 

@@ -50,14 +50,6 @@ def hold_for(block: Any, queue: Queue) -> Hold | None:
     return id(block), block, block.size
 
 
-def inline_test(kinds: dict[int, str]) -> str:
-    """For the generated launch: a condition under which `hold_for` would hold no block `c{n}`."""
-    if "jax" in kinds.values():
-        return "False"
-    pools = "".join([f"c{n}.pool is " for n, kind in kinds.items() if kind == "cupy"])
-    return f"{pools}(o := queue.cupy_pool)[0] and len(o[1]) == 1 and o[2] in o[1]"
-
-
 @functools.lru_cache(16)
 def _arenas(pool: Any) -> dict[int, Any]:
     """A weakly referenced pool's free lists, by stream. It is empty if they cannot be found.

@@ -12,6 +12,7 @@ from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout
 from .._allocation._span import Memory, Span
 from .._core._context_state import ContextState, primary_context, started_primary
+from .._core._held_arrays import Hold
 from .._core._interrupts import is_interrupt
 from .._core._queue import Queue
 from .._core._stream_owner import StreamOwner
@@ -28,6 +29,8 @@ _MAX_KNOWN = 4096
 Likeness = tuple[Callable[[Any], bool], Layout, int]
 """The first three fields of a `KnownTensor`, which do not depend on its address."""
 _likenesses: dict[object, Likeness] = {}
+_kept_streams: dict[object, set[object]] = {}
+"""By a weak reference to a storage, the streams of dynacuda's that its allocator was told of."""
 
 
 class KnownTensor:
@@ -62,7 +65,7 @@ class TensorMemory(ForeignMemory):
     told: StreamOwner
     """The stream that the allocator was last told of."""
 
-    def prepare(self) -> None:
+    def prepare(self) -> Hold | None:
         storage = self.storage
         if storage.nbytes() < self.nbytes or (self.nbytes and storage.data_ptr() != self.base):
             raise ValueError(
@@ -70,10 +73,12 @@ class TensorMemory(ForeignMemory):
             )
         if (owner := torch_stream(self.owner.queue.context)) is not self.told:
             torch = sys.modules["torch"]
-            _tell_allocator(
-                torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage), owner.queue
-            )
+            tensor = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+            _tell_allocator(tensor, storage, owner.queue)
             self.told = owner
+        if not owner.queue.torch_stream and _must_hold(owner.queue):
+            return id(storage), storage, self.nbytes
+        return None
 
 
 def span_of(tensor: Any) -> Span | None:
@@ -95,6 +100,8 @@ def span_of(tensor: Any) -> Span | None:
 
 def admit(tensor: Any, queue: Queue, is_write: bool) -> Layout | None:
     """For the generated launch: the layout, if the tensor can now be used on its current stream `queue`."""
+    if _must_hold(queue):
+        return None
     _, layout, _, origin = inspect(tensor, queue)
     return layout if origin is None or _claim(origin, queue, is_write) else None
 
@@ -141,14 +148,15 @@ def inspect(tensor: Any, queue: Queue) -> tuple[int, Layout, Any, Memory | None]
     if fresh.reach and not 0 <= ptr - storage.data_ptr() <= nbytes - fresh.reach:
         raise _released()
     if not is_told:
-        _tell_allocator(tensor, queue)
+        _tell_allocator(tensor, storage, queue)
     origin = None if storage.resizable() else _exported.memory_at(ptr)  # Only PyTorch's own can grow.
     fresh.storage, fresh.nbytes = ref(storage), nbytes
     if origin is not None:
         fresh.nbytes, fresh.origin = -1, ref(origin)
     if known is None and len(queue.tensors) >= _MAX_KNOWN:
         queue.tensors.clear()
-    queue.tensors[ptr] = fresh
+    if queue.torch_stream:
+        queue.tensors[ptr] = fresh
     return ptr, fresh.layout, storage, origin
 
 
@@ -261,9 +269,27 @@ def _never(tensor: object) -> bool:
     return False
 
 
-def _tell_allocator(tensor: Any, queue: Queue) -> None:
-    """This does nothing to a tensor that was made on that stream, whose memory is reused in stream order."""
-    stream = queue.torch_stream
-    if stream is None:
-        stream = queue.torch_stream = sys.modules["torch"].cuda.current_stream(queue.context.ordinal)
-    tensor.record_stream(stream)
+def _tell_allocator(tensor: Any, storage: Any, queue: Queue) -> None:
+    """This does nothing to a tensor that was made on that stream, whose memory is reused in stream order.
+
+    PyTorch records an event on the stream when it frees the storage, so the stream must still exist then.
+    """
+    if (stream := _pooled_stream(queue)) is not None:
+        tensor.record_stream(stream)
+    elif not queue.is_foreign:
+        _kept_streams.setdefault(ref(storage, _kept_streams.pop), set()).add(queue.owner())
+        tensor.record_stream(sys.modules["torch"].cuda.current_stream(queue.context.ordinal))
+
+
+def _pooled_stream(queue: Queue) -> object:
+    """PyTorch's object for its current stream `queue`, unless that is an `ExternalStream`."""
+    if queue.torch_stream is None:
+        stream = sys.modules["torch"].cuda.current_stream(queue.context.ordinal)
+        is_external = stream.stream_id and stream.stream_id == stream.cuda_stream
+        queue.torch_stream = False if is_external else stream
+    return queue.torch_stream or None
+
+
+def _must_hold(queue: Queue) -> bool:
+    """Whether PyTorch's current stream is a third library's, which may destroy it at any time."""
+    return queue.is_foreign and _pooled_stream(queue) is None

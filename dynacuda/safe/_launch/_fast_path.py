@@ -13,7 +13,6 @@ import itertools
 import linecache
 import operator
 import struct
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from types import CodeType
@@ -22,19 +21,16 @@ from typing import Any
 import numpy as np
 
 from ...sys import driver
-from .._allocation._array_base import ArrayBase
-from .._allocation._dtypes import DType
-from .._allocation._layout import element_key, element_keys
+from .._allocation._layout import element_key
 from .._compiler._signature import CType
 from .._core._context_state import primary_context
-from .._core._held_arrays import hold
 from .._core._interrupts import is_interrupt
 from .._core._process import callback_threads
 from .._core._queue import Queue
 from .._core._stream_owner import StreamOwner
 from .._core._work import claim, is_at_home
-from .._interop import _cupy_arrays, _torch_tensors
-from .._interop._foreign_arrays import borrow_jax
+from .._interop import _torch_tensors
+from . import _mixes
 from ._arguments import CODES, Argument, converter, element_dtypes
 from ._entrypoint import Entrypoint, Frame
 from ._launch import Launch
@@ -45,7 +41,6 @@ _form_numbers = itertools.count()
 _MAX_PARAMETERS, _MAX_ROUTES, _MAX_MIXES, _MAX_FORMS = 128, 1024, 12, 4
 # CUlaunchConfig with no attributes. In one dimension, y = z = 1 is written as ready-made bytes.
 _CONFIG_1D, _CONFIG_3D, _ONES = "<I8sI8sI4xQ16x", "<7I4xQ16x", struct.pack("<II", 1, 1)
-_IS_STREAM = "(stream is None or type(stream._resource) is StreamOwner)"
 _REALS = frozenset({int, np.float16, np.float32, np.float64, np.int32, np.int64})
 
 _HEAD = """
@@ -104,27 +99,6 @@ _UNPACK = """
             raise
 """
 
-Mix = tuple[int, dict[int, str]]
-"""A device, and by position whose array each pointer takes: "own", "none", "torch", "cupy" or "jax"."""
-_IS = {
-    "own": "isinstance(a{0}, ArrayBase)",
-    "none": "a{0} is None",
-    "torch": "type(a{0}) in TENSORS",
-    "cupy": "type(a{0}) is CUPY",
-    "jax": "type(a{0}) is JAX",
-}
-_CURRENT_QUEUE = {
-    "torch": "queues{0}[torch_stream({0}) or 1]",
-    "cupy": "queues{0}[cupy_stream({0}).ptr or 1]",
-}
-# The start of `_torch_tensors.inspect`.
-_TENSOR_LAYOUT = (
-    "((k.layout if (s := a{0}.untyped_storage()) is k.storage() and s.nbytes() == k.nbytes"
-    " else renew(k, a{0}, p{0}, s, queue, {1}))"
-    " if (k := queue.tensors.get(p{0} := a{0}.data_ptr())) and not a{0}.is_nested and k.matches(a{0})"
-    " else admit(a{0}, queue, {1}))"
-)
-
 
 class Launcher:
     """Generates the function, and again whenever the slow path sees a kind of call that it could take."""
@@ -145,7 +119,7 @@ class Launcher:
         self._converters = entry.converters if slots is None else [converter(ctype) for ctype in types]
         self._is_simple = len(types) <= _MAX_PARAMETERS
         self._nullable: set[int] = set()
-        self._mixes: list[Mix] = []
+        self._mixes: list[_mixes.Mix] = []
         """Each has a branch. Calls with dynacuda's arrays alone share another."""
         self._generated_for: object = None
         self._routes: dict[object, tuple[Any, ...]] = {}
@@ -160,12 +134,7 @@ class Launcher:
             "slow": _decline if self._is_unpacked else self._slow,
             "MISSING": _MISSING,
             "is_interrupt": is_interrupt,
-            "ArrayBase": ArrayBase,
-            "hold": hold,
-            "admit": _torch_tensors.admit,
-            "renew": _torch_tensors.renew,
-            "hold_for": _cupy_arrays.hold_for,
-            "borrow_jax": borrow_jax,
+            **_mixes.NAMES,
             "claim": claim,
             "StreamOwner": StreamOwner,
             "REALS": _REALS,
@@ -202,12 +171,12 @@ class Launcher:
         names = self._function().__globals__
         if self._has_structs:
             self._learn_fields(launch, values, names)
-        kinds = {position: _kind_of(values[position], names) for position in self._pointers}
+        kinds = {position: _mixes.kind_of(values[position], names) for position in self._pointers}
         for position, kind in kinds.items():
             if kind == "none":
                 self._nullable.add(position)
             elif kind:
-                self._accepted[position].add(element_key(_dtype_of(values[position], kind)))
+                self._accepted[position].add(element_key(_mixes.dtype_of(values[position], kind)))
         ordinal = queue.context.ordinal
         if (
             all(kinds.values())
@@ -263,8 +232,9 @@ class Launcher:
         parameters = "".join(f"a{position}=MISSING, " for position in positions)
         source = _HEAD.format(parameters=parameters and parameters + "/, ")
         source += "".join(text for _, text in self._forms.values())
+        reads = {n for n in self._pointers if _is_read(self._types[n])}
         for mix in self._mixes if branches else ():
-            source += self._branch(**self._mixed_parts(*mix))
+            source += self._branch(**_mixes.parts_for(*mix, reads, self._fits, self._at_home))
         if branches:
             source += self._branch(**self._array_parts())
         return source + _TAIL.format(arguments="".join(f"a{position}, " for position in positions))
@@ -321,7 +291,7 @@ class Launcher:
         return {
             "select": "",
             "find_queue": f"queue = {own}stream._resource.queue",
-            "layouts": [_IS_STREAM, *self._each(lambda n: self._fits(n, f"a{n}._layout"))],
+            "layouts": [_mixes.IS_STREAM, *self._each(lambda n: self._fits(n, f"a{n}._layout"))],
             "ordered": self._each(self._at_home),
             "claim": self._claim(),
             "pointers": {
@@ -345,52 +315,6 @@ class Launcher:
         are_own = " or ".join(f"a{n}._resource.is_foreign" for n in self._pointers) or "False"
         return f" or (stream is not None or not ({are_own})) and claim(queue, ({reads}), ({writes}))"
 
-    def _mixed_parts(self, ordinal: int, kinds: dict[int, str]) -> dict[str, Any]:
-        """For a launch on the current stream of PyTorch or CuPy, if it has their arrays."""
-        select = [_IS[kind].format(n) for n, kind in kinds.items()]
-        layouts, ordered, holds = [_IS_STREAM], [], []
-        pointers = {n: {"own": f"a{n}._ptr", "none": "0"}.get(kind, f"p{n}") for n, kind in kinds.items()}
-        current = [_CURRENT_QUEUE[kind].format(ordinal) for kind in _CURRENT_QUEUE if kind in kinds.values()]
-        own = [n for n, kind in kinds.items() if kind == "own"]
-        if current:
-            queue = current[0]
-            layouts += ["(stream is None or stream._resource.queue is queue)"]
-            layouts += [f"{other} is queue" for other in current[1:]]
-        else:
-            queue = f"a{own[0]}._resource.owner.queue if stream is None else " if own else ""
-            queue += "stream._resource.queue"
-        if "torch" in kinds.values():
-            select.append("not dispatch_modes()")
-        for n, kind in kinds.items():
-            is_write = not _is_read(self._types[n])
-            if kind == "own":
-                layouts.append(self._fits(n, f"a{n}._layout"))
-                uses = f"(), (m{n},)" if is_write else f"(m{n},), ()"
-                ordered.append(f"({self._at_home(n)} or not m{n}.is_foreign and claim(queue, {uses}))")
-            elif kind == "torch":
-                ordered.append(self._fits(n, _TENSOR_LAYOUT.format(n, is_write)))
-            elif kind == "cupy":
-                layouts.append(
-                    f"type(c{n} := (d := a{n}.data).mem) is POOLED and d.device_id == {ordinal}"
-                    f" and a{n}._c_contiguous and element_keys[a{n}.dtype] in accepted{n}"
-                    f" and not (p{n} := d.ptr) % a{n}.itemsize"
-                )
-                holds.append(f"hold_for(c{n}, queue)")
-            elif kind == "jax":
-                ordered.append(self._fits(n, f"(j{n} := borrow_jax(a{n}, queue))[2]"))
-                pointers[n] = f"j{n}[1]"
-                holds.append(f"j{n}[0]")
-        if holds:
-            ordered.append(f"({_cupy_arrays.inline_test(kinds)} or hold(queue, {', '.join(holds)}))")
-        return {
-            "select": "".join(f"{check} and " for check in select),
-            "find_queue": f"queue = {queue}",
-            "layouts": layouts,
-            "ordered": ordered,
-            "claim": "",
-            "pointers": pointers,
-        }
-
 
 def _decline(values: object, options: object) -> bool:
     return True
@@ -407,35 +331,6 @@ def _padded(codes: Sequence[str], slots: Sequence[Slot], size: int) -> str:
         text += f"{slot.offset - end}x{code}"
         end = slot.offset + slot.type.size
     return f"{text}{size - end}x"
-
-
-def _kind_of(value: Any, names: dict[str, Any]) -> str:
-    """Whose array it is, if the generated function can take it. What that needs is put in its `names`."""
-    torch, cupy, jax = map(sys.modules.get, ("torch", "cupy", "jax"))
-    if isinstance(value, ArrayBase):
-        return "own"
-    if value is None:
-        return "none"
-    if torch and type(value) in (torch.Tensor, torch.nn.Parameter):
-        names.update(
-            TENSORS={torch.Tensor, torch.nn.Parameter}, torch_stream=torch._C._cuda_getCurrentRawStream
-        )
-        names.update(dispatch_modes=torch._C._len_torch_dispatch_stack)
-        return "torch"
-    if cupy and type(value) is cupy.ndarray:
-        names.update(CUPY=cupy.ndarray, POOLED=cupy.cuda.memory.PooledMemory)
-        names.update(cupy_stream=cupy.cuda.get_current_stream, element_keys=element_keys)
-        return "cupy"
-    if jax and isinstance(value, jax.Array):
-        names.update(JAX=type(value))
-        return "jax"
-    return ""
-
-
-def _dtype_of(value: Any, kind: str) -> DType:
-    if kind == "own":
-        return value._layout.dtype  # type: ignore[no-any-return]
-    return _torch_tensors.dtype_of(value.dtype) if kind == "torch" else np.dtype(value.dtype)
 
 
 def _code(ctype: CType) -> str:

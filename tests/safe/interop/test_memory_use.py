@@ -72,6 +72,34 @@ def test_a_tensor_from_another_stream_is_not_reused_under_its_kernel(torch, way)
         assert y[0] == value + 1
 
 
+@pytest.mark.parametrize("maker", ["dynacuda", "raw"])
+def test_a_tensor_may_outlive_an_external_stream_on_which_it_was_used(python, torch, maker):
+    result = python(f"""
+        import gc, torch
+        import dynacuda as dc
+        from dynacuda.sys import OUT, driver
+        from tests.safe.kernels import SLOW, add
+
+        x, y, z = (torch.ones(64, dtype=torch.int32, device="cuda") for _ in range(3))
+        torch.cuda.synchronize()
+        stream = dc.Device(0).create_stream() if {maker == "dynacuda"} else None
+        handle = stream.handle if stream else driver.checked.cuStreamCreate(OUT, 1)
+        with torch.cuda.stream(torch.cuda.ExternalStream(handle)):
+            for _ in range(3):
+                add(x, y, pause=SLOW)
+        del x
+        torch.full_like(z, -100)
+        dc.Device(0).synchronize()
+        assert y[0] == 2
+        stream.close() if stream else driver.checked.cuStreamDestroy(handle)
+        del stream
+        gc.collect()
+        del y
+        torch.cuda.empty_cache()
+    """)
+    assert result.returncode == 0, result.stderr
+
+
 def test_a_chain_of_cupy_arrays_behind_a_busy_gpu_peaks_at_two(cupy, stream):
     for options in ({}, {"stream": stream}):
         pool = cupy.cuda.MemoryPool()
