@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "aarch64", reason="needs A
 def test_nvrtc_compiles_and_nvjitlink_links():
     assert dc.probe("nvrtc", "nvjitlink")
     sources = [
-        "#include <cuda_fp16.h>\n__device__ int f(); __global__ void k(__half *x, long n) { *x = f() + n; }",
+        "#include <cuda_fp16.h>\n__device__ int f(); __global__ void k(__half *x, long n) { x[n] = f(); }",
         "__device__ int f() { return 7; }",
     ]
     parts = [dc.compile(source, arch="sm_87", relocatable=True, cache=False) for source in sources]
