@@ -29,6 +29,8 @@ class Reads(NamedTuple):
     """The ones that are searched."""
     is_complete: bool
     """False if the list may not be whole, or if the options have effects that a cache hit would skip."""
+    supplied: Sequence[str] = ()
+    """The names of the standard headers that dynacuda stood in for."""
 
 
 class Backend(Protocol):

@@ -34,7 +34,7 @@ class Sources(NamedTuple):
 def gather(request: Request, reads: Reads) -> Sources:
     stamps: dict[str, Stamp] = {}
     own = given_texts(request)
-    names: set[str] = set()
+    names = set(reads.supplied)
     for path in reads.files:
         stamps[path], contents = take(path)
         names.update(names_of(path, reads.folders))

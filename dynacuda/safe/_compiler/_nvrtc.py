@@ -40,6 +40,8 @@ class Nvrtc:
         self._cuda_dirs = library._include_dirs()
         self._appended = os.environ.get("NVRTC_APPEND_FLAGS", "")
         self._headers: dict[str, str] = {}
+        self._standard_dirs: list[str] = []
+        self._supplied: Sequence[str] = ()
         self._needs_default_device = False
 
     def identity(self) -> list[object]:
@@ -74,30 +76,36 @@ class Nvrtc:
             except FileNotFoundError:
                 return None, log
 
+        os.mkdir(standard_dir := os.path.join(scratch, "standard"))
+        self._standard_dirs = [_for_nvrtc(standard_dir)]
+        own_dirs, cuda_dirs = list(map(_for_nvrtc, own_dirs)), list(map(_for_nvrtc, self._cuda_dirs))
         reads, self._headers, self._needs_default_device = find_inputs(
-            request, list(map(_for_nvrtc, own_dirs)), list(map(_for_nvrtc, self._cuda_dirs)), list_files
+            request, own_dirs, self._standard_dirs[0], cuda_dirs, list_files
         )
+        self._supplied = reads.supplied
         return reads._replace(is_complete=reads.is_complete and is_pure)
 
     def run(self, request: Request, suffix: str, expressions: Sequence[str]) -> Output:
         try:
             return self._compile(request, self._headers, suffix, expressions)
         except CompileError as error:
-            from ._standard_headers import BARE_HEADERS, DEFINITIONS
+            from ._standard_headers import BARE_HEADERS, DEFINITIONS, HEADERS
 
             defined = self._headers.get(_DEFINITIONS, "")
             undefined = dict.fromkeys(re.findall(r'identifier "(\w+)" is undefined', error.log))
             if added := [text for name in undefined if (text := DEFINITIONS.get(name, "")) not in defined]:
                 self._headers[_DEFINITIONS] = defined + "".join(added)
                 return self.run(request, suffix, expressions)
-            if bare := {name: text for name, text in BARE_HEADERS.items() if name in self._headers}:
-                try:
-                    output = self._compile(request, self._headers | bare, suffix, expressions)
-                except CompileError:
-                    raise error from None
-                self._headers |= bare
-                return output
-            raise
+            if not (bare := {name: BARE_HEADERS[name] for name in self._supplied if name in BARE_HEADERS}):
+                raise
+            from ._nvrtc_inputs import write_headers
+
+            write_headers(self._standard_dirs[0], bare)
+            try:
+                return self._compile(request, self._headers, suffix, expressions)
+            except CompileError:
+                write_headers(self._standard_dirs[0], {name: HEADERS[name] for name in bare})
+                raise error from None
 
     def _options(self, request: Request, headers: dict[str, str]) -> list[str]:
         given = [_TRANSLATED.get(option.lstrip("-"), option) for option in request.options]
@@ -106,7 +114,8 @@ class Nvrtc:
         own = [option for option in given if not re.match("--?(?:default-device|device-as-default)", option)]
         own += ["-default-device"] * (own != given or self._needs_default_device)
         options = [f"--gpu-architecture={request.arch}"]
-        options += (f"-I{_for_nvrtc(folder)}" for folder in [*request.include_dirs, *self._cuda_dirs])
+        folders = [*request.include_dirs, *self._standard_dirs, *self._cuda_dirs]
+        options += (f"-I{_for_nvrtc(folder)}" for folder in folders)
         options += [f"-include={_DEFINITIONS}"] * (_DEFINITIONS in headers) + own
         options += ["-rdc=true"] * request.relocatable + ["-dlto"] * request.lto
         if self.version < (12, 0) and not any(option.startswith(("-std", "--std")) for option in options):

@@ -28,13 +28,6 @@ INTEGERS = {"SHRT": np.int16, "INT": np.int32, "LLONG": np.int64, "INTPTR": np.i
 INTEGERS |= {f"INT{kind}{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for kind in ("", "_LEAST")}
 
 
-@pytest.fixture
-def whole_libcuxx(nvrtc, request):
-    if nvrtc.version < (12, 0):
-        reason = "CUDA 11's libcu++ has no float limits and no complex exp under NVRTC"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=CompileError, strict=True))
-
-
 def includes(names):
     return "".join(f"#include <{name}>\n" for name in names)
 
@@ -66,7 +59,7 @@ def test_infinity_and_nan_have_their_bits(build):
 
 
 @pytest.mark.parametrize("is_libcuxx_first", [False, True])
-def test_the_cxx_headers_work_together_and_beside_libcuxx(build, whole_libcuxx, is_libcuxx_first):
+def test_the_cxx_headers_work_together_and_beside_libcuxx(build, is_libcuxx_first):
     names = [
         *(f"c{name}" for name in C_HEADERS),
         "algorithm",
@@ -90,7 +83,7 @@ def test_the_cxx_headers_work_together_and_beside_libcuxx(build, whole_libcuxx, 
 
 
 @pytest.mark.downloads
-def test_complex_numbers_and_containers(build, whole_libcuxx):
+def test_complex_numbers_and_containers(build):
     source = includes(["cmath", "complex", "array", "tuple"])
     source += """__global__ void k(std::complex<float> *z, float *x) {
         std::array<float, 2> a{std::abs(*z), abs(std::exp(*z))}; *x = std::get<0>(std::make_tuple(a[0])); }"""
@@ -122,6 +115,14 @@ def test_the_hosts_c_library_beside_cudas_headers_is_not_read(build, nvrtc, tmp_
     (tmp_path / "stdio.h").write_text("#error the host's")
     monkeypatch.setattr(type(nvrtc), "_include_dirs", lambda self: [str(tmp_path)])
     assert list(build(includes(["stdio.h"]) + KERNEL).kernels) == ["k"]
+
+
+def test_a_standard_header_does_not_hide_an_includers_neighbour(build, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/a.h").write_text('#include "math.h"')
+    (tmp_path / "lib/math.h").write_text("constexpr float OWN = 1;")
+    source = includes(["math.h", "lib/a.h"]) + "#ifdef M_PI\n" + KERNEL.replace("x[2]", "OWN") + "#endif"
+    assert list(build(source, include_dirs=[tmp_path]).kernels) == ["k"]
 
 
 def test_every_definition_stands_alone():
