@@ -7,7 +7,7 @@ import functools
 import numbers
 import operator
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,24 +18,18 @@ from .._allocation._array_base import ArrayBase
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import element_key
 from .._allocation._span import Span
-from .._compiler._signature import CType, Field, Signature
-from .._core._handle import Handle
+from .._compiler._signature import CType, Signature
 from .._core._interrupts import is_interrupt
-from .._core._resource import Resource
 from .._interop._foreign_arrays import foreign_span
-from ._numbers import CODES as CODES
-from ._numbers import kind_of, pack_number
-from ._records import check_ctypes, check_dtype
+from ._by_value import CONTAINERS, ByValue
+from ._conversion import Argument, Converter, KernelArgument, refusal_in
+from ._numbers import CODES, kind_of, pack_number
+from ._records import check_dtype
 from ._structs import Members, elements
 from ._waivers import Waived
 
-Argument = tuple[bytes, Sequence[Resource], Sequence[Resource]]
-"""A parameter's bytes, and what the kernel reads and writes through them."""
-Converter = Callable[[Any], Argument]
-
 _NOT_WAIVED = Waived(None)
 _NULL: Argument = bytes(8), (), ()
-_SEQUENCES = (Mapping, tuple, list)
 _RAW = (np.generic, ctypes.Structure, ctypes.Union, bytes)
 
 
@@ -49,16 +43,6 @@ class HeldArray(NamedTuple):
     """`None` for a null pointer."""
     is_written: bool
     pointer: CType
-
-
-class KernelArgument(Handle):
-    """A handle that can be passed to a kernel, such as a texture."""
-
-    __slots__ = ()
-
-    def _as_argument(self, expected: CType) -> Argument:
-        """Raises `TypeError` or `ValueError` with a message that continues "argument 1 of f (T x) "."""
-        raise NotImplementedError
 
 
 def describe(signature: Signature, position: int) -> str:
@@ -80,14 +64,8 @@ def convert_all(
     except (TypeError, ValueError, ClosedError) as error:
         if is_interrupt(error):
             raise
-        raise _in(describe(signature, len(arguments)), error) from None
+        raise refusal_in(describe(signature, len(arguments)), error) from None
     return arguments
-
-
-def _in(place: str, error: Exception) -> Exception:
-    """The same refusal, saying where."""
-    kind = next(kind for kind in (TypeError, ValueError, ClosedError) if isinstance(error, kind))
-    return kind(f"{place}: {error}")
 
 
 def converter(expected: CType) -> Converter:
@@ -97,7 +75,7 @@ def converter(expected: CType) -> Converter:
     if expected.kind == "pointer":
         return _function_address if _is_function_pointer(expected) else _Pointer(expected).convert
     if expected.kind in ("struct", "vector"):
-        return _Record(expected).convert
+        return ByValue(expected, converter).convert
     code = CODES.get(expected.dtype or "") if expected.kind == "scalar" else None
     if code is None or code == "?":
         return functools.partial(_convert, expected)
@@ -128,7 +106,7 @@ def _convert(expected: CType, value: Any) -> Argument:
 
 def arrays_in(expected: CType, value: Any, path: str = "", offset: int = 0) -> Iterator[HeldArray]:
     """The pointers in an argument that has passed its converter. A raw address is not among them."""
-    if expected.kind == "struct" and isinstance(value, _SEQUENCES):
+    if expected.kind == "struct" and isinstance(value, CONTAINERS):
         for field, member in Members(expected).match(value):
             if field.type.kind in ("pointer", "struct"):
                 for name, at, item in elements(field, member):
@@ -140,7 +118,7 @@ def arrays_in(expected: CType, value: Any, path: str = "", offset: int = 0) -> I
             yield HeldArray(offset, path, None, is_written, expected)
         elif isinstance(array, ArrayBase):
             yield HeldArray(offset, path, array._span(), is_written, expected)
-        elif not isinstance(array, (*_RAW, numbers.Number, KernelArgument, *_SEQUENCES)):
+        elif not isinstance(array, (*_RAW, numbers.Number, KernelArgument, *CONTAINERS)):
             yield HeldArray(offset, path, _foreign_span(array), is_written, expected)
 
 
@@ -252,122 +230,6 @@ def _function_address(value: Any) -> Argument:
     return pack_number(np.dtype(np.uint64), value), (), ()
 
 
-class _Record:
-    """A struct or a vector, by value."""
-
-    def __init__(self, expected: CType) -> None:
-        self.expected = expected
-        self.fitting: set[object] = set()
-        """The dtypes and ctypes classes that have been found to fit."""
-        self.members: tuple[Members, dict[str, Converter]] | None = None
-
-    def convert(self, value: Any) -> Argument:
-        expected = self.expected
-        if isinstance(value, np.void | np.ndarray) and value.size == 1 and value.dtype.kind == "V":
-            if value.dtype not in self.fitting:
-                check_dtype(expected, value.dtype)
-                self.fitting.add(value.dtype)
-            return value.tobytes(), (), ()
-        if isinstance(value, ctypes.Structure | ctypes.Union):
-            if type(value) not in self.fitting:
-                check_ctypes(expected, type(value))
-                self.fitting.add(type(value))
-            return bytes(value), (), ()
-        if isinstance(value, bytes):
-            if len(value) != expected.size:
-                raise TypeError(f"the C type has {expected.size} bytes, but the value has {len(value)}")
-            return value, (), ()
-        if isinstance(value, KernelArgument):
-            return value._as_argument(expected)
-        if expected.kind == "vector":
-            return _vector(expected, value), (), ()
-        if isinstance(value, _SEQUENCES) and (
-            expected.fields is not None or (expected.size, len(value)) == (1, 0)
-        ):
-            return self._fill(value)
-        if expected.fields is None:
-            raise TypeError(
-                f"the fields of {expected.spelling} are not known, so expected a NumPy structured scalar, "
-                f"a ctypes.Structure or bytes, got {kind_of(value)}"
-            )
-        names = ", ".join(field.name for field in expected.fields)
-        ways = f"a dict or a tuple of its fields ({names}), " if names else "() for this empty struct, "
-        raise TypeError(
-            f"expected {ways}a NumPy structured scalar or a ctypes.Structure, got {kind_of(value)}"
-        )
-
-    def _fill(self, value: Any) -> Argument:
-        if self.members is None:
-            fields = self.expected.fields or ()
-            self.members = Members(self.expected), {field.name: converter(field.type) for field in fields}
-        members, converters = self.members
-        data = bytearray(self.expected.size)
-        reads: list[Resource] = []
-        writes: list[Resource] = []
-        for field, member in members.match(value):
-            if field.shape and (whole := _whole_array(field, member)) is not None:
-                data[field.offset : field.offset + field.size] = whole
-                continue
-            for name, at, item in elements(field, member):
-                try:
-                    packed, read, written = converters[field.name](item)
-                    if field.bits is not None:
-                        packed = _with_bits(field, packed, data[at : at + field.size])
-                except (TypeError, ValueError, ClosedError) as error:
-                    if is_interrupt(error):
-                        raise
-                    raise _in(f"field {name!r}", error) from None
-                if not field.is_empty:
-                    data[at : at + len(packed)] = packed
-                # The first array chooses the stream, and a launch looks at an argument's reads first.
-                reads += read or (() if reads else written)
-                writes += written
-        return bytes(data), reads, writes
-
-
-def _whole_array(field: Field, value: object) -> bytes | None:
-    """The bytes of an array member that needs no conversion, element by element."""
-    if field.type.kind != "scalar":
-        return None
-    if isinstance(value, bytes) and field.type.size == 1 and len(field.shape) == 1:
-        if len(value) > field.size:
-            raise ValueError(f"field {field.name!r}: {len(value)} bytes do not fit in {field.size}")
-        return value.ljust(field.size, b"\0")
-    if (
-        isinstance(value, np.ndarray)
-        and value.shape == field.shape
-        and value.dtype == as_dtype(field.type.dtype)
-    ):
-        return value.tobytes()
-    return None
-
-
-def _with_bits(field: Field, packed: bytes, around: bytearray) -> bytes:
-    """`around`, with the number that `packed` holds put into the bit-field."""
-    start, width = field.bits or (0, 0)
-    is_signed = (field.type.dtype or "").startswith("int")
-    number = int.from_bytes(packed, "little", signed=is_signed)
-    low = -(1 << width - 1) if is_signed else 0
-    # An enumeration's sign is the compiler's choice.
-    is_builtin = field.type.spelling.rpartition(" ")[2] in ("char", "short", "int", "long")
-    high = (1 << width) - 1 + low * is_builtin
-    if not low <= number <= high:
-        raise ValueError(f"{number} is out of range ({low} to {high})")
-    return (int.from_bytes(around, "little") | number % (1 << width) << start).to_bytes(len(around), "little")
-
-
-def _vector(expected: CType, value: Any) -> bytes:
-    dtype, names = as_dtype(expected.dtype), "xyzw"[: expected.lanes]
-    if isinstance(value, complex | np.complexfloating) and expected.lanes == 2:
-        value = (value.real, value.imag)
-    elif isinstance(value, Mapping) and value.keys() == set(names):
-        value = [value[name] for name in names]
-    is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
-    if not is_sequence or len(value) != expected.lanes:
-        raise TypeError(f"expected a tuple of {expected.lanes} numbers, got {kind_of(value)}")
-    return b"".join(pack_number(dtype, lane) for lane in value).ljust(expected.size, b"\0")
-
-
 def _inferred(expected: CType, convert: Converter, value: Any) -> Argument:
     """Code from elsewhere also takes a value's raw bits, unless its symbol shows them to be another kind."""
     if isinstance(value, np.generic) and value.itemsize == expected.size:
@@ -399,7 +261,7 @@ def _unknown(expected: CType, value: Any) -> Argument:
         raise TypeError(f"the PTX declares an integer or a pointer, got {kind_of(value)}")
     if isinstance(value, _RAW):
         argument: Argument = (value.tobytes() if isinstance(value, np.generic) else bytes(value)), (), ()
-    elif isinstance(value, _SEQUENCES) and (expected.size, len(value)) == (1, 0):
+    elif isinstance(value, CONTAINERS) and (expected.size, len(value)) == (1, 0):
         argument = b"\0", (), ()
     else:
         argument = _Pointer(expected).convert(value)

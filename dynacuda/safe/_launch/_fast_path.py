@@ -31,9 +31,11 @@ from .._core._stream_owner import StreamOwner
 from .._core._work import claim, is_at_home
 from .._interop import _torch_tensors
 from . import _mixes
-from ._arguments import CODES, Argument, converter, element_dtypes
+from ._arguments import converter, element_dtypes
+from ._conversion import Argument
 from ._entrypoint import Entrypoint, Frame
 from ._launch import Launch
+from ._numbers import CODES
 from ._unpacking import Slot, Unpacked
 
 _MISSING = object()

@@ -12,7 +12,8 @@ from .._core._resource import Resource
 from .._core._work import Work, try_enqueue
 from .._interop._stream_choice import choose_owner, require_reachable
 from . import _geometry
-from ._arguments import Argument, convert_all, describe
+from ._arguments import convert_all, describe
+from ._conversion import Argument
 from ._entrypoint import CONFIG_BYTES, Entrypoint, pack_geometry
 from ._reads_writes import listed
 

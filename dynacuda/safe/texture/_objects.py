@@ -14,7 +14,7 @@ from .._core._context_state import ContextState
 from .._core._queue import Queue
 from .._core._release import Release
 from .._core._resource import Resource
-from .._launch._arguments import Argument, KernelArgument
+from .._launch._conversion import Argument, KernelArgument
 from .._objects._array import asarray
 from ._cuda_array import CudaArray
 from ._format import Texels, texels_of

@@ -11,7 +11,7 @@ from ...sys import driver
 from .._allocation._span import Memory, Span
 from .._compiler._signature import CType
 from .._core._resource import Resource
-from .._launch._arguments import Argument, KernelArgument
+from .._launch._conversion import Argument, KernelArgument
 from .._objects._array import asarray
 from . import _rules as rules
 

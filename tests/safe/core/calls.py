@@ -96,6 +96,18 @@ def launch_foreign(s):
 
 
 @functools.cache
+def store_in_struct():
+    return dc.compile("struct S { int *y; int n; }; __global__ void store(S s) { s.y[threadIdx.x] = s.n; }")[
+        "store"
+    ]
+
+
+@kind
+def launch_with_a_struct(s):
+    return warm(lambda: store_in_struct()({"y": s.y, "n": 7}, **ONE_BLOCK))
+
+
+@functools.cache
 def checked_store():
     return dc.compile("__global__ void store(int *y) { y[threadIdx.x] = 7; }", debug=True)["store"]
 

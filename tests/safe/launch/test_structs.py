@@ -213,7 +213,7 @@ def test_a_dict_takes_the_fast_path_on_its_first_arrays_stream(fake, device, str
         x, y = other.zeros(4, "f4"), stream.zeros(4, "f4")
         for a in (1.0, 2.0):
             program()["axpy"]({"y": y, "x": x, "a": a, "n": 4}, grid=1, block=4)
-            monkeypatch.setattr("dynacuda.safe._launch._arguments._Record._fill", None)
+            monkeypatch.setattr("dynacuda.safe._launch._by_value.ByValue._fill", None)
             last = fake.launches()[-1]
             assert (last.stream, last.arguments[0]) == (
                 stream.handle,
