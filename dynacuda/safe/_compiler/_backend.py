@@ -1,6 +1,6 @@
 """What a build asks of a compiler. NVRTC and nvcc each answer in a file of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from ..._errors import UnsupportedError
@@ -34,7 +34,7 @@ class Reads(NamedTuple):
 
 
 class Backend(Protocol):
-    """One compiler, for the length of one build. `scratch` is an empty folder that lasts as long."""
+    """One compiler, for the length of one build."""
 
     name: str
     version: Version
@@ -45,8 +45,8 @@ class Backend(Protocol):
     def architectures(self) -> list[int]:
         """The numbers of those that it can compile for."""
 
-    def preprocess(self, request: Request, scratch: str) -> Reads:
-        """Comes before `run`."""
+    def preprocess(self, request: Request, scratch: Callable[[], str]) -> Reads:
+        """Comes before `run`. `scratch` makes an empty folder that lasts as long as the build."""
 
     def run(self, request: Request, suffix: str, expressions: Sequence[str]) -> Output:
         """Compiles the request's source followed by `suffix`, or raises `CompileError`."""

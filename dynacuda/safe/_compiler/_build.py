@@ -1,5 +1,6 @@
 """Source text to a `Binary`, from the cache if it can be."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -130,7 +131,12 @@ def _build(request: Request, compiler: Backend, cache: bool) -> Binary:
 
     request = request._replace(arch=choose_arch(compiler, request))
     started = time.time_ns()
-    with tempfile.TemporaryDirectory(prefix="dynacuda-") as scratch:
+    with contextlib.ExitStack() as stack:
+
+        def scratch() -> str:
+            folder = tempfile.TemporaryDirectory(prefix="dynacuda-", ignore_cleanup_errors=True)
+            return stack.enter_context(folder)
+
         texts, stamps = gather(request, compiler.preprocess(request, scratch))
         binary = compile_with_signatures(compiler, request, texts)
     # A header that was saved during the compile may have been read either way.

@@ -7,7 +7,7 @@ files with fixed names, and the user's paths and macros go to the preprocessor i
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..._errors import CompileError
 from ...sys._discovery import _headers
@@ -65,8 +65,8 @@ class Nvcc:
             {int(number) for number in re.findall(r"compute_(\d+)", self._nvcc.ask("--list-gpu-arch"))}
         )
 
-    def preprocess(self, request: Request, scratch: str) -> Reads:
-        self._scratch = scratch
+    def preprocess(self, request: Request, scratch: Callable[[], str]) -> Reads:
+        self._scratch = scratch()
         for name, text in request.headers.items():
             if os.path.isabs(name) or os.pardir in name.replace(os.sep, "/").split("/"):
                 raise ValueError(
@@ -95,7 +95,9 @@ class Nvcc:
         prefixes = tuple(os.path.join(folder, "") for folder in (*runtime, *self._cuda_dirs, *system))
         of_libraries.update(path for path in files if path.startswith(prefixes))
         folders = [self._home, *request.include_dirs, *runtime, *self._cuda_dirs]
-        return Reads([path for path in files if not path.startswith(scratch)], of_libraries, folders, True)
+        return Reads(
+            [path for path in files if not path.startswith(self._scratch)], of_libraries, folders, True
+        )
 
     def run(self, request: Request, suffix: str, expressions: Sequence[str]) -> Output:
         addresses = "".join(_ADDRESS.format(*each) for each in enumerate(expressions))

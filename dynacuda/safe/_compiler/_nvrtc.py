@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..._errors import CompileError, CudaError
 from ...sys import OUT, Library
@@ -51,13 +51,25 @@ class Nvrtc:
         api = self._library.checked
         return list(api.nvrtcGetSupportedArchs(OUT(api.nvrtcGetNumSupportedArchs(OUT))))
 
-    def preprocess(self, request: Request, scratch: str) -> Reads:
+    def preprocess(self, request: Request, scratch: Callable[[], str]) -> Reads:
         appended = read_options(self._appended.split())
         own_dirs = [*request.include_dirs, *appended.include_dirs]
         options = [*request.options, *appended.others]
         is_pure = not any(re.match(_HAS_SIDE_EFFECT, option) for option in options)
         if "include" not in " ".join([request.source.replace("\\\n", ""), *options]):
             return Reads([], set(), [], is_pure)
+        try:
+            reads = self._find_reads(request, own_dirs, scratch())
+        except OSError:
+            # With nowhere to write, as in a read-only container, the compile goes ahead uncached.
+            from ._standard_headers import BARE_HEADERS
+
+            self._headers, self._standard_dirs = dict(BARE_HEADERS), []
+            self._needs_default_device = "cuda.h" in request.source
+            return Reads([], set(), [], is_complete=False)
+        return reads._replace(is_complete=reads.is_complete and is_pure)
+
+    def _find_reads(self, request: Request, own_dirs: list[str], scratch: str) -> Reads:
         from ._nvrtc_inputs import find_inputs
 
         plain = request._replace(options=[o for o in request.options if not re.match(_HAS_SIDE_EFFECT, o)])
@@ -83,7 +95,7 @@ class Nvrtc:
             request, own_dirs, self._standard_dirs[0], cuda_dirs, list_files
         )
         self._supplied = reads.supplied
-        return reads._replace(is_complete=reads.is_complete and is_pure)
+        return reads
 
     def run(self, request: Request, suffix: str, expressions: Sequence[str]) -> Output:
         try:

@@ -4,6 +4,7 @@ import errno
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -175,6 +176,13 @@ def test_an_entry_under_another_name_is_refused(cache_dir):
     [second] = set(files(cache_dir)) - {first}
     second.write_bytes(first.read_bytes())
     assert build(arch="sm_86").arch == "sm_86"
+
+
+def test_no_temporary_folder_is_no_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    for ctype in ("float", "double"):
+        define(tmp_path / "value.h", ctype)
+        assert value_type("#include <stdint.h>\n#include <value.h>", include_dirs=[tmp_path]) == ctype
 
 
 def test_a_folder_that_cannot_be_made_is_no_error(cache_dir):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import dynacuda as dc
 from dynacuda import sys as cuda
 from dynacuda._errors import CompileError, LibraryNotFoundError, UnsupportedError
 from dynacuda.safe import _compiler
@@ -100,6 +101,16 @@ NESTED = "__global__ void child() {} __global__ void k() { child<<<1, 1>>>(); }"
 @pytest.mark.parametrize("how", [{"relocatable": True}, {"lto": True}], ids=str)
 def test_the_device_runtime_is_found_when_a_kernel_launches_one(link, how):
     assert set(link([build(NESTED, **how)]).kernels) == {"child", "k"}
+
+
+@pytest.mark.gpu
+def test_a_kernel_launches_a_kernel(stream):
+    source = """
+    __global__ void child(int *x) { x[threadIdx.x] = threadIdx.x + 1; }
+    __global__ void parent(int *x) { child<<<1, 4>>>(x); }"""
+    x = stream.zeros(4, "int32")
+    dc.link([dc.compile(source, relocatable=True)])["parent"](x, grid=1, block=1)
+    assert x.to_numpy().tolist() == [1, 2, 3, 4]
 
 
 def test_a_missing_device_runtime_says_how_to_get_it(link, monkeypatch):
