@@ -210,18 +210,21 @@ class _Reader:
             is_static = _number(die, "declaration") or _number(die, "external")
             if die.tag not in ("DW_TAG_member", "DW_TAG_inheritance") or is_static:
                 continue
-            if (offset := _offset(die)) is None or _number(die, "virtuality"):
+            # nvcc lowers C++ to C first, which turns bases and padding into members with reserved names.
+            name = _text(die, "name")
+            if (offset := _offset(die)) is None or _number(die, "virtuality") or name.startswith("__v_"):
                 return None
             element, shape = _split_array(_type_of(die))
-            ctype, name = self._ctype(element, follows_pointers), _text(die, "name")
-            if die.tag == "DW_TAG_member" and name:
-                found.append(("", _bit_field(die, Field(name, ctype, offset, shape))))
+            ctype = self._ctype(element, follows_pointers)
+            is_base = die.tag == "DW_TAG_inheritance" or name.startswith("__b_")
+            owner = source_name("_Z" + name.removeprefix("__b_")) if is_base and name else ctype.spelling
+            if name and not is_base:
+                if not name.startswith("__nv_no_debug_dummy"):
+                    found.append(("", _bit_field(die, Field(name, ctype, offset, shape))))
             elif ctype.fields is not None:  # The members of a base or an anonymous union count as its own.
-                found += [
-                    (ctype.spelling, replace(each, offset=offset + each.offset)) for each in ctype.fields
-                ]
-            elif die.tag == "DW_TAG_inheritance":
-                found.append(("", Field(ctype.spelling, ctype, offset)))
+                found += [(owner, replace(each, offset=offset + each.offset)) for each in ctype.fields]
+            elif is_base:
+                found.append(("", Field(owner, ctype, offset)))
             if len(found) > MAX_PARTS:
                 return None
         uses = Counter(each.name for _, each in found)

@@ -186,3 +186,29 @@ def test_only_a_program_with_structs_is_compiled_again(build, runs):
             ("v", 8, (2,)),
         ]
     assert len(runs) == 3
+
+
+BASES = """
+struct A { short tag; }; struct B { int tag; char z; __device__ B() {} }; struct Empty {};
+struct D : A, B, Empty { char tag; union { int u, v; }; int : 4; int w : 2; };
+struct V : virtual A { int q; };
+__global__ void k(D d, V *v) {}
+"""
+
+
+def check_bases(binary):
+    derived, virtual = (each.type for each in binary.find("k").signature.parameters)
+    assert [(each.name, each.offset, each.bits) for each in derived.fields] == [
+        *[("A::tag", 0, None), ("B::tag", 4, None), ("z", 8, None), ("tag", 9, None)],
+        *[("u", 12, None), ("v", 12, None), ("w", 16, (4, 2))],
+    ]
+    assert virtual.target.fields is None
+
+
+def test_the_members_of_bases_count_as_a_structs_own(build):
+    check_bases(build(BASES))
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_nvcc_gives_the_same_fields():
+    check_bases(dc.compile(BASES, arch="compute_80", backend="nvcc")._module().binary)
