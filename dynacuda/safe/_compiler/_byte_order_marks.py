@@ -1,7 +1,9 @@
 """NVRTC rejects a file that starts with a byte order mark, so such a header goes in from memory.
 
-Those are looked up by the name as written, which must therefore mean one file only. Each name forwards to the
-full path, so that `#pragma once` still works.
+So does one whose lines end in a lone CR, which NVRTC reads as a single line.
+
+Headers in memory are looked up by the name as written, which must therefore mean one file only. Each name
+forwards to the full path, so that `#pragma once` still works.
 """
 
 import os
@@ -11,11 +13,12 @@ from ._includes import INCLUDE, names_of, places_of
 from ._request import source_text
 
 MARK = "\ufeff"
+_MISREAD = re.compile(rf"\A{MARK}|\r(?!\n)")
 
 
 def replacements(files: dict[str, str], texts: list[tuple[str, str]], folders: list[str]) -> dict[str, str]:
     """Headers in memory for those of `files` that are marked. `texts` is each includer's folder and code."""
-    marked = {os.path.realpath(path): text for path, text in files.items() if text.startswith(MARK)}
+    marked = {os.path.realpath(path): text for path, text in files.items() if _MISREAD.search(text)}
     if not marked:
         return {}
     meanings: dict[str, set[str]] = {}

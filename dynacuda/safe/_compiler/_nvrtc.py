@@ -84,7 +84,7 @@ class Nvrtc:
                 log = error.log
             try:
                 with open(listing, encoding=_PATH_ENCODING, errors="surrogateescape") as file:
-                    return [line.rstrip("\n").partition(".o: ")[2] for line in file] or None, log
+                    return re.findall(r"(?m)^.*?\.o(?:bj)?: (.+)$", file.read()) or None, log
             except FileNotFoundError:
                 return None, log
 

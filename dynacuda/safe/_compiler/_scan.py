@@ -38,7 +38,7 @@ class Outline(NamedTuple):
 
 def without_comments(text: str) -> str:
     """The text with continued lines joined, and a space for each comment."""
-    joined = text.replace("\\\r\n", "").replace("\\\n", "")
+    joined = text.replace("\r\n", "\n").replace("\r", "\n").replace("\\\n", "")
     return _COMMENT_OR_STRING.sub(lambda found: " " if found[0][0] == "/" else found[0], joined)
 
 

@@ -1,5 +1,7 @@
 """Architectures, options, headers and bad input."""
 
+import sys
+
 import pytest
 
 from dynacuda._errors import CompileError, UnsupportedError
@@ -123,6 +125,7 @@ def test_marked_headers_still_find_their_neighbours_and_are_read_once(build, tmp
     assert str(build(source, include_dirs=[tmp_path]).find("k").signature) == "k(B b, C c)"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there NVRTC reads the mark itself")
 def test_a_marked_header_whose_name_is_ambiguous_is_explained(build, tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()
@@ -132,9 +135,10 @@ def test_a_marked_header_whose_name_is_ambiguous_is_explained(build, tmp_path):
         build("#include <a/outer.h>\n#include <b/outer.h>", include_dirs=[tmp_path])
 
 
-def test_a_byte_order_mark_and_line_ends_change_nothing(build, tmp_path):
+@pytest.mark.parametrize(("mark", "end"), [("\ufeff", "\r\n"), ("", "\r")])
+def test_a_byte_order_mark_and_line_ends_change_nothing(build, tmp_path, mark, end):
     def saved(text):
-        return "\ufeff" + text.replace("\n", "\r\n")
+        return mark + text.replace("\n", end)
 
     source = '#include "a.h"\n#include <b.h>\n#define TWO \\\n 2\n' + KERNEL.replace("2", "TWO")
     on_disk = "// b\n__global__ void b(int \\\n n) {}\n"
