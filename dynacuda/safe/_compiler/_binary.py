@@ -3,12 +3,20 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ._request import arch_number
 from ._signature import CType, Signature
 
 _REQNTID = b"\x04\x10\x0c\x00"
 """How a cubin starts the attribute that PTX spells `.reqntid`."""
+
+
+class RequiredBlock(NamedTuple):
+    """The one block that a kernel can have. Under `__block_size__`, a launch's grid also counts clusters."""
+
+    threads: tuple[int, int, int]
+    grid_counts_clusters: bool
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ class Binary:
         return None
 
     @functools.cached_property
-    def required_blocks(self) -> Mapping[str, tuple[int, int, int]]:
+    def required_blocks(self) -> Mapping[str, RequiredBlock]:
         """By symbol, for the kernels that can be launched with only one block."""
         # Few have one, and a look for its mark spares the rest the readers' import.
         if ".reqntid" not in (self.ptx or "") and _REQNTID not in (self.cubin or b"") and not self.fatbin:

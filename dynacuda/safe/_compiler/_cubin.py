@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ._binary import RequiredBlock
 from ._symbols import Parameters, Symbols, untyped
 
 ELF_MAGIC = b"\x7fELF"
@@ -23,6 +24,7 @@ _VARIABLE_TYPES = (1, 13)
 _MAX_REREADS = 16
 _EIFMT_SVAL = 4
 _REQNTID = 0x10
+_BLOCKS_ARE_CLUSTERS = 0x5B
 _KPARAM_INFO = 0x17
 _KPARAM_INFO_V2 = 0x45
 
@@ -106,7 +108,9 @@ def _read(image: bytes) -> Symbols:
                 values = [] if attributes is None else list(_attributes(attributes))
                 kernels[symbol] = None if attributes is None else _parameters(values)
                 if (block := dict(values).get(_REQNTID)) is not None:
-                    blocks[symbol] = struct.unpack("<3I", block)
+                    blocks[symbol] = RequiredBlock(
+                        struct.unpack("<3I", block), _BLOCKS_ARE_CLUSTERS in dict(values)
+                    )
             elif home in memories and info & 15 in _VARIABLE_TYPES:
                 variables.append(symbol)
     if (arch := (flags >> 8 if abi >= 8 else flags) & 0xFF) < 10:
@@ -115,20 +119,20 @@ def _read(image: bytes) -> Symbols:
 
 
 def _attributes(section: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """A kernel's attributes that have a value of their own length."""
+    """A kernel's attributes, each with the bytes that follow it."""
     at = 0
     while at < len(section):
         form, attribute, length = struct.unpack_from("<BBH", section, at)
         at += 4
-        if form == _EIFMT_SVAL:
-            yield attribute, section[at : at + length]
-            at += length
+        length = length if form == _EIFMT_SVAL else 0
+        yield attribute, section[at : at + length]
+        at += length
 
 
 def _parameters(attributes: list[tuple[int, memoryview]]) -> Parameters:
     layout = {}
     for attribute, value in attributes:
-        if attribute in (_KPARAM_INFO, _KPARAM_INFO_V2):
+        if value and attribute in (_KPARAM_INFO, _KPARAM_INFO_V2):
             position, offset, bits = struct.unpack_from("<4xHHI", value)
             layout[position] = offset, bits >> 18 if attribute == _KPARAM_INFO else bits & 0xFFFF
     parameters = []

@@ -2,6 +2,7 @@
 
 import re
 
+from ._binary import RequiredBlock
 from ._symbols import Parameters, Symbols, untyped
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
@@ -38,7 +39,9 @@ def read_ptx(ptx: str) -> Symbols:
         raise ValueError("the PTX is cut short or damaged")
     kernels = {symbol: _parameters(listed) for symbol, listed, _, end in entries if end == "{"}
     blocks = {
-        symbol: (int(found[1]), int(found[2] or 1), int(found[3] or 1))
+        symbol: RequiredBlock(
+            (int(found[1]), int(found[2] or 1), int(found[3] or 1)), ".blocksareclusters" in directives
+        )
         for symbol, _, directives, _ in entries
         if (found := _REQUIRED_BLOCK.search(directives))
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ._binary import Entry
+from ._binary import Entry, RequiredBlock
 from ._demangle import Node, demangle, parameter_types, spell_list
 from ._signature import MAX_DEPTH, MAX_PARAMETER_BYTES, CType, Parameter, Signature
 from ._types import describe, leaf_named
@@ -22,7 +22,7 @@ class Symbols(NamedTuple):
     exports: tuple[str, ...]
     is_loadable: bool = True
     is_opaque: bool = False
-    blocks: Mapping[str, tuple[int, int, int]] = {}
+    blocks: Mapping[str, RequiredBlock] = {}
     """The block that a kernel must be launched with, for those that have one."""
 
 

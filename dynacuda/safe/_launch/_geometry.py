@@ -13,6 +13,8 @@ from ._module import Function
 
 Dimensions = int | tuple[int, ...]
 Triple = tuple[int, int, int]
+_ANY_BLOCK = (1, 1, 1)
+"""The driver replaces it with the block that a kernel requires."""
 
 
 def triple(given: Any, name: str, minimum: int = 1) -> Triple:
@@ -53,7 +55,7 @@ def allow_shared_memory(context: ContextState, function: Function, nbytes: int) 
 
 def best_block_size(context: ContextState, function: Function, shared_memory: int) -> int:
     if function.required_block:
-        return math.prod(function.required_block)
+        return math.prod(function.required_block.threads)
     if shared_memory not in function.block_sizes:
         with context.current():
             _, block = driver.checked.cuOccupancyMaxPotentialBlockSize(
@@ -80,6 +82,7 @@ def _required_cluster(context: ContextState, function: Function) -> Triple | Non
         if not context.attribute("CLUSTER_LAUNCH"):
             return None
         with context.current():
+            function.attribute("CLUSTER_SIZE_MUST_BE_SET")
             for axis in ("WIDTH", "HEIGHT", "DEPTH"):
                 function.attribute(f"REQUIRED_CLUSTER_{axis}")
     known = function.attributes
@@ -99,7 +102,8 @@ def resolve(
 ) -> tuple[Triple, Triple]:
     """The grid and the block."""
     required, clusters = function.required_block, _required_cluster(context, function)
-    is_free = not (shared_memory or required or clusters)
+    needs_clusters = function.attributes.get("CLUSTER_SIZE_MUST_BE_SET")
+    is_free = not (shared_memory or required or needs_clusters)
     if type(grid) is int and type(block) is int and total_threads is None and is_free:  # noqa: SIM102
         if 0 <= grid <= function.limits[0] and 0 < block <= function.attributes["MAX_THREADS_PER_BLOCK"]:
             return (grid, 1, 1), (block, 1, 1)
@@ -111,7 +115,8 @@ def resolve(
         blocks, threads = triple(grid, "grid", 0), triple(block, "block")
     else:
         total = triple(total_threads, "total_threads", 0)
-        block = required if block is None else block
+        if required and (block is None or triple(block, "block") == _ANY_BLOCK):
+            block = required.threads
         if block is None and total[1:] != (1, 1):
             raise TypeError("total_threads in 2 or 3 dimensions needs block=")
         threads = triple(
@@ -119,12 +124,14 @@ def resolve(
         )
         blocks = -(-total[0] // threads[0]), -(-total[1] // threads[1]), -(-total[2] // threads[2])
         if whole := clusters or (cluster is not None and triple(cluster, "cluster")):
-            blocks = triple(
-                [-(-have // step) * step for have, step in zip(blocks, whole, strict=True)], "grid", 0
-            )
-    if required and threads != required:
-        raise ValueError(f"this kernel was compiled for blocks of {required} threads, not {threads}")
-    if clusters and any(map(operator.mod, blocks, clusters)):
+            x, y, z = (-(-have // step) for have, step in zip(blocks, whole, strict=True))
+            is_in_clusters = required and required.grid_counts_clusters
+            blocks = (x, y, z) if is_in_clusters else (x * whole[0], y * whole[1], z * whole[2])
+    if required and threads not in (required.threads, _ANY_BLOCK):
+        raise ValueError(f"this kernel was compiled for blocks of {required.threads} threads, not {threads}")
+    if needs_clusters and not clusters and cluster is None:
+        raise ValueError("this kernel has __cluster_dims__ with no size, so its launch needs cluster=")
+    if needs_clusters and clusters and any(map(operator.mod, blocks, clusters)):
         raise ValueError(f"the grid {blocks} is not a whole number of this kernel's clusters {clusters}")
     if clusters and cluster is not None and triple(cluster, "cluster") != clusters:
         raise ValueError(f"this kernel was compiled for clusters of {clusters} blocks, not {cluster}")

@@ -110,16 +110,18 @@ class Launch:
         if self.guard is not None:
             self.guard.run(self)
             return False
-        queue = self.queue
+        queue, required = self.queue, self.function.required_block
+        # The fast path turns `total_threads` into a grid of blocks.
+        is_usual = required is None or not required.grid_counts_clusters
         if (
             self.is_plain
             and self.function.portable
             and try_enqueue(queue, self.reads, self.writes, self._call)
         ):
-            return True
+            return is_usual
         with Work(queue, self.reads, self.writes) as stream:
             self.enqueue(stream)
-            return queue.member is None and self.function.portable is not None
+            return is_usual and queue.member is None and self.function.portable is not None
 
     def _call(self, stream: int) -> int:
         frame = self.frame

@@ -43,3 +43,23 @@ def test_total_threads_is_rounded_up_to_the_kernels_clusters(geometry):
     for options in ({"grid": 5}, {"grid": 8, "cluster": 2}):
         with pytest.raises(ValueError, match="clusters"):
             geometry(kernel, block=128, **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("form", ["compiled", "cubin"])
+def test_under_block_size_the_grid_counts_clusters(geometry, form):
+    if dc.sys.nvrtc.version < (13, 0):
+        pytest.skip("__block_size__ came with CUDA 13")
+    program = dc.compile(f"__global__ void __block_size__((64, 1, 1), (2, 1, 1)) k{BODY}")
+    kernel = (program if form == "compiled" else dc.load_program(program.cubin))["k"]
+    assert geometry(kernel, grid=3, block=1) == geometry(kernel, grid=3, block=64) == (6, 64)
+    for block in (None, 1, 64):
+        assert geometry(kernel, total_threads=300, block=block) == (6, 64)
+
+
+@pytest.mark.gpu
+def test_clusters_of_no_size_need_one_at_launch(geometry):
+    kernel = dc.compile(f"__global__ void __cluster_dims__() k{BODY}")["k"]
+    assert geometry(kernel, total_threads=96, block=32, cluster=2) == (4, 32)
+    with pytest.raises(ValueError, match="needs cluster="):
+        geometry(kernel, grid=4, block=32)
