@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .._copy._convert import store
+from .._copy._convert import carrier, load, store
 from .._wrapping._routine import Routine
 from .._wrapping._view import View, counting
 
@@ -15,24 +15,26 @@ _GELU = f"""
     mul.f32 %f1, %f0, %f0; fma.rn.f32 %f1, %f1, {_CUBIC}, {_LINEAR}; mul.f32 %f1, %f1, %f0;
     ex2.approx.f32 %f1, %f1; add.f32 %f1, %f1, 1.0; div.full.f32 %f0, %f0, %f1;
 """
-_ACTIVATIONS = {None: "", "relu": "setp.lt.f32 %p0, %f0, 0.0; @%p0 mov.f32 %f0, 0.0;", "gelu": _GELU}
 
 
 def finish(
     routine: Routine,
     result: View,
     written: View,
-    *,
-    bias: View | None = None,
-    activation: str | None = None,
-    scale: View | None = None,
+    bias: View | None,
+    activation: str | None,
+    scale: View | None,
 ) -> None:
-    """`result = scale * activation(written + bias)`, from float32. The two may be the same array."""
-    body = "ld.f32 %f0, [%x1];"
+    """`result = scale * activation(written + bias)`, perhaps in place. All but ReLU need float32."""
+    kind = carrier(written.dtype)
+    body, value = load(written.dtype, "%x1"), "%f0" if kind == "f32" else "%d0"
     if bias is not None:
         body += "ld.f32 %f1, [%x2]; add.f32 %f0, %f0, %f1;"
-    body += _ACTIVATIONS[activation]
+    if activation == "relu":
+        body += f"setp.lt.{kind} %p0, {value}, 0.0; @%p0 mov.{kind} {value}, 0.0;"
+    elif activation:
+        body += _GELU
     if scale is not None:
         body += "ld.f32 %f1, [%x3]; mul.f32 %f0, %f0, %f1;"
     others = bias or counting(0), scale.reshape() if scale else counting(0)
-    routine.for_each("epilogue", body + store(result.dtype, "%x0", "f32"), result, written, *others)
+    routine.for_each("epilogue", body + store(result.dtype, "%x0", kind), result, written, *others)

@@ -81,10 +81,8 @@ def plan_matmul(
         STREAM,
     )
     written = _corner(views[2], final.shape)
-    if product.is_narrowed:
-        finish(routine, final, written, scale=others.get("scale_out"))
-    elif not product.is_fused and (activation or others.get("bias")):
-        finish(routine, final, written, bias=others.get("bias"), activation=activation)
+    if product.is_narrowed or product.later_bias or product.later_activation:
+        finish(routine, final, written, product.later_bias, product.later_activation, others.get("scale_out"))
     elif last.staged:
         routine.copy(final, written)
     return result

@@ -48,11 +48,13 @@ class Product:
             ("out", scale_out, self.dtype),
         ):
             _check_scale(name, scale, scaled)
-        self.is_fused = not (a.dtype.itemsize == 2 and written == _FLOAT32)
-        """Whether cuBLASLt applies the bias and the activation. From 16 bits into 32 it cannot always."""
-        steps = [activation and activation.upper(), "BIAS" if bias else None] if self.is_fused else []
-        self.epilogue = "_".join(filter(None, steps)) or "DEFAULT"
-        given = {"BIAS": bias if self.is_fused else None, "A_SCALE": scale_a, "B_SCALE": scale_b}
+        # From 16 bits into 32, some shapes have no epilogue. And some of cuBLASLt's ReLUs turn NaN into 0.
+        can_fuse = not (a.dtype.itemsize == 2 and written == _FLOAT32)
+        self.later_bias = None if can_fuse else bias
+        self.later_activation = None if can_fuse and activation == "gelu" else activation
+        steps = {"GELU": activation != self.later_activation, "BIAS": bias is not self.later_bias}
+        self.epilogue = "_".join(name for name, is_fused in steps.items() if is_fused) or "DEFAULT"
+        given = {"BIAS": bias if can_fuse else None, "A_SCALE": scale_a, "B_SCALE": scale_b}
         self.pointers = {name: view for name, view in given.items() if view is not None}
         """The arrays whose addresses go into the operation's descriptor, by its names for them."""
         self.geometry: Geometry | None = None

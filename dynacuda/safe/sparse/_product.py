@@ -78,6 +78,9 @@ def _plan_matmul(
     if not result.size:
         return result
 
+    if deterministic and result.size > height * _MAX_WIDTH:
+        # Given some of the columns, that algorithm takes every row to be as aligned as the first, and faults.
+        order = (1, 0)
     if not _dense.is_usable(b, order):
         b = routine.staged(b, order)
     if not _dense.is_usable(result, order):
@@ -131,19 +134,24 @@ def _multiply(
     stream, calls, width = routine.stream, cusparse.checked, c.size // c.shape[0]
     session = session_of(stream, cusparse, "cusparse")
     handle, kind = routine.session(session), getattr(cusparse, "CUDA_" + VALUE_TYPES[c.dtype.name])
-    name, dense = ("SpMV", "Vec") if width == 1 else ("SpMM", "Mat")
+    # The deterministic SpMV is known to ignore beta for a matrix of one row or column.
+    is_vector = width == 1 and not (deterministic and structure.format == "csr" and 1 in structure.shape)
+    name, dense = ("SpMV", "Vec") if is_vector else ("SpMM", "Mat")
     choice = _DETERMINISTIC[name.upper()][structure.format] if deterministic else "ALG_DEFAULT"
     algorithm, plain = (
         getattr(cusparse, f"CUSPARSE_{name.upper()}_{choice}"),
         cusparse.CUSPARSE_OPERATION_NON_TRANSPOSE,
     )
-    forms = (cusparse.CUSPARSE_OPERATION_TRANSPOSE if transpose else plain, plain)[: 1 if width == 1 else 2]
+    forms = (cusparse.CUSPARSE_OPERATION_TRANSPOSE if transpose else plain, plain)[: 1 if is_vector else 2]
     matrix = _describe_sparse(routine, structure, kind)
     routine.call(cusparse, "cusparseSpMatSetValues", matrix, values)
 
     def prepare(columns: int) -> tuple[int, int, int]:
         """The descriptors of so many columns of `b` and `c`, and the buffer."""
-        x, y = (_describe_dense(routine, view.shape[0], columns, width, order, kind) for view in (b, c))
+        x, y = (
+            _describe_dense(routine, view.shape[0], columns, width, None if is_vector else order, kind)
+            for view in (b, c)
+        )
         one = packer("", c.dtype)(1)
         asked: tuple[Any, ...] = *forms, one, matrix, x, one, y, kind, algorithm
         with stream.enqueue(writes=[session]) as raw_stream:
@@ -185,10 +193,10 @@ def _describe_sparse(routine: Routine, structure: Structure, kind: int) -> int:
 
 
 def _describe_dense(
-    routine: Routine, height: int, columns: int, width: int, order: _dense.Order, kind: int
+    routine: Routine, height: int, columns: int, width: int, order: _dense.Order | None, kind: int
 ) -> int:
     calls, make = cusparse.checked, routine.descriptors.make
-    if width == 1:
+    if order is None:
         return make(calls.cusparseCreateDnVec, calls.cusparseDestroyDnVec, OUT, height, FULL_ALIGNMENT, kind)
     leading, by = (
         (width, cusparse.CUSPARSE_ORDER_ROW) if order == (0, 1) else (height, cusparse.CUSPARSE_ORDER_COL)

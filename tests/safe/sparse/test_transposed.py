@@ -13,6 +13,8 @@ pytestmark = pytest.mark.gpu
 each_format = pytest.mark.parametrize("form", ["csr", "coo"])
 each_way = pytest.mark.parametrize("transpose", [False, True], ids=["plain", "transposed"])
 each_mode = pytest.mark.parametrize("deterministic", [False, True], ids=["fast", "deterministic"])
+EDGES = [((3, 4), (2 * 32768 + 1,)), ((4, 3), (32768 + 6,)), ((3, 3), (32768,))]
+EDGES += [((1, 7), ()), ((7, 1), ()), ((1, 1), ()), ((1, 7), (1,))]
 
 
 def scattered(rng, shape, dtype, form, density=0.3):
@@ -24,17 +26,17 @@ def scattered(rng, shape, dtype, form, density=0.3):
 @each_mode
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 def test_products_equal_scipys(stream, dtype, form, transpose, deterministic):
-    for seed in range(13):
+    for seed in range(19):
         rng = np.random.default_rng(seed)
         shape, width = (
             [pick(rng, (0, 1, 2, 7, 7, 130)) for _ in range(2)],
             pick(rng, [(), (), (0,), (1,), (5,), (64,)]),
         )
-        if seed == 12:
-            shape, width = (3, 4), (2 * 32768 + 1,)
-        host = scattered(rng, shape, dtype, form, 0.3 if seed % 6 != 5 else 0)
+        if seed >= 12:
+            shape, width = EDGES[seed - 12]
+        host = scattered(rng, shape, dtype, form, 0.9 if seed >= 12 else 0.3 if seed % 6 != 5 else 0)
         used = exact(host.T if transpose else host)
-        b, out, beta = values(rng, (used.shape[1], *width), dtype), pick(rng, LAYOUTS), seed % 2
+        b, out, beta = values(rng, (used.shape[1], *width), dtype), pick(rng, LAYOUTS), seed % 2 or seed > 13
         print(seed, shape, width, out)
         a, given = sparse.Matrix.from_scipy(host, stream=stream), place(stream, b, pick(rng, LAYOUTS))
         options = {"transpose": transpose, "deterministic": deterministic}

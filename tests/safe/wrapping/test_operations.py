@@ -20,7 +20,7 @@ OPERATIONS = {
     "matmul": (lambda o, **on: blas.matmul(o.a, o.a, **on), "cublasLtMatmul"),
     "long matmul": (lambda o, **on: blas.matmul(o.long, o.long, out=o.y[0], **on), "cublasLtMatmul"),
     "fused": (
-        lambda o, **on: blas.matmul(o.a[::-1], o.a, bias=o.x, activation="gelu", **on),
+        lambda o, **on: blas.matmul(o.a[::-1], o.a, bias=o.x, activation="relu", **on),
         "cublasLtMatmul",
     ),
     "fp8": (
@@ -317,6 +317,8 @@ def test_the_kernels_around_the_calls_assemble(stream, dtype):
     sparse.matmul(matrix, a[0], transpose=True, deterministic=True)
     for activation in ("relu", "gelu"):
         blas.matmul(half, half, bias=stream.zeros(4, "float32"), activation=activation, dtype="float32")
+    for real in (half, stream.zeros((4, 4), "float64")):
+        blas.matmul(real, real, activation="relu")
     assert len(builtins) > 10
     for name, ptx in builtins:
         assert dc.link([ptx], arch="sm_80", cache=False).kernel_names == [name]
