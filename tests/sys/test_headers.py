@@ -52,7 +52,8 @@ def test_cccl_is_found_where_conda_puts_it_on_windows(machine, folder):
     machine.headers("env/Library/include", "12.9")
     machine.write(f"env/Library/{folder}/nv/target")
     code = """_os.SYSTEM = "windows"
-print(*_headers.include_dirs(top + "/env/Library/bin/nvrtc64_120_0.dll", Version(12, 9)))"""
+nvrtc = os.path.normpath(top + "/env/Library/bin/nvrtc64_120_0.dll")
+print(*_headers.include_dirs(nvrtc, Version(12, 9)))"""
     assert machine.run(PRELUDE + code).split()[1] == str(machine.top / "env/Library" / folder)
 
 
