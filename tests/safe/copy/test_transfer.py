@@ -178,6 +178,7 @@ def test_a_failure_in_any_lane_is_raised_and_leaks_nothing(stream, moves, fake, 
 
 
 @pytest.mark.parametrize("presses", [1, 3])
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="Windows cannot signal a thread")
 def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, moves, monkeypatch, presses):
     source = noise(4 * MIB)
     x, out = stream.to_device(source), np.zeros_like(source)
@@ -248,6 +249,7 @@ def test_staging_runs_no_callback_that_could_swallow_an_interrupt(stream, moves)
     assert "_staging.py" in files and not files & {"threading.py", "_weakrefset.py", "weakref.py"}
 
 
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="Windows cannot signal a thread")
 def test_a_signal_handler_may_make_a_large_copy_during_another(device, stream, moves, monkeypatch):
     source, other, results = noise(512 * KIB), device.create_stream(), []
     move, first = ctypes.memmove, threading.Lock()
@@ -302,6 +304,7 @@ def test_threads_and_pinned_memory_come_only_with_much_copying_and_are_bounded(p
     assert (result.stdout, result.stderr) == ("True 0\n", "")
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
 def test_a_process_forks_and_exits_in_the_middle_of_staged_copies(python):
     result = python(
         LARGE
