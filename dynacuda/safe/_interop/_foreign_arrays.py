@@ -83,6 +83,8 @@ def borrow_jax(array: Any, queue: Queue) -> tuple[Hold, int, Layout]:
 
 
 def _from_dlpack(source: Any, pinned: bool, *, is_jax: bool) -> Span | None:
+    if is_jax and source.is_deleted():
+        raise ValueError("this JAX array has been deleted or donated")
     kind, ordinal = source.__dlpack_device__()
     if kind == _dlpack.CPU or (kind == _dlpack.CUDA_HOST and not pinned):
         return None

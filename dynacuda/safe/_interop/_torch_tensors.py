@@ -88,7 +88,8 @@ def span_of(tensor: Any) -> Span | None:
         require_untraced(tensor)
         if not is_cuda:
             return None
-    ordinal = tensor.get_device()
+    if (ordinal := tensor.get_device()) < 0:
+        raise _no_plain_memory(tensor, None)
     context = started_primary(ordinal) or primary_context(ordinal)
     owner = torch_stream(context)
     ptr, layout, storage, origin = inspect(tensor, owner.queue)

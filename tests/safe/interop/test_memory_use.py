@@ -140,5 +140,5 @@ def test_a_jax_array_is_held_for_its_kernel_and_no_longer(jax, stream):
     for _ in range(3):
         step(x, y)
     x.delete()
-    with pytest.raises(RuntimeError, match="deleted"):
+    with pytest.raises(ValueError, match="deleted"):
         step(x, y)
