@@ -9,8 +9,10 @@ from typing import Any, ClassVar, NoReturn, Self
 
 from ._memory import Block, Pointer, as_integer, buffer_pointer, pointer_to
 
-# Makes a zeroed handle without running Python code.
-blank: Any = ctypes.c_int.__new__
+
+def blank_of(cls: type) -> Any:
+    """What makes a zeroed handle of this class without running Python code."""
+    return ctypes.Array.__new__ if issubclass(cls, ctypes.Array) else ctypes.c_int.__new__
 
 
 class Handle:
@@ -26,7 +28,7 @@ class Handle:
     value: int
 
     def __new__(cls, init_value: Any = 0, _ptr: int = 0) -> Self:
-        handle: Self = cls.from_address(_ptr) if _ptr else blank(cls)  # type: ignore[attr-defined]
+        handle: Self = cls.from_address(_ptr) if _ptr else blank_of(cls)(cls)  # type: ignore[attr-defined]
         if init_value and not (_ptr and cls._is_pointer):
             handle.value = as_integer(init_value, *cls._limits)
         return handle
@@ -57,6 +59,18 @@ class Handle:
 
     def __repr__(self) -> str:
         return f"<{self._family} {hex(self.value) if self._is_pointer else self.value}>"
+
+
+class Ordinal(Handle, ctypes.c_int * 1):  # type: ignore[misc]
+    """`CUdevice`. ctypes passes an array by address with no `byref`, which is a fifth of `cuCtxGetDevice`."""
+
+    @property
+    def value(self) -> int:
+        return int(self[0])
+
+    @value.setter
+    def value(self, value: int) -> None:
+        self[0] = value
 
 
 class Struct:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import struct
 from array import array
+from collections.abc import Callable
 from ctypes import addressof, c_int, c_void_p
 from typing import Any
 
@@ -65,3 +67,52 @@ def _address(value: Any) -> int | None:
     if isinstance(value, c_void_p):
         return value.value
     return int(value.getPtr()) if hasattr(value, "getPtr") else as_integer(value)
+
+
+class Packers(dict[tuple[Any, ...], Callable[[Any], Any]]):
+    """`kernel_arguments` without its loop, for each tuple of types. The loop would add 1 µs to a launch.
+
+    A packer returns the table of addresses, and what they point to. It raises for all but the usual values,
+    and the caller then takes the general way.
+    """
+
+    def __missing__(self, types: tuple[Any, ...]) -> Callable[[Any], Any]:
+        if not isinstance(types, tuple):
+            raise TypeError
+        guards, steps = ["type(values) is tuple"], []
+        for i, ctype in enumerate(types):
+            if ctype is None:
+                guards.append(f"isinstance(v{i}, Handle)")
+                continue
+            if ctype is c_void_p:
+                guards.append(f"type(v{i}) is int")
+            elif ctype not in _SCALARS:
+                raise TypeError
+            steps.append(f"v{i} = t{i}(v{i}); ")
+        names = "".join(f"v{i}, " for i in range(len(types)))
+        source = _PACKER.format(
+            names=names,
+            guards=" and ".join(guards),
+            steps="".join(steps),
+            addresses=", ".join(f"addressof(v{i})" for i in range(len(types))),
+        )
+        scope = {f"t{i}": ctype for i, ctype in enumerate(types)}
+        scope |= {"Handle": Handle, "addressof": addressof, "table": struct.Struct(f"{len(types)}P").pack}
+        exec(compile(source, "<kernel arguments>", "exec"), scope)
+        if len(self) >= _MOST_PACKERS:
+            self.clear()
+        packer: Callable[[Any], Any] = scope["pack"]
+        self[types] = packer
+        return packer
+
+
+_PACKER = """
+def pack(given):
+    values, _ = given
+    ({names}) = values
+    if not ({guards}):
+        raise TypeError
+    {steps}return table({addresses}) or None, ({names})
+"""
+_MOST_PACKERS = 1024
+packers = Packers()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from ._classes import Handle, Members, Struct, as_pointer
+from ._classes import Handle, Members, Ordinal, Struct, as_pointer
 from ._kernel_arguments import kernel_arguments
 from ._memory import Block, Pointer, as_integer, buffer_pointer, pointer_to
 
@@ -75,11 +75,12 @@ class Enumerated(Kind):
 class Handled(Kind):
     def __init__(self, cls: type[Handle]) -> None:
         self.cls = self.ctype = cls
+        self.by_value: Any = ctypes.c_int if issubclass(cls, Ordinal) else cls
 
     def argument(self, value: Any) -> Any:
         if isinstance(value, ctypes._CFuncPtr):  # type: ignore[attr-defined]
             value = ctypes.cast(value, ctypes.c_void_p).value
-        return self.cls(0 if value is None else as_integer(value, *self.cls._limits))
+        return self.by_value(0 if value is None else as_integer(value, *self.cls._limits))
 
     def load(self, address: int, owner: Block) -> Any:
         view = self.cls.from_address(address)

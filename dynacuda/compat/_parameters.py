@@ -11,13 +11,24 @@ from typing import Any
 from ..sys._declared._declarations import Function, Parameter
 from . import _kinds as kinds
 from ._attributes import Attribute
-from ._classes import blank
+from ._classes import Ordinal, blank_of
 from ._exceptions import COUNT, RENAMED, SINGLE, roles
-from ._kernel_arguments import kernel_arguments
+from ._kernel_arguments import kernel_arguments, packers
 from ._memory import Block, Pointer, as_integer
 from ._types import Types, bare
 
 _INT_MAX = 2**31 - 1
+_SMALL = 2**30 - 1  # CPython compares integers of one digit faster.
+_KERNEL_ARGUMENTS = """\
+if _type({name}) is tuple:
+        try:
+            {local}, {local}_kept = _packers[{name}[1]]({name})
+        except (TypeError, ValueError, LookupError):
+            {local} = {general}
+    elif _type({name}) is _int and 0 <= {name} <= 0xFFFFFFFFFFFFFFFF:
+        {local} = _Pointer({name}) if {name} else None
+    else:
+        {local} = {general}"""
 
 
 @dataclass
@@ -37,8 +48,8 @@ class Parameters:
         self._function, self._types, self._sibling = function, types, sibling
         self._by_name = {parameter.name: parameter for parameter in function.parameters}
         self._roles = roles(function.name)
-        self.scope: dict[str, Any] = {"_type": type, "_int": int, "_byref": ctypes.byref, "_blank": blank}
-        self.scope |= {"_Block": Block, "_Pointer": Pointer}
+        self.scope: dict[str, Any] = {"_type": type, "_int": int, "_byref": ctypes.byref}
+        self.scope |= {"_Block": Block, "_Pointer": ctypes.c_void_p, "_packers": packers}
 
     def part(self, parameter: Parameter) -> Part:
         role, _, detail = self._role(parameter).partition(":")
@@ -101,11 +112,16 @@ class Parameters:
         general = f"{self._converter(name, kind.argument)}({name})"
         # Converting costs more than the C call, so what ctypes can pass as it is goes straight through.
         if isinstance(kind, kinds.Handled | kinds.Enumerated):
-            general = f"{name} if _type({name}) is {self.name_for(kind.cls)} else {general}"
+            quick = f"{name}[0]" if issubclass(kind.cls, Ordinal) else name
+            general = f"{quick} if _type({name}) is {self.name_for(kind.cls)} else {general}"
+        elif isinstance(kind, kinds.Items) and isinstance(kind.item, kinds.Record):
+            general = (
+                f"_Pointer({name}._address) if _type({name}) is {self.name_for(kind.item.cls)} else {general}"
+            )
         elif isinstance(kind, kinds.Integer):
             is_wide = kind.size > 4
             quick = f"{self.name_for(kind.ctype)}({name})" if is_wide else name
-            limit = kind.limits[1] if is_wide else min(kind.limits[1], _INT_MAX)
+            limit = kind.limits[1] if is_wide else min(kind.limits[1], _SMALL)
             general = f"{quick} if _type({name}) is _int and 0 <= {name} <= {limit} else {general}"
         return Part(local, f"{local} = {general}", name)
 
@@ -116,7 +132,7 @@ class Parameters:
 
     def as_kernel_arguments(self, parameter: Parameter, name: str, local: str) -> Part:
         general = f"{self._converter(name, kernel_arguments)}({name})"
-        return Part(local, f"{local} = None if _type({name}) is _int and not {name} else {general}", name)
+        return Part(local, _KERNEL_ARGUMENTS.format(name=name, local=local, general=general), name)
 
     def as_option_values(self, parameter: Parameter, name: str, local: str) -> Part:
         return self.as_input(parameter, name, local, kinds.Items(kinds.OptionValue))
@@ -141,7 +157,8 @@ class Parameters:
     def as_output(self, parameter: Parameter, name: str, local: str, text: str = "") -> Part:
         kind = self._types.kind(text) if text else self._item(parameter)
         if isinstance(kind, kinds.Handled):
-            return Part(f"_byref({local})", f"{local} = _blank({self.name_for(kind.cls)})", result=local)
+            before = f"{local} = {self.name_for(blank_of(kind.cls))}({self.name_for(kind.cls)})"
+            return Part(local if issubclass(kind.cls, Ordinal) else f"_byref({local})", before, result=local)
         if isinstance(kind, kinds.Record):
             return Part(f"_Pointer({local}._address)", f"{local} = {self.name_for(kind.cls)}()", result=local)
         if isinstance(kind, kinds.Array | kinds.Bytes | kinds.Text):

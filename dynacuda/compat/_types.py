@@ -11,7 +11,7 @@ from typing import Any
 from ..sys._declared._declarations import Declarations
 from ..sys._declared._types import ffi
 from . import _kinds as kinds
-from ._classes import Handle, Struct
+from ._classes import Handle, Ordinal, Struct
 from ._kinds import Kind
 
 # Runtime handles that are the driver's under another name.
@@ -47,7 +47,9 @@ _handles: dict[str, type[Handle]] = {}
 def handle_class(name: str, base: kinds.Integer = _ADDRESS, *, is_pointer: bool = True) -> type[Handle]:
     """One class for each name, whichever module asks."""
     if name not in _handles:
-        bases = (handle_class(_FAMILIES[name]),) if name in _FAMILIES else (Handle, base.ctype)
+        bases: tuple[type, ...] = (Ordinal,) if name == "CUdevice" else (Handle, base.ctype)
+        if name in _FAMILIES:
+            bases = (handle_class(_FAMILIES[name]),)
         library = "runtime" if name.startswith("cuda") else "nvrtc" if name.startswith("nvrtc") else "driver"
         facts = {"_family": _FAMILIES.get(name, name), "_limits": base.limits, "_is_pointer": is_pointer}
         _handles.setdefault(name, type(name, bases, {**facts, "__module__": f"{__package__}.{library}"}))

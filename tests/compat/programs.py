@@ -101,7 +101,7 @@ def memory():
     yield cu.cuMemGetAddressRange(int(x) + 4)
     attribute = cu.CUpointer_attribute
     names = ["CONTEXT", "MEMORY_TYPE", "DEVICE_POINTER", "IS_MANAGED", "DEVICE_ORDINAL", "RANGE_SIZE"]
-    wanted = [attribute[f"CU_POINTER_ATTRIBUTE_{name}"] for name in names]
+    wanted = [getattr(attribute, f"CU_POINTER_ATTRIBUTE_{name}") for name in names]
     yield [cu.cuPointerGetAttribute(each, x) for each in wanted], cu.cuPointerGetAttributes(6, wanted, x)
     pinned = ok(cu.cuMemAllocHost(32))
     yield cu.cuMemcpyDtoH(pinned, x, 32), ctypes.string_at(pinned, 32), cu.cuMemFreeHost(pinned)

@@ -124,7 +124,7 @@ def fields(struct):
 
 def made(cls):
     """A struct that is declared inside a union can only be a view."""
-    return cls(ctypes.addressof(ZEROS)) if "CUstreamMemOp" in cls.__name__ else cls()
+    return cls(ctypes.addressof(ZEROS)) if re.match("CUstreamMemOp|anon_", cls.__name__) else cls()
 
 
 def lacks(real, ours):

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dynacuda.compat import driver, nvrtc, runtime
-from dynacuda.compat._kernel_arguments import kernel_arguments
+from dynacuda.compat._kernel_arguments import kernel_arguments, packers
 from tests.compat.conftest import ok
 from tests.driver.raw import PTX
 
@@ -131,8 +131,11 @@ TYPED_NUMBERS = st.one_of(
 @settings(max_examples=40)
 @given(st.lists(TYPED_NUMBERS, min_size=1, max_size=20))
 def test_typed_values_stay_where_their_addresses_point(typed):
-    pointer = kernel_arguments(tuple(zip(*typed, strict=True)))
+    given = tuple(zip(*typed, strict=True))
+    pointer, (table, _kept) = kernel_arguments(given), packers[given[1]](given)
     addresses = (ctypes.c_void_p * len(typed)).from_address(pointer.value)
+    quick = struct.unpack(f"{len(typed)}P", table)
+    assert [ctype.from_address(at).value for at, ctype in zip(quick, given[1], strict=True)] == [*given[0]]
     assert [
         (ctype.from_address(at).value, ctype) for at, (_, ctype) in zip(addresses, typed, strict=True)
     ] == typed
@@ -160,6 +163,11 @@ def test_an_attribute_has_the_type_that_goes_with_it(cu):
     expected = [ok(cu.cuCtxGetCurrent()), False, pointer, 24]
     assert [ok(cu.cuPointerGetAttribute(each, pointer)) for each in wanted] == expected
     assert ok(cu.cuPointerGetAttributes(4, wanted, pointer)) == expected
+
+
+def test_a_device_goes_by_value_in_each_form(cu):
+    for device in (ok(cu.cuDeviceGet(1)), cu.CUdevice(1), np.int8(1), 1):
+        assert ok(cu.cuDeviceGetName(18, device)) == b"Test driver GPU 1\0"
 
 
 def test_threads_get_their_own_results(cu):
