@@ -4,6 +4,7 @@ import collections
 import ctypes
 import functools
 import gc
+import random
 import struct
 
 import numpy as np
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import dynacuda as dc
 from dynacuda.safe._launch._arguments import arrays_in, converter
+from dynacuda.safe._launch._structs import Members
 
 pytestmark = pytest.mark.any_driver
 
@@ -278,3 +280,43 @@ def test_char_pointers_take_both_signs_where_char_is_unsigned(stream):
     for dtype in ("int8", "uint8", "S1"):
         array = stream.zeros(1, dtype)
         assert converter(unsigned)(array)[0] == struct.pack("Q", array.ptr)
+
+
+def random_structs(random, count):
+    """Their source, with a kernel for each."""
+    types = ["char", "bool", "short", "unsigned", "double", "float3", "uchar2", "double2", "const int *"]
+    source, names = "", []
+    for number in range(count):
+        members = "".join(
+            f"{random.choice(types + names[:4])} m{n}{random.choice(['', '', '[1]', '[3]', '[2][2]'])}; "
+            for n in range(random.randint(1, 4))
+        )
+        names.append(name := f"S{number}")
+        source += f"{random.choice(['struct', 'struct', 'union'])} {name} {{ {members}}};\n"
+        source += f"__global__ void k{number}(const {name} *p) {{}}\n"
+    return source
+
+
+def test_every_struct_takes_its_own_dtype_and_numbers_arrive_in_place():
+    def value_of(ctype, record, shape=()):
+        if shape:
+            return [value_of(ctype, row, shape[1:]) for row in record]
+        if ctype.kind != "struct":
+            return None if ctype.kind == "pointer" else record.tolist()
+        return tuple(value_of(f.type, record[f.name], f.shape) for f in Members(ctype).positional)
+
+    def fill(ctype, records):
+        for field in Members(ctype).positional:
+            if field.type.kind == "struct":
+                fill(field.type, records[field.name])
+            elif field.type.kind != "pointer":
+                records[field.name] = np.arange(1, records[field.name].size + 1).reshape(
+                    records[field.name].shape
+                )
+
+    structs = dc.compile(random_structs(random.Random(1), 40), arch="compute_75")
+    for name in structs:
+        target = structs[name].signature.parameters[0].type.target
+        fill(target, records := np.zeros(1, target.numpy_dtype))
+        convert = converter(target)
+        assert convert(records)[0] == convert(value_of(target, records[0]))[0] == records.tobytes()
