@@ -123,8 +123,9 @@ def fields(struct):
 
 
 def made(cls):
-    """A struct that is declared inside a union can only be a view."""
-    return cls(ctypes.addressof(ZEROS)) if re.match("CUstreamMemOp|anon_", cls.__name__) else cls()
+    """A struct that has no tag, or is declared inside a union, can only be a view."""
+    is_view = any(re.match("CUstreamMemOp|anon_", base.__name__) for base in cls.__mro__)
+    return cls(ctypes.addressof(ZEROS)) if is_view else cls()
 
 
 def lacks(real, ours):
