@@ -40,7 +40,9 @@ def operator(
     try:
         from jax.experimental.buffer_callback import buffer_callback
     except ImportError:
-        raise UnsupportedError(f"dynacuda.jax needs JAX 0.6.1 or later; this is {jax.__version__}") from None
+        raise UnsupportedError(
+            f"dynacuda.jax needs buffer_callback, which JAX {jax.__version__} lacks"
+        ) from None
 
     def define(function: Callable[..., None]) -> Callable[..., Any]:
         signature = inspect.Signature(_operators.inputs_of(function, outputs is not None))
