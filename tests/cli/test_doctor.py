@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -126,6 +127,7 @@ def test_a_path_that_the_outputs_encoding_lacks_is_escaped(machine):
     assert "\\u7530 (from DYNACUDA_CACHE_DIR)" in text
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="its nvcc is a shell script")
 def test_nvcc_is_shown_and_is_a_failure_only_if_a_setting_asks_for_it(machine):
     status, report, _ = examine(machine, PATH="")
     assert (status, report["nvcc"]) == (0, None)

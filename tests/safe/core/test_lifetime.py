@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 import threading
 
 import numpy as np
@@ -188,7 +189,7 @@ def resident_bytes():
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads the resident size from /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the resident size from /proc")
 def test_memory_is_flat_after_a_million_cycles(device, stream):
     from dynacuda.safe import memory
 
