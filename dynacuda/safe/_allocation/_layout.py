@@ -11,6 +11,7 @@ from ._dtypes import DType, has_padding
 
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 MAX_DIMENSIONS = 32
+_MAX_VIEWS = 16
 
 
 element_keys: dict[DType, object] = {}
@@ -22,11 +23,11 @@ def element_key(dtype: DType) -> object:
 
 
 class Layout:
-    """How an array's elements lie in memory. Never changed once made. Strides are in bytes."""
+    """How an array's elements lie in memory. Only `views` changes. Strides are in bytes."""
 
     __slots__ = (
         *("shape", "strides", "dtype", "size", "nbytes"),
-        *("is_contiguous", "is_readonly", "hides_fields", "read_key", "write_key"),
+        *("is_contiguous", "is_readonly", "hides_fields", "read_key", "write_key", "views"),
     )
 
     def __init__(
@@ -39,22 +40,26 @@ class Layout:
     ) -> None:
         if len(shape) > MAX_DIMENSIONS:
             raise ValueError(f"an array has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
-        dense = dense_strides(shape, dtype.itemsize)
+        itemsize = dtype.itemsize
+        dense = (itemsize,) if len(shape) == 1 else dense_strides(shape, itemsize)
         self.shape = shape
         self.strides = dense if strides is None else strides
         self.dtype = dtype
-        self.size = math.prod(shape)
-        self.nbytes = self.size * dtype.itemsize
+        self.size = size = math.prod(shape)
+        self.nbytes = size * itemsize
         self.is_contiguous = (
-            self.strides == dense
-            or self.size == 0
-            or all(length == 1 or a == b for length, a, b in zip(shape, self.strides, dense, strict=True))
+            strides is None
+            or strides == dense
+            or size == 0
+            or all(length == 1 or a == b for length, a, b in zip(shape, strides, dense, strict=True))
         )
+        self.views: dict[object, Layout] = {}
+        """Some that were derived from this one. Looking one up takes a tenth of the time of making it."""
         self.is_readonly = is_readonly
         self.hides_fields = hides_fields
         """Whether the elements' padding may be other data, which a write must leave alone."""
         # Each is the dtype's key if a kernel may use the array that way, so one comparison checks it all.
-        self.read_key = element_key(dtype) if self.is_contiguous else None
+        self.read_key = (element_keys.get(dtype) or element_key(dtype)) if self.is_contiguous else None
         self.write_key = None if is_readonly else self.read_key
 
     def extent(self) -> tuple[int, int]:
@@ -68,8 +73,40 @@ class Layout:
     def _with(self, shape: Iterable[int], strides: Iterable[int]) -> Layout:
         return Layout(tuple(shape), self.dtype, tuple(strides), self.is_readonly, self.hides_fields)
 
+    def _remember(self, key: object, view: Layout) -> Layout:
+        if len(self.views) >= _MAX_VIEWS:
+            self.views.clear()
+        self.views[key] = view
+        return view
+
     def index(self, key: Any) -> tuple[int, Layout]:
         """The offset and the layout of a basic index."""
+        if type(key) is slice and self.shape:
+            start, stop, step = key.indices(self.shape[0])
+            known: object = stop - start if step == 1 else (stop - start, step)
+            view = self.views.get(known) or self._remember(known, self._index(key)[1])
+            return start * self.strides[0] if view.size else 0, view
+        if type(key) is int and self.shape and 0 <= key < self.shape[0]:
+            view = self.views.get("row") or self._remember("row", self._index(key)[1])
+            return key * self.strides[0] if view.size else 0, view
+        if type(key) is not tuple or len(key) > len(self.shape):
+            return self._index(key)
+        offset = 0
+        parts: list[object] = ["index"]
+        for item, length, stride in zip(key, self.shape, self.strides, strict=False):
+            if type(item) is slice:
+                start, stop, step = item.indices(length)
+                parts += stop - start, step
+            elif type(item) is int and 0 <= item < length:
+                start = item
+                parts.append("row")
+            else:
+                return self._index(key)
+            offset += start * stride
+        view = self.views.get(known := tuple(parts)) or self._remember(known, self._index(key)[1])
+        return offset if view.size else 0, view
+
+    def _index(self, key: Any) -> tuple[int, Layout]:
         items = list(key) if isinstance(key, tuple) else [key]
         dots = [place for place, item in enumerate(items) if item is Ellipsis]
         spare = len(self.shape) - sum(item is not None and item is not Ellipsis for item in items)
@@ -97,6 +134,13 @@ class Layout:
         return (offset if all(shape) else 0), self._with(shape, strides)
 
     def transpose(self, axes: Sequence[int]) -> Layout:
+        """With no axes, they are reversed."""
+        known = ("transpose", *map(operator.index, axes)) if axes else "T"
+        return self.views.get(known) or self._remember(
+            known, self._transpose(axes or range(len(self.shape))[::-1])
+        )
+
+    def _transpose(self, axes: Sequence[int]) -> Layout:
         count = len(self.shape)
         order = [axis + count if axis < 0 else axis for axis in map(operator.index, axes)]
         if sorted(order) != list(range(count)):
@@ -104,6 +148,10 @@ class Layout:
         return self._with((self.shape[axis] for axis in order), (self.strides[axis] for axis in order))
 
     def reshape(self, wanted: ShapeLike) -> Layout:
+        known = "reshape", _integers(wanted)
+        return self.views.get(known) or self._remember(known, self._reshape(wanted))
+
+    def _reshape(self, wanted: ShapeLike) -> Layout:
         shape = list(_integers(wanted))
         if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
             shape[shape.index(-1)] = self.size // known
@@ -173,7 +221,7 @@ def collapse(shape: Iterable[int], *strides: Iterable[int]) -> list[tuple[int, .
 
 def _integers(given: Any) -> tuple[int, ...]:
     try:
-        return tuple(map(operator.index, given if isinstance(given, tuple | list) else (given,)))
+        return tuple(map(operator.index, given if isinstance(given, (tuple, list)) else (given,)))
     except TypeError:
         raise TypeError(f"a shape is an integer or a tuple of integers, not {given!r}") from None
 

@@ -66,8 +66,8 @@ def finish_frees(primary: ContextState) -> None:
         drain("always")
     for queue in queues:
         wait_if_possible(queue)
-        if queue.handoff is not None and not queue.is_held_here():
-            queue.attempt(lambda stream, queue=queue: setattr(queue, "handoff", None))  # type: ignore[misc]
+        if not queue.is_held_here():
+            queue.attempt(lambda stream, queue=queue: queue.drop_events())  # type: ignore[misc]
     drain("never")
     if primary.housekeeping is not None:
         with primary.current():

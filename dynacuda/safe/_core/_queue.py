@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from _thread import RLock
+from collections import deque
 from collections.abc import Callable
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
@@ -34,7 +35,7 @@ class Queue:
     __slots__ = (
         *("context", "handle", "lock", "trying", "is_held_here", "key", "fast_key", "epoch", "waits"),
         *("handoff", "tail", "owner", "member", "mirror", "is_foreign", "is_exposed", "free_lists", "held"),
-        *("tensors", "torch_stream", "cupy_pool"),
+        *("events", "timing_events", "capture_mode", "tensors", "torch_stream", "cupy_pool"),
     )
 
     def __init__(self, context: ContextState, handle: int | None, lock: RLock | None = None) -> None:
@@ -55,6 +56,11 @@ class Queue:
         """Each is held by a thread that waits for the stream, which no capture may begin under."""
         self.handoff: RecordedEvent | None = None
         """Recorded anew for each stream that follows this one."""
+        self.events: deque[RecordedEvent] = deque(maxlen=4)
+        """The latest that `Stream.record` gave out, to be recorded again once they are dropped."""
+        self.timing_events: deque[RecordedEvent] = deque(maxlen=4)
+        self.capture_mode = driver.new("CUstreamCaptureMode")
+        """Where a fast path keeps the thread's own."""
         self.tail: RecordedEvent | None = None
         self.owner: Callable[[], StreamOwner | None] = lambda: None
         self.member: Member | None = None
@@ -152,6 +158,12 @@ class Queue:
         if not self.is_held_here():
             self.attempt(lambda handle: answers.append(0 if handle is None else driver.cuStreamQuery(handle)))
         return bool(answers) and answers[0] != driver.CUDA_ERROR_NOT_READY
+
+    def drop_events(self) -> None:
+        """Needs the lock, or that the stream is retired."""
+        self.handoff = None
+        self.events.clear()
+        self.timing_events.clear()
 
     def is_spent(self) -> bool:
         """Whether it is retired, and its work done."""

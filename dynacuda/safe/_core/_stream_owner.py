@@ -80,7 +80,8 @@ class _Retirement(Release):
         queue = self.queue
         if queue.is_held_here() or not queue.attempt(self._retire):
             return False
-        self.stream = queue.handoff = None
+        self.stream = None
+        queue.drop_events()
         queue.free_lists.flush()
         release_held_arrays(queue)
         if queue.held.arrays or (queue.tail is not None and not queue.tail.is_done()):

@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 import itertools
 import linecache
+import math
 import operator
 import struct
 import weakref
@@ -41,8 +42,11 @@ from ._unpacking import Slot, Unpacked
 _MISSING = object()
 _form_numbers = itertools.count()
 _MAX_PARAMETERS, _MAX_ROUTES, _MAX_MIXES, _MAX_FORMS = 128, 1024, 12, 4
-# CUlaunchConfig with no attributes. In one dimension, y = z = 1 is written as ready-made bytes.
-_CONFIG_1D, _CONFIG_3D, _ONES = "<I8sI8sI4xQ16x", "<7I4xQ16x", struct.pack("<II", 1, 1)
+# CUlaunchConfig. In one dimension, y = z = 1 is written as ready-made bytes.
+_CONFIG_1D, _CONFIG_3D, _ONES = "<I8sI8sI4xQ16s", "<7I4xQ16s", struct.pack("<II", 1, 1)
+_ATTRIBUTES = slice(40, 56)
+_GEOMETRY = frozenset({"cluster", "cooperative"})
+_NAMED = frozenset({"grid", "block", "total_threads", "shared_memory", "stream", *_GEOMETRY})
 _REALS = frozenset({int, np.float16, np.float32, np.float64, np.int32, np.int64})
 
 _HEAD = """
@@ -52,9 +56,16 @@ def launch({parameters}*surplus, grid=None, block=None, total_threads=None, shar
 # This is `Work` for arrays that are at home. `_interrupts` explains the `for` and the `except`.
 _BRANCH = """
     try:
-        if {select}not (surplus or options or callback_threads){numbers}:
+        if {select}not (surplus or callback_threads or options and not GEOMETRY >= options.keys()){numbers}:
             {find_queue}
-            buffer, arguments = routes[queue.fast_key]
+            if options:
+                cluster = options.get("cluster")
+                buffer, attributes, arguments = routes[
+                    queue.fast_key, grid, block, total_threads, shared_memory, not options.get("cooperative"),
+                    cluster if type(cluster) is int or cluster is None or gcd(*cluster) else 0,
+                ]
+            else:
+                buffer, attributes, arguments = routes[queue.fast_key]
             if total_threads is None:
                 blocks, threads = grid, block
             else:
@@ -70,10 +81,10 @@ _BRANCH = """
                             if ({ordered}{claim}){aligned}:
                                 if type(blocks) is int and type(threads) is int:
                                     pack_1d(buffer, 0, blocks, {ones}, threads, {ones}, shared_memory,
-                                            queue.handle, {values})
+                                            queue.handle, attributes, {values})
                                 else:
                                     pack_3d(buffer, 0, *triple(blocks), *triple(threads), shared_memory,
-                                            queue.handle, {values})
+                                            queue.handle, attributes, {values})
                                 if blocks and not call(*arguments):
                                     return
                         finally:
@@ -139,6 +150,8 @@ class Launcher:
             **_mixes.NAMES,
             "claim": claim,
             "StreamOwner": StreamOwner,
+            "GEOMETRY": _GEOMETRY,
+            "gcd": math.gcd,
             "REALS": _REALS,
             "callback_threads": callback_threads,
             "triple": _triple,
@@ -162,16 +175,16 @@ class Launcher:
         while values and values[-1] is _MISSING:
             values = values[:-1]
         launch = Launch(self._entry, values, options)
-        is_plain = launch.run() and len(options) == 5
-        self._entry.spare_frames = [launch.frame]
+        is_plain = launch.run() and options.keys() <= _NAMED
         if is_plain and self._is_simple:
-            self._learn(launch, values)
+            self._learn(launch, values, options)
+        self._entry.spare_frames = [launch.frame]
 
-    def _learn(self, launch: Launch, values: Sequence[Any]) -> None:
+    def _learn(self, launch: Launch, values: Sequence[Any], options: dict[str, Any]) -> None:
         """Open the fast path to calls like this one, which has passed every check."""
         queue = launch.queue
         names = self._function().__globals__
-        if self._has_structs:
+        if self._has_structs and _GEOMETRY.isdisjoint(options):
             self._learn_fields(launch, values, names)
         kinds = {position: _mixes.kind_of(values[position], names) for position in self._pointers}
         for position, kind in kinds.items():
@@ -206,11 +219,20 @@ class Launcher:
                 known.clear()
         if block := launch.function.block_sizes.get(launch.shared_memory):
             self._block_sizes[queue.key, launch.shared_memory] = block
-        if queue.key not in self._routes:
+        route: object = queue.key
+        if not _GEOMETRY.isdisjoint(options):  # Their checks depend on the whole geometry.
+            sizes = [
+                options.get(name) for name in ("grid", "block", "total_threads", "shared_memory", "cluster")
+            ]
+            if not {*map(type, sizes)} <= {int, tuple, type(None)}:
+                return
+            route = (route, *sizes[:4], not launch.is_cooperative, sizes[4])
+        if route not in self._routes:
             frame = Frame(self._entry.offsets)  # The queue's lock guards it.
             self._modules[queue.key] = launch.function.loaded
             call = frame.config, launch.function.handle_for(queue), frame.table, driver.NULL
-            self._routes[queue.key] = frame.buffer, call
+            # The function keeps the attributes that these bytes point to.
+            self._routes[route] = frame.buffer, bytes(launch.frame.buffer[_ATTRIBUTES]), call
 
     def _learn_fields(self, launch: Launch, values: Sequence[Any], names: dict[str, Any]) -> None:
         if not any(type(value) in (dict, tuple) for value in values):
@@ -227,7 +249,7 @@ class Launcher:
             text = _UNPACK.format(conditions=" and ".join(unpacked.conditions), form=form, values=sources)
             self._forms = {**self._forms, key: (launcher, text.replace("[field", f"[form{form}_"))}
         if key in self._forms:
-            self._forms[key][0]._learn(launch, [slot.value for slot in slots])
+            self._forms[key][0]._learn(launch, [slot.value for slot in slots], {})
 
     def _source(self, *, branches: bool) -> str:
         positions = range(len(self._types))

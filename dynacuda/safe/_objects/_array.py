@@ -156,11 +156,12 @@ class Array(ArrayBase):
     @property
     def T(self) -> Array:
         """A view with the axes reversed."""
-        return self.transpose()
+        layout = self._layout
+        return self._view(layout.views.get("T") or layout.transpose(()))
 
     def transpose(self, *axes: int) -> Array:
         """A view with the axes in the given order, by default reversed."""
-        return self._view(self._layout.transpose(_unpack(axes) or range(self.ndim)[::-1]))
+        return self._view(self._layout.transpose(axes and _unpack(axes)))
 
     def reshape(self, *shape: ShapeLike) -> Array:
         """A view with another shape, in which one length may be -1. It never copies."""
@@ -376,7 +377,11 @@ class Array(ArrayBase):
         )
 
     def _view(self, layout: Layout, offset: int = 0) -> Array:
-        return array_of(Span(self._live(), self._ptr + offset, layout))
+        view = Array()
+        view._resource = self._resource or self._live()
+        view._ptr = self._ptr + offset
+        view._layout = layout
+        return view
 
 
 def array_of(span: Span) -> Array:
@@ -420,7 +425,7 @@ def _copy_to(span: Span, kind: int, ordinal: int) -> Span:
 
 
 def _unpack(arguments: tuple[Any, ...]) -> Any:
-    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], (tuple, list)) else arguments
 
 
 def _local_owner(stream: object, span: Span) -> StreamOwner:

@@ -22,14 +22,17 @@ from .._copy import _host_data
 from .._copy._on_device import dense_copy, try_memset
 from .._core._callback import add_callback
 from .._core._context_state import context_of
-from .._core._free_lists import UNSHARED
+from .._core._free_lists import UNSHARED, FreeList
 from .._core._handle import Handle
 from .._core._interrupts import UserScope, is_interrupt
 from .._core._process import process
 from .._core._queue import PER_THREAD
 from .._core._recorded_event import RecordedEvent, is_ready
+from .._core._release import dropped, waiting
+from .._core._stream_fast_paths import try_follow, try_record, try_synchronize
 from .._core._stream_owner import StreamOwner
-from .._core._work import Work
+from .._core._waits import after_waiting
+from .._core._work import Work, try_enqueue
 from .._interop import _foreign_streams
 from .._interop._foreign_arrays import as_span
 from .._interop._stream_choice import StreamLike, as_owner, choose_owner, foreign_event, stream_device
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from ._device import Device
 
 T = TypeVar("T")
+_new = object.__new__
 _ABSENT = object()
 _MAX_REMEMBERED_SHAPES = 4096
 
@@ -139,23 +143,25 @@ class Stream(Handle):
         """A new array, with whatever its memory held before."""
         # The fast path is `reuse` and `array_of` written out: the calls would triple its cost.
         try:
-            owner = self._resource
-            layout, free_list = owner.shortcuts[dtype][shape]  # type: ignore[union-attr, misc]
+            owner: Any = self._resource
+            shapes = owner.shortcuts[dtype]
             if type(shape) is int or gcd(*shape) >= 0:  # type: ignore[misc]  # 2.0 equals 2, but is no length.
+                layout, free_list = shapes.get(shape) or _learn_shape(owner, shapes, shape)
                 memory, array = PooledMemory(), Array()
-                for block in free_list.popping:
+                for block in free_list and free_list.popping:
                     memory.__del__ = block.give_back
                     if getrefcount(block.token) != UNSHARED:
                         block.leave_free_list()
                         break
                     memory.token = block.token
                     memory.usage = block
-                    memory.owner = owner  # type: ignore[assignment]
+                    memory.owner = owner
                     array._resource = memory
                     array._ptr = memory.handle = block.address
                     array._layout = layout
                     return array
-        except (AttributeError, LookupError, TypeError) as error:
+                return array_of(allocate(owner, layout))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             if is_interrupt(error):
                 raise
         return self._empty(shape, dtype)
@@ -167,11 +173,7 @@ class Stream(Handle):
         # Dtypes that compare equal can differ in their flags and metadata.
         is_plain = isinstance(dtype, str | type | np.dtype) and layout.dtype.metadata is None
         if is_plain and queue.member is None and not queue.is_foreign:
-            shapes = owner.shortcuts.setdefault(dtype, {})
-            if len(shapes) >= _MAX_REMEMBERED_SHAPES:
-                shapes.clear()
-            key = layout.shape if isinstance(shape, tuple | list) else layout.shape[0]
-            shapes[key] = layout, queue.free_lists[size_class(layout.nbytes)]
+            owner.shortcuts.setdefault(dtype, {None: layout.dtype})
         return array_of(span)
 
     def zeros(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
@@ -195,13 +197,19 @@ class Stream(Handle):
 
     def record(self, *, timing: bool = False) -> Event:
         """An event that follows the work queued so far."""
-        owner = self._live()
+        owner = self._resource or self._live()
         queue = owner.queue
+        if recorded := try_record(queue, timing):
+            event = _new(Event)
+            event._resource, event._has_timing, event._capture = recorded, timing, None
+            return event
         with Work(queue, (), (), on_host="recording a timing event" if timing else None) as stream:
             capture = queue.member.capture if queue.member else None
             if capture is not None:
                 capture.require_outside_blocks("recording an event")
-            event = Event._wrap(RecordedEvent(queue.context, stream, timing=timing))
+            event = Event._wrap(recorded := RecordedEvent(queue.context, stream, timing=timing))
+            if capture is None:
+                (queue.timing_events if timing else queue.events).append(recorded)
             event._has_timing, event._capture = timing, capture
         return event
 
@@ -211,7 +219,9 @@ class Stream(Handle):
         Either may be PyTorch's or CuPy's. Waiting for a stream or an event of a capture joins this
         stream to that capture.
         """
-        owner = self._live()
+        owner = self._resource or self._live()
+        if type(other) is Stream and (leader := other._resource) and try_follow(owner.queue, leader.queue):
+            return
         if not isinstance(other, Handle) and (handle := foreign_event(other)) is not None:
             with Work(owner.queue, (), (), outside=True) as stream:
                 if handle:  # PyTorch makes its event when that is first recorded.
@@ -221,9 +231,11 @@ class Stream(Handle):
         recorded = event._live()
         if event._capture is not None:
             event._capture.join(owner, recorded)
-            return
-        with Work(owner.queue, (), (), outside=True) as stream:
-            driver.checked.cuStreamWaitEvent(stream, recorded.handle, 0)
+        elif not try_enqueue(
+            owner.queue, (), (), lambda on: driver.cuStreamWaitEvent(on, recorded.handle, 0)
+        ):
+            with Work(owner.queue, (), (), outside=True) as stream:
+                driver.checked.cuStreamWaitEvent(stream, recorded.handle, 0)
 
     def fork(self) -> Stream:
         """A new stream that starts after the work queued so far. `wait` joins it again."""
@@ -233,9 +245,12 @@ class Stream(Handle):
 
     def synchronize(self) -> None:
         """Wait until the queued work has finished. A kernel's fault is raised here."""
-        owner = self._live()  # Keeps the stream, should another thread close it meanwhile.
-        with Work(owner.queue, (), (), on_host="waiting for the stream", wait=True):
-            pass
+        owner = self._resource or self._live()  # Keeps the stream, should another thread close it meanwhile.
+        if not try_synchronize(owner.queue):
+            with Work(owner.queue, (), (), on_host="waiting for the stream", wait=True):
+                pass
+        elif dropped or waiting or process.failures:
+            after_waiting()
 
     def __await__(self) -> Generator[object, None, None]:
         """`await stream` waits for the work queued so far, while asyncio's loop goes on."""
@@ -310,6 +325,17 @@ class Stream(Handle):
             return super().__repr__()
         handle = PER_THREAD if owner.queue.mirror else owner.handle
         return f"<Stream {handle:#x} of Device({owner.queue.context.ordinal})>"
+
+
+def _learn_shape(owner: StreamOwner, shapes: dict[object, Any], shape: Any) -> tuple[Layout, FreeList]:
+    """`shapes[None]` is the dtype."""
+    dtype = shapes[None]
+    layout = Layout((shape,) if type(shape) is int and shape >= 0 else as_shape(shape), dtype)
+    if len(shapes) >= _MAX_REMEMBERED_SHAPES:
+        shapes.clear()
+        shapes[None] = dtype
+    known = shapes[shape] = layout, owner.queue.free_lists[size_class(layout.nbytes)]
+    return known
 
 
 def _cached(owner: StreamOwner, cache: dict[Hashable, object], key: Hashable, make: Callable[[], T]) -> T:

@@ -143,6 +143,12 @@ def empty_cold(s):
 
 
 @kind
+def empty_new_shape(s):
+    s.stream.empty(1000, "int32")
+    return lambda: s.stream.empty(999, "int32")
+
+
+@kind
 def empty_warm(s):
     return warm(lambda: s.stream.empty(1000, "int32"))
 
@@ -231,6 +237,11 @@ def record(s):
 @kind
 def wait_for_stream(s):
     return lambda: s.other.wait(s.stream)
+
+
+@kind
+def wait_for_stream_warm(s):
+    return warm(lambda: s.other.wait(s.stream))
 
 
 @kind
