@@ -187,6 +187,7 @@ ARGUMENTS |= {"g": (True, NUMBER), "stream": ON, "shared_memory": (0, NUMBER)}
 # A shape must not be one that takes gigabytes.
 SHAPE = {name: make for name, make in EXTENT.items() if not re.search(r"2\*\*3|greatest int32", name)}
 SHAPES = {name: make for name, make in AXES.items() if not re.search(r"2\*\*3|greatest int32", name)}
+GEOMETRY = {"grid": (2, EXTENT), "block": (32, EXTENT)}
 ALLOCATION = {"shape": (1, SHAPE), "dtype": ("int32", DTYPE)}
 TRANSFER = {"array": Y, "host": (lambda s: np.arange(LENGTH, dtype="int32") + 5, HOST)}
 TRANSFER |= {"stream": ON, "wait": (True, FLAG)}
@@ -203,6 +204,21 @@ CALLS = {
     "launch": (launcher, ARGUMENTS | {"grid": (1, EXTENT), "block": (32, EXTENT)}, 3),
     "launch with axes": (launcher, ARGUMENTS | {"grid": ((1, 2), AXES), "block": ((32, 2, 1), AXES)}, 3),
     "launch by threads": (launcher, ARGUMENTS | {"total_threads": (100, EXTENT), "block": (64, EXTENT)}, 3),
+    "cluster launch": (launcher, ARGUMENTS | GEOMETRY | {"cluster": (2, EXTENT)}, 3),
+    "cluster launch with axes": (launcher, ARGUMENTS | GEOMETRY | {"cluster": ((2, 1), AXES)}, 3),
+    "cooperative launch": (launcher, ARGUMENTS | GEOMETRY | {"cooperative": (True, FLAG)}, 3),
+    "wait": (lambda s: s.other.wait, {"other": ON}, 3),
+    "record": (
+        method(lambda stream, timing: stream.record(timing=timing)),
+        {"stream": ON, "timing": (True, FLAG)},
+        3,
+    ),
+    "index": (
+        method(lambda y, start: (y[start], y[start:], y.reshape(4, 4)[:start, start])),
+        {"y": Y, "start": (1, NUMBER)},
+        3,
+    ),
+    "reshape": (method(lambda y, shape: y.reshape(shape)), {"y": Y, "shape": ((1, LENGTH), AXES)}, 3),
     "bound launch": (bound, {"x": X, "y": Y, "stream": ON}, 3),
     "hot bound launch": (bound, {"x": X, "y": Y, "stream": ON}, 300),
     "graph": (graph, {"x": X, "y": Y, "stream": ON}, 3),
@@ -278,6 +294,10 @@ def outcomes(name, example, fake, *, is_warm):
 
 
 def summary(result, name):
+    if isinstance(result, tuple):
+        return [summary(each, name) for each in result]
+    if isinstance(result, dc.Event):
+        return bool(result._has_timing)
     if not isinstance(result, dc.Array | np.ndarray):
         return result
     form = repr((result.shape, result.strides, result.dtype, result.dtype.metadata))

@@ -172,7 +172,9 @@ CONVOLUTIONS = [
 @each_dtype
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("inputs", ["finite", "nan", "infinite"])
-def test_every_fused_convolution_gives_what_the_separate_steps_give(request, torch, gpu, rng, dtype, last, inputs):
+def test_every_fused_convolution_gives_what_the_separate_steps_give(
+    request, torch, gpu, rng, dtype, last, inputs
+):
     if (dtype, inputs) == ("float16", "infinite"):
         reason = "some of cuDNN's float16 kernels give 0 for -inf, under PyTorch too"
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
@@ -181,7 +183,9 @@ def test_every_fused_convolution_gives_what_the_separate_steps_give(request, tor
     def moved(host):
         return np.moveaxis(host, 1, -1) if last else host
 
-    for (x_shape, w_shape), scale in itertools.product(CONVOLUTIONS, [1, 100] if inputs == "finite" else [None]):
+    for (x_shape, w_shape), scale in itertools.product(
+        CONVOLUTIONS, [1, 100] if inputs == "finite" else [None]
+    ):
         x = sprinkled(rng, x_shape, dtype, 0 if scale else 3 / np.prod(x_shape), among)
         w = (values(rng, w_shape, "float64") / np.prod(w_shape[1:]) ** 0.5).astype(x.dtype)
         bias = sprinkled(rng, w_shape[:1], dtype, 0 if scale else 0.2, among)
