@@ -24,6 +24,8 @@ _TRANSLATED = {
     "resource-usage": "-Xptxas=-v",
 }
 _HAS_SIDE_EFFECT = r"-[\w-]*(?:pch|time\b(?!-opt))"
+# NVRTC fails on a source's name that is not UTF-8 or, on Windows, not ASCII.
+_UNFIT_FOR_A_NAME = "[^\0-\x7f]" if sys.platform == "win32" else "[\ud800-\udfff]"
 _DEFINITIONS = "__dc_definitions.h"
 
 
@@ -154,7 +156,9 @@ class Nvrtc:
         def text(what: str) -> str:
             return fetch(what).rstrip(b"\0").decode(errors="replace")
 
-        name = _encoded(_for_nvrtc(request.name), is_path=True)
+        name = re.sub(_UNFIT_FOR_A_NAME, "_", request.name)
+        if name != request.name and (home := os.path.dirname(request.name)):
+            options.insert(0, _encoded(f"-I{_for_nvrtc(home)}"))
         program = api.nvrtcCreateProgram(
             OUT, request.source + suffix, name, len(headers), list(headers.values()), list(headers)
         )
@@ -195,10 +199,10 @@ def identity_of(library: Library) -> list[str | None]:
 _PATH_ENCODING = "mbcs" if sys.platform == "win32" else sys.getfilesystemencoding()
 
 
-def _encoded(word: str, is_path: bool = False) -> bytes:
-    if is_path or word.startswith(("-I", "-include", "-Xcudafe=--output")):
-        return word.encode(_PATH_ENCODING, "replace" if sys.platform == "win32" else "surrogateescape")
-    return word.encode(errors="surrogateescape")
+def _encoded(option: str) -> bytes:
+    if option.startswith(("-I", "-include", "-Xcudafe=--output")):
+        return option.encode(_PATH_ENCODING, "replace" if sys.platform == "win32" else "surrogateescape")
+    return option.encode(errors="surrogateescape")
 
 
 def _for_nvrtc(path: str) -> str:
@@ -206,7 +210,7 @@ def _for_nvrtc(path: str) -> str:
     if sys.platform == "win32" and path.encode("mbcs", "replace").decode("mbcs") != path:
         import ctypes
 
-        folder, name = (path, "") if os.path.exists(path) else os.path.split(path)
+        folder, name = (path, "") if os.path.isdir(path) else os.path.split(path)
         short = ctypes.create_unicode_buffer(32768)
         if ctypes.windll.kernel32.GetShortPathNameW(folder, short, len(short)):
             return os.path.join(short.value, name) if name else short.value
