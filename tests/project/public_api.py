@@ -10,6 +10,8 @@ from pathlib import Path
 
 import dynacuda
 from dynacuda import _cli
+from dynacuda.safe._objects._kernel import LaunchOptions
+from dynacuda.sys._settings import _config
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
 MADE_BY_CALLS = {
@@ -80,6 +82,12 @@ def lines():
         for name in sorted(module.__all__):
             is_repeat = module is safe and name in dynacuda.__all__
             yield from describe(f"{module_name}.{name}", None if is_repeat else getattr(module, name))
+    for option in LaunchOptions.__annotations__:
+        yield f"dynacuda.Kernel.__call__(self, /, *arguments, {option}=...)"
+    for key in (*_config._FILE_KEYS, "defined"):
+        yield f"[tool.dynacuda] {key}"
+    for variable in (*_config._VARIABLES, _config._EXACT_ALLOCATIONS, "DYNACUDA_CONFIG"):
+        yield f"${variable}"
     for command in _cli._COMMANDS:
         parser = argparse.ArgumentParser()
         importlib.import_module(f"dynacuda._cli._{command}").add_arguments(parser)
