@@ -129,10 +129,30 @@ def test_a_null_argument_and_a_vector_that_straddles_the_end(stream):
         faults.program()["vector_"](x, x, 96, **ONE)
 
 
-def test_arrays_in_a_struct_are_told_apart(stream):
+def test_a_strided_array_ends_at_its_last_element(stream):
+    matrix = stream.zeros((4, 8), "float32")
+    kernel, columns = faults.program()["write_"], dc.strided(matrix[:, :3])
+    kernel(None, columns, 26, **ONE)
+    with pytest.raises(dc.BoundsError, match=re.escape("write of y[27], but y spans 27 elements")):
+        kernel(None, columns, 27, **ONE)
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_another_library_s_array_may_be_declared(stream, library):
+    array, read = buffer_of(library, stream)
+    kernel = dc.compile("__global__ void k(size_t y, int i) { ((float *)y)[i] = -1; }", debug=True)["k"]
+    address = array.__cuda_array_interface__["data"][0]
+    kernel(address, 99, **ONE, writes=[array[:100]])
+    with pytest.raises(dc.BoundsError, match=re.escape("writes[0][100], but writes[0] has 100 elements")):
+        kernel(address, 100, **ONE, writes=[array[:100]])
+    assert read()[99:101].tolist() == [-1, 100]
+
+
+@pytest.mark.parametrize("library", ["dynacuda", "torch", "cupy"])
+def test_arrays_in_a_struct_are_told_apart(stream, library):
     source = """struct Job { int i; const float *in; float *out[2]; };
         __global__ void k(Job job) { job.out[0][job.i] = job.in[0] + job.out[1][0]; }"""
-    kernel, array = dc.compile(source, debug=True)["k"], stream.zeros(30, "float32")
+    kernel, (array, _) = dc.compile(source, debug=True)["k"], buffer_of(library, stream)
     job = {"in": array[:10], "out": [array[10:20], array[20:]]}
     kernel(job | {"i": 9}, **ONE)
     with pytest.raises(dc.BoundsError, match=re.escape("job.out[0][10], but job.out[0] has 10 elements")):
