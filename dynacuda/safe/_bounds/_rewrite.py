@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import bisect
 import re
-from collections import Counter
 from collections.abc import Mapping
 
 from . import _verdict
@@ -29,6 +28,7 @@ _ALLOCATORS = ("malloc", "__nv_aligned_device_malloc", "__nv_aligned_device_mall
 _CUDA_HEADER = re.compile(
     r"(?:/nvidia/[^/]+|/cuda(?:-[\d.]+)?|/CUDA/v[\d.]+|/targets/[^/]+|^/usr)/(?:bin/\.\./+)?include/|__nv_nvrtc"
 )
+_CUDA_NAME = re.compile(r"_ZN(?:\d+_INTERNAL_\w*?)?(?:4cuda|18cooperative_groups|3cub|6thrust|2nv|3std|St)")
 _REGISTERS = (
     ".reg .b64 %dc_table, %dc_at, %dc_size, %dc_end, %dc_bound; .reg .b32 %dc_word, %dc_misses, %dc_caller; "
     ".reg .pred %dc_ok; mov.b32 %dc_misses, 0; mov.b32 %dc_caller, 0; "
@@ -49,12 +49,13 @@ class _Rewrite:
         self.defined = {each.name: each for each in unit.routines if each.body is not None}
         for alias, name in re.findall(r"\.alias\s+([\w$]+)\s*,\s*([\w$]+)", unit.text):
             self.defined[alias] = self.defined[name]
-        # libcu++ brings hundreds of empty objects that nothing uses, and each would lengthen the verdict.
-        mentions = Counter(re.findall(r"[\w$%]+", unit.text))
+        # CUDA's headers bring hundreds of constants that nothing uses, and each would lengthen the verdict.
+        used = {name for routine in unit.routines for each in routine.instructions for name in each.symbols}
+        used.update(*unit.target_lists.values())
         variables = [
             each
-            for each in unit.variables.values()
-            if each.space == "global" and each.nbytes > (mentions[each.name] == 1)
+            for name, each in unit.variables.items()
+            if each.space == "global" and each.nbytes and (name in used or not _CUDA_NAME.match(name))
         ]
         self.variables: dict[Symbol | None, int] = {
             each: origin for origin, each in enumerate(variables, FIRST_VARIABLE)

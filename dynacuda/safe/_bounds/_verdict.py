@@ -129,18 +129,22 @@ def definition(
     has_active_mask: bool,
 ) -> str:
     """`spaces` are those, besides shared and local memory, that a generic address can be tested for."""
-    bounds = [f"cvta.global.u64 %low, {name}; add.u64 %high, %low, {nbytes};" for name, nbytes in variables]
-    lines = [SIGNATURE, _BEGIN]
-    for origin, code in enumerate(bounds, FIRST_VARIABLE):
-        lines.append(f"{code} mov.b32 %origin, {origin}; setp.eq.u32 %p, %tag, {tag_of(origin)};")
-        lines.append("@%p bra COMPARE;")
-    lines.append(f"mov.b32 %origin, 0; and.b32 %word, %how, {GENERIC}; setp.ne.u32 %inside, %word, 0;")
+    # With a branch for each variable, assembling takes minutes when there are hundreds.
+    lines = [SIGNATURE, _BEGIN, "mov.b32 %origin, 0; mov.b64 %low, 0; mov.b64 %high, 0; mov.b32 %half, 0;"]
+    for origin, (name, nbytes) in enumerate(variables, FIRST_VARIABLE):
+        lines.append(
+            f"cvta.global.u64 %wide, {name}; add.u64 %entry, %wide, {nbytes}; "
+            f"setp.eq.u32 %p, %tag, {tag_of(origin)}; selp.b32 %origin, {origin}, %origin, %p; "
+            "selp.b64 %low, %wide, %low, %p; selp.b64 %high, %entry, %high, %p; "
+            "setp.ge.u64 %p, %at, %wide; setp.le.and.u64 %p, %end, %entry, %p; selp.b32 %half, 1, %half, %p;"
+        )
+    lines.append("setp.ne.u32 %p, %origin, 0; @%p bra COMPARE; setp.ne.u32 %p, %half, 0; @%p bra ALIGNMENT;")
+    lines.append(f"and.b32 %word, %how, {GENERIC}; setp.ne.u32 %inside, %word, 0;")
     for space in spaces:
         # Only these lie outside the global window, where a global instruction could not reach them.
         only_generic = "" if space in ("const", "param") else "and.pred %p, %p, %inside;"
         lines.append(f"isspacep.{space} %p, %at; {only_generic} @%p bra DONE;")
     lines.append(_SEARCH)
-    lines += [f"{code} {_HOLDS} @%inside bra ALIGNMENT;" for code in bounds]
     if has_grid_barrier:
         lines.append(_GRID_BARRIER)
     if has_heap:  # The heap may be anywhere but near null.

@@ -45,8 +45,11 @@ def load_checked(
         plain.checks = Checks(None, "its program has no PTX for this GPU")
         return plain
     try:
-        code = rewrite(source.ptx, _register_limits(plain, source, context))
-        loaded = _assemble(replace(source, ptx=code.ptx), f"sm_{major}{minor}", load)
+        limits = _register_limits(plain, source, context)
+        code = rewrite(source.ptx, limits)
+        loaded = _assemble(
+            replace(source, ptx=code.ptx), f"sm_{major}{minor}", min(limits.values(), default=255), load
+        )
     except (ValueError, CompileError) as error:
         plain.checks = Checks(None, f"its PTX could not be rewritten: {error}")
         return plain
@@ -64,13 +67,14 @@ def _register_limits(plain: Loaded, source: Binary, context: ContextState) -> di
     return limits
 
 
-def _assemble(binary: Binary, arch: str, load: Callable[[Binary], Loaded]) -> Loaded:
+def _assemble(binary: Binary, arch: str, registers: int, load: Callable[[Binary], Loaded]) -> Loaded:
     """By the driver or, if the PTX is too new for that, by nvJitLink."""
     try:
         return load(binary)
     except CompileError as error:
         variant = next((letter for letter in "af" if (binary.arch or "").endswith(letter)), "")
         try:
-            return load(_compiler.link([binary], arch=arch + variant))
+            # It assembles each device function on its own, unaware of its callers' limits.
+            return load(_compiler.link([binary], arch=arch + variant, options=[f"-maxrregcount={registers}"]))
         except LibraryNotFoundError:
             raise error from None

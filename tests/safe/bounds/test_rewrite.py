@@ -106,6 +106,13 @@ def test_an_address_is_traced_to_what_it_may_come_from(code, origins):
     assert traced.of(kernel.instructions[-2].symbols["c"]) == origins
 
 
+def test_only_the_unused_variables_of_cuda_s_headers_are_left_out():
+    names = ["_ZN4cuda3std4usedE", "_ZN4cuda3std6unusedE", "mine"]
+    declared = "".join(f".global .u32 {name};" for name in names)
+    ptx = KERNEL.format(f"mov.u64 c, {names[0]};").replace(".const .align", declared + "\n.const .align")
+    assert [name for name, _ in rewrite(ptx).variables] == ["table", names[0], "mine"]
+
+
 def test_no_sum_of_tags_passes_for_another():
     tags = [tag_of(origin) for origin in (*range(1, 49), *range(FIRST_VARIABLE, FIRST_VARIABLE + 16))]
     mixed = {a + b - c for a in (0, *tags) for b in tags for c in (0, *tags) if c not in (a, b)}

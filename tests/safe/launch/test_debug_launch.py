@@ -144,6 +144,13 @@ def test_what_is_unchecked_is_said_once_at_the_caller_s_line(fake, stream):
     assert len(fake.launches()[-1].arguments) == 3
 
 
+def test_ptx_that_the_driver_refuses_is_assembled_by_nvjitlink(fake, stream):
+    program, y = dc.compile(SOURCE, debug=True), stream.zeros(1, "float32")
+    fake.fail("cuLibraryLoadData", "UNSUPPORTED_PTX_VERSION", nth=2)
+    program["copy"](y, y, 0, **ONE)
+    assert len(fake.launches()[-1].arguments) == 4
+
+
 def test_the_setting_is_the_default_and_reaches_later_instances(fake, stream, monkeypatch):
     y = stream.zeros(1, "float32")
 
