@@ -38,6 +38,7 @@ def main() -> int:
         return 0
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["DYNACUDA_CACHE_DIR"] = os.path.join(scratch, "kernels")
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         null_driver = overhead.build_null_driver(Path(scratch)) if options.overhead else None
         if not null_driver and not dc.is_available():
             parser.error("there is no usable GPU; --overhead needs none, and `dynacuda doctor` says more")

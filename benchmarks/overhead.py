@@ -11,8 +11,8 @@ from benchmarks import rows
 from dynacuda.sys import declarations
 
 GROUPS = ("calls", "general")
-# These need PyTorch or cuBLAS.
-_SKIPPED = ("Launch, PyTorch tensors", "32x32 matmul")
+# These need PyTorch or cuBLAS, or repeat another.
+_SKIPPED = ("Launch, PyTorch tensors", "32x32 matmul", "Bound launch, against graphs of one kernel")
 _ROUNDS = 100
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks import jobs, math_jobs, startup
+from benchmarks import everyday, jobs, math_jobs, small_math, startup, statements
 from benchmarks.trial import Job, Schedule, Trial
 
 OURS, CORE, BINDINGS = "dynacuda", "cuda.core", "cuda.bindings"
 CUPY, TORCH, TRITON, CPP = "CuPy", "PyTorch", "Triton", "C++"
+LAUNCHER = "Triton's launcher"
 _MODULES = {
     OURS: "with_dynacuda",
     CORE: "with_cuda_core",
@@ -40,11 +41,13 @@ class Row:
     nbytes: int | None = None
 
 
-def _late(module: str, function: str, *arguments: object) -> Callable[..., Trial]:
+def _late(module: str, function: str, *arguments: object, **options: object) -> Callable[..., Trial]:
     """Imports on entry, so that a missing peer fails alone."""
 
     def enter(*inputs: object) -> Trial:
-        return getattr(importlib.import_module(f"benchmarks.{module}"), function)(*arguments, *inputs)
+        return getattr(importlib.import_module(f"benchmarks.{module}"), function)(
+            *arguments, *inputs, **options
+        )
 
     return enter
 
@@ -66,9 +69,28 @@ def calls() -> list[Row]:
             also=((CORE, CUPY), 0.9),
         ),
         Row("Launch, 16 arguments", _among("launch_wide", *peers, CPP), jobs.wide, batches, 0.85),
-        Row("Launch, PyTorch tensors", _among("launch_tensors", CUPY, TRITON), jobs.saxpy, batches, 0.85),
+        Row(
+            "Launch, PyTorch tensors",
+            _among("launch_tensors", CUPY, TRITON)
+            | {LAUNCHER: _late("contestants.with_triton", "launch_compiled")},
+            jobs.saxpy,
+            batches,
+            0.85,
+            also=((CUPY, TRITON), 0.85),
+        ),
         Row(
             "Bound launch", _among("launch_bound", *peers, CPP), jobs.saxpy, batches, 0.95, also=((CPP,), 1.2)
+        ),
+        Row(
+            "Bound launch, against graphs of one kernel",
+            _among("launch_bound")
+            | {
+                name: _late(f"contestants.{_MODULES[name]}", "launch_graph", kernels=1)
+                for name in (BINDINGS, CUPY)
+            },
+            jobs.saxpy,
+            batches,
+            1.0,
         ),
         Row(
             "Graph launch, 10 kernels",
@@ -98,6 +120,37 @@ def calls() -> list[Row]:
     ]
 
 
+def _stated(title: str, target: float, test: str | None, texts: dict[str, str], schedule: Schedule) -> Row:
+    entrants = {
+        name: partial(statements.trial, _MODULES[name.split()[0]], text) for name, text in texts.items()
+    }
+    return Row(title, entrants, partial(statements.job, test), schedule, target)
+
+
+def everyday_calls() -> list[Row]:
+    return [
+        *(_stated(*row, Schedule(100, 61)) for row in everyday.CALLS),
+        *(_stated(*row, Schedule(10, 11, waits=True)) for row in everyday.LARGE),
+    ]
+
+
+def math_calls() -> list[Row]:
+    return [
+        Row(
+            f"{title}, on {arrays}",
+            {
+                OURS: partial(statements.trial, _MODULES[OURS], ours, _MODULES[maker]),
+                TORCH: partial(statements.trial, _MODULES[TORCH], theirs),
+            },
+            partial(statements.job, test),
+            Schedule(3 if title.startswith("solver") else 30, 21),
+            1.25,
+        )
+        for title, ours, theirs, test in small_math.OPERATIONS
+        for arrays, maker in (("Arrays", OURS), ("tensors", TORCH))
+    ]
+
+
 def compat() -> list[Row]:
     def among(function: str) -> dict[str, Callable[..., Trial]]:
         return _among(function, BINDINGS) | {OURS: _late("contestants.with_compat", function)}
@@ -110,13 +163,25 @@ def compat() -> list[Row]:
 
 def copies() -> list[Row]:
     schedule, job = Schedule(1, 5, waits=True), partial(jobs.copy, GIB)
-    return [
+    large = [
         Row(title, _among(function, CUPY, TORCH, CPP), job, schedule, target, "GB/s", GIB / 1e9)
         for title, function, target in (
             ("1 GiB to the device", "upload", 4.0),
             ("1 GiB back into an array", "download", 2.5),
         )
     ]
+    medium = [
+        Row(
+            f"{mebibytes} MiB {title}",
+            _among(function, CUPY, TORCH),
+            partial(jobs.copy, mebibytes << 20),
+            Schedule(max(1, 16 // mebibytes), 21, waits=True),
+            0.77,
+        )
+        for mebibytes in (2, 8, 64)
+        for title, function in (("to the device", "upload"), ("back into an array", "download"))
+    ]
+    return large + medium
 
 
 def sweep() -> list[Row]:
@@ -245,6 +310,7 @@ def starting() -> list[Row]:
     agrees, schedule = partial(jobs.process, "True"), Schedule(1, 5)
     return [
         Row("Import", timed(startup.IMPORTS), agrees, schedule, 1.0, "ms"),
+        Row("Import the safe layer", timed(startup.SAFE_IMPORTS), agrees, Schedule(1, 3), 1.0, "ms"),
         Row(
             "Import and first driver call",
             timed(startup.FIRST_CALLS),
@@ -268,6 +334,8 @@ def starting() -> list[Row]:
 
 GROUPS = {
     "calls": calls,
+    "everyday": everyday_calls,
+    "math": math_calls,
     "compat": compat,
     "copies": copies,
     "sweep": sweep,

@@ -23,6 +23,11 @@ IMPORTS = {
     "dynacuda": _TIMED.format("import dynacuda", "'Error' in vars(dynacuda)"),
     "cuda.bindings": _TIMED.format("import cuda.bindings.driver as driver", "'cuInit' in vars(driver)"),
 }
+SAFE_IMPORTS = {
+    "dynacuda": _TIMED.format("from dynacuda import Device, compile", "callable(Device)"),
+    "cuda.core": _TIMED.format("from cuda.core import Device, Program", "callable(Device)"),
+    "CuPy": _TIMED.format("from cupy import RawKernel", "callable(RawKernel)"),
+}
 FIRST_CALLS = {
     "dynacuda": _TIMED.format(
         "from dynacuda.sys import driver; version = driver.new('int'); driver.cuDriverGetVersion(version)",

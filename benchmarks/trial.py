@@ -28,7 +28,8 @@ class Job:
     """A row's inputs, and the test of a result after so many calls."""
 
     inputs: tuple[Any, ...]
-    is_right: Callable[[Any, int], bool]
+    is_right: Callable[[Any, int], bool] | None
+    """`None` for work that has no result, such as a wait."""
     poison: Callable[[], object] | None = None
     """Spoils an output that the contestants share."""
 
@@ -63,7 +64,7 @@ def require_right_result(
         job.poison()
         calls += 1
         time_batch(trial, 1, schedule, synchronize)
-    if not job.is_right(trial.result(), calls):
+    if job.is_right and not job.is_right(trial.result(), calls):
         raise ValueError("the result is wrong")
 
 

@@ -35,8 +35,7 @@ CUresult copy(int calls, CUstream stream, CUdeviceptr memory, const void *source
     REPEAT {
         if (source) TRY(cuMemcpyHtoDAsync(memory, source, size, stream));
         if (out) TRY(cuMemcpyDtoHAsync(out, memory, size, stream));
-        TRY(cuStreamSynchronize(stream));
     }
-    return CUDA_SUCCESS;
+    return cuStreamSynchronize(stream);
 }
 }

@@ -95,10 +95,10 @@ def launch_bound(host):
     return Trial(run, lambda keep=(values, table): _read(y))
 
 
-def launch_graph(host):
+def launch_graph(host, kernels=jobs.GRAPH_KERNELS):
     launches = launch(host)
     _checked(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-    launches.run(range(jobs.GRAPH_KERNELS))
+    launches.run(range(kernels))
     graph = _checked(driver.cuGraphInstantiate(_checked(driver.cuStreamEndCapture(stream)), 0))
 
     def run(calls):
@@ -137,7 +137,6 @@ def round_trip(source, out):
         for _ in calls:
             driver.cuMemcpyHtoDAsync(x, source, nbytes, stream)
             driver.cuMemcpyDtoHAsync(out, x, nbytes, stream)
-            driver.cuStreamSynchronize(stream)
 
     return Trial(run, lambda: out)
 

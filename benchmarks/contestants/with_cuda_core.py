@@ -21,7 +21,7 @@ def _view(host):
     return Buffer.from_handle(host.ctypes.data, host.nbytes, owner=host)
 
 
-def _to_device(host):
+def to_device(host):
     buffer = pool.allocate(host.nbytes, stream=stream)
     buffer.copy_from(_view(host), stream=stream)
     stream.sync()
@@ -36,23 +36,25 @@ def _read(buffer):
 
 
 def launch(host):
-    x, y = _to_device(host), _to_device(np.zeros(N, f32))
+    x, y = to_device(host), to_device(np.zeros(N, f32))
+    config = LaunchConfig(grid=GRID, block=BLOCK)
 
     def run(calls):
         for _ in calls:
-            core.launch(stream, LaunchConfig(grid=GRID, block=BLOCK), saxpy, f32(2.0), x, y, i32(N))
+            core.launch(stream, config, saxpy, f32(2.0), x, y, i32(N))
 
     return Trial(run, lambda: _read(y))
 
 
 def launch_wide(hosts):
-    p, q, r, s, t, u, v = map(_to_device, hosts)
-    y = _to_device(np.zeros(N, f32))
+    p, q, r, s, t, u, v = map(to_device, hosts)
+    y = to_device(np.zeros(N, f32))
+    config = LaunchConfig(grid=GRID, block=BLOCK)
 
     def run(calls):
         for _ in calls:
             core.launch(
-                stream, LaunchConfig(grid=GRID, block=BLOCK), wide, f32(1.0), f32(2.0), f32(3.0), f32(4.0),
+                stream, config, wide, f32(1.0), f32(2.0), f32(3.0), f32(4.0),
                 p, q, r, s, t, u, v, y, i32(5), i32(6), i32(7), i32(N),
             )  # fmt: skip
 
@@ -63,8 +65,8 @@ def _prepare(host):
     return (
         LaunchConfig(grid=GRID, block=BLOCK),
         f32(2.0),
-        _to_device(host),
-        _to_device(np.zeros(N, f32)),
+        to_device(host),
+        to_device(np.zeros(N, f32)),
         i32(N),
     )
 
@@ -106,12 +108,11 @@ def allocate():
 
 
 def round_trip(source, out):
-    x, there, back = _to_device(np.zeros_like(source)), _view(source), _view(out)
+    x = to_device(np.zeros_like(source))
 
     def run(calls):
         for _ in calls:
-            x.copy_from(there, stream=stream)
-            x.copy_to(back, stream=stream)
-            stream.sync()
+            x.copy_from(_view(source), stream=stream)
+            x.copy_to(_view(out), stream=stream)
 
     return Trial(run, lambda: out)

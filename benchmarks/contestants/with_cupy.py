@@ -14,6 +14,7 @@ stream.use()
 module = cupy.RawModule(code=jobs.SAXPY + jobs.WIDE)
 saxpy, wide = module.get_function("saxpy"), module.get_function("wide")
 f32, i32 = np.float32, np.int32
+to_device = cupy.asarray
 
 
 def launch(host):
@@ -93,11 +94,11 @@ def launch_bound(host):
     return Trial(run, y.get)
 
 
-def launch_graph(host):
+def launch_graph(host, kernels=jobs.GRAPH_KERNELS):
     launches = launch_bound(host)
     stream.begin_capture()
     try:
-        launches.run(range(jobs.GRAPH_KERNELS))
+        launches.run(range(kernels))
     finally:
         graph = stream.end_capture()
 

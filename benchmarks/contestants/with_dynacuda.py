@@ -4,14 +4,15 @@ import dynacuda as dc
 from benchmarks import jobs
 from benchmarks.jobs import BLOCK, GRID, N
 from benchmarks.trial import Trial, repeat
-from dynacuda.safe import blas, dnn, solver, sparse
-from dynacuda.safe.fft import fft as transform
+from dynacuda.safe import blas, dnn, random, solver, sparse  # noqa: F401 (statements use `random`)
+from dynacuda.safe import fft as transforms
 from dynacuda.sys import driver
 
 device = dc.Device(0)
 stream = device.create_stream()
 program = dc.compile(jobs.SAXPY + jobs.WIDE)
 saxpy, wide = program["saxpy"], program["wide"]
+to_device = stream.to_device
 
 
 def launch(host):
@@ -182,7 +183,7 @@ def small_solves(*hosts):
 
 def fft(host):
     x = stream.to_device(host)
-    return repeat(lambda: transform(x), dc.Array.to_numpy)
+    return repeat(lambda: transforms.fft(x), dc.Array.to_numpy)
 
 
 def spmv(matrix, host):

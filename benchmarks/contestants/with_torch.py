@@ -57,37 +57,35 @@ def memory_held(steps):
     return Trial(run, lambda: {slot: tensor.nbytes for slot, tensor in live.items()})
 
 
-def round_trip(*hosts):
-    source, out = map(torch.from_numpy, hosts)
-    x = torch.zeros_like(source, device=device)
+def round_trip(source, out):
+    x = to_device(source).zero_()
 
     def run(calls):
         for _ in calls:
-            x.copy_(source, non_blocking=True)
-            out.copy_(x)
+            x.copy_(torch.from_numpy(source), non_blocking=True)
+            torch.from_numpy(out).copy_(x)
 
-    return Trial(run, out.numpy)
-
-
-def upload(*hosts):
-    source, out = map(torch.from_numpy, hosts)
-    x = torch.zeros_like(source, device=device)
-
-    def run(calls):
-        for _ in calls:
-            x.copy_(source)
-
-    return Trial(run, lambda: out.copy_(x).numpy())
+    return Trial(run, lambda: out)
 
 
-def download(*hosts):
-    x, out = to_device(hosts[0]), torch.from_numpy(hosts[1])
+def upload(source, out):
+    x = torch.zeros_like(torch.from_numpy(source), device=device)
 
     def run(calls):
         for _ in calls:
-            out.copy_(x)
+            x.copy_(torch.from_numpy(source))
 
-    return Trial(run, out.numpy)
+    return Trial(run, lambda: torch.from_numpy(out).copy_(x).numpy())
+
+
+def download(source, out):
+    x = to_device(source)
+
+    def run(calls):
+        for _ in calls:
+            torch.from_numpy(out).copy_(x)
+
+    return Trial(run, lambda: out)
 
 
 def small_matmul(*hosts):
