@@ -20,7 +20,7 @@ start = time.perf_counter()
 print(time.perf_counter() - start, {})
 """
 IMPORTS = {
-    "dynacuda": _TIMED.format("import dynacuda", "'Error' in vars(dynacuda)"),
+    "dynacuda": _TIMED.format("import dynacuda", "'Device' in dynacuda.__all__"),
     "cuda.bindings": _TIMED.format("import cuda.bindings.driver as driver", "'cuInit' in vars(driver)"),
 }
 SAFE_IMPORTS = {

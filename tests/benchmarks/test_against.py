@@ -59,7 +59,7 @@ def test_a_row_that_fails_names_its_checkout_and_the_next_row_runs(compare, tmp_
 
 @pytest.mark.stand_in
 def test_a_new_process_imports_the_checkout_that_is_being_timed(compare, tmp_path):
-    (line,) = compare("import sys\nif len(sys.argv) == 1:\n    del Error", "Import")
+    (line,) = compare("import sys\nif len(sys.argv) == 1:\n    __all__.clear()", "Import")
     assert f"**failed** in {tmp_path / 'other'}: ValueError: the result is wrong" in line
 
 
