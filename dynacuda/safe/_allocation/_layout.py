@@ -70,6 +70,10 @@ class Layout:
         low = sum(reach for reach in reaches if reach < 0)
         return low, sum(reaches) - low + self.dtype.itemsize
 
+    def dense(self) -> Layout:
+        """That of a new array with this shape and dtype."""
+        return self.views.get("dense") or self._remember("dense", Layout(self.shape, self.dtype))
+
     def _with(self, shape: Iterable[int], strides: Iterable[int]) -> Layout:
         return Layout(tuple(shape), self.dtype, tuple(strides), self.is_readonly, self.hides_fields)
 

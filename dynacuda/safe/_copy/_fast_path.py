@@ -1,8 +1,8 @@
-"""The fast path for small copies between a NumPy array and device memory that is at home on its stream.
+"""The fast paths for copies and fills of device memory that is at home on its stream.
 
-It makes the checks of `Array.copy_from` and `Array.to_numpy` as a few comparisons, and lets the stream
-supply the context. It returns False for whatever it cannot vouch for, a failed call included. The plain
-way then does the copy, at several times the overhead, or says what is wrong.
+They make the checks of `Array`'s methods as a few comparisons, and let the stream supply the context. Each
+returns False for whatever it cannot vouch for, a failed call included. The plain way then does the job, at
+several times the overhead, or says what is wrong.
 """
 
 from __future__ import annotations
@@ -18,9 +18,10 @@ from .._allocation._array_base import ArrayBase
 from .._allocation._layout import Layout
 from .._core._current import RELAXED
 from .._core._process import callback_threads, process
-from .._core._queue import Queue, is_capturing
+from .._core._queue import PER_THREAD, Queue, is_capturing
 from .._core._release import dropped, waiting
 from .._core._resource import own
+from .._core._stream_owner import StreamOwner
 from .._core._waits import after_waiting
 from ._contiguous import SMALL, reaches_pageable_memory
 from ._with_host import may_hide_fields, viewed_span
@@ -34,14 +35,21 @@ _HOT = 128
 class _Landing:
     """A stream's pinned memory for downloads, which is used under the stream's lock."""
 
-    __slots__ = ("is_fast", "downloads", "resource", "pointer", "mode")
+    __slots__ = ("is_fast", "downloads", "resource", "pointer", "mode", "send", "calls")
 
     def __init__(self, queue: Queue) -> None:
         self.is_fast = not reaches_pageable_memory(queue.context)
         """Whether the fast path applies. It relies on the driver being done with pageable memory at once."""
         self.downloads = 0
         self.pointer: Any = None
-        self.mode = driver.new("CUstreamCaptureMode")
+        self.mode = driver.new("CUstreamCaptureMode", RELAXED)
+        """The second exchange of each download leaves it relaxed again."""
+        self.send = driver.cuMemcpyHtoDAsync
+        self.calls = (
+            driver.cuThreadExchangeStreamCaptureMode,
+            driver.cuMemcpyDtoHAsync,
+            driver.cuStreamSynchronize,
+        )
 
     def count(self, queue: Queue) -> None:
         self.downloads += 1
@@ -86,14 +94,15 @@ def try_upload(array: ArrayBase, host: Any, stream: object) -> bool:
     # The local keeps the memory alive, should another thread close the array.
     memory: Any = array._resource
     layout = array._layout
-    if layout.is_readonly or layout.hides_fields or not _landing_for(layout, memory, host, stream):
+    landing = _landing_for(layout, memory, host, stream)
+    if landing is None or layout.is_readonly or layout.hides_fields:
         return False
     queue, data = memory.owner.queue, host.tobytes()
     for is_taken in queue.trying:
         if is_taken:
             try:
                 if memory.usage.home is queue and queue.fast_key is not None:
-                    return not driver.cuMemcpyHtoDAsync(array._ptr, data, layout.nbytes, queue.handle)
+                    return not landing.send(array._ptr, data, layout.nbytes, queue.handle)
             finally:
                 queue.lock.release()
         break
@@ -106,8 +115,9 @@ def try_download(host: Any, array: ArrayBase, stream: object) -> bool:
     landing = _landing_for(layout, memory, host, stream)
     if landing is None or memory.owner.queue.held.arrays or not host.flags.carray:
         return False
-    queue, data, mode = memory.owner.queue, _from_buffer(_BYTES, host, True), landing.mode
-    exchange, synchronize = driver.cuThreadExchangeStreamCaptureMode, driver.cuStreamSynchronize
+    queue, mode, pinned = memory.owner.queue, landing.mode, landing.pointer
+    target = _from_buffer(_BYTES, host, True) if pinned is None else pinned
+    exchange, fetch, synchronize = landing.calls
     # The lock is kept during the wait, as the driver would keep it during a copy to pageable memory.
     for is_taken in queue.trying:
         if not is_taken:
@@ -115,26 +125,79 @@ def try_download(host: Any, array: ArrayBase, stream: object) -> bool:
         try:
             if memory.usage.home is not queue or queue.fast_key is None:
                 return False
-            target = data if landing.pointer is None else landing.pointer
-            mode[0], status = RELAXED, 0
+            status = 0
             try:
-                if (status := exchange(mode)) or driver.cuMemcpyDtoHAsync(
-                    target, array._ptr, layout.nbytes, queue.handle
-                ):
+                if (status := exchange(mode)) or fetch(target, array._ptr, layout.nbytes, queue.handle):
                     return False
                 # Not left to the plain way: the driver may report a failure of earlier work only once.
                 if failure := synchronize(queue.handle):
                     raise driver._error(failure, "cuStreamSynchronize")
             finally:
-                if not status and mode[0] != RELAXED and exchange(mode):
-                    exchange(mode)
-            if target is data:
+                if not status and exchange(mode) and exchange(mode):
+                    mode[0] = RELAXED
+            if pinned is None:
                 landing.count(queue)
             else:
-                _memmove(data, target, layout.nbytes)
+                _memmove(host, pinned, layout.nbytes)
             break
         finally:
             queue.lock.release()
     if dropped or waiting or process.failures:
         after_waiting()
     return True
+
+
+def try_zero(array: ArrayBase) -> bool:
+    """For an array that `Stream.empty` has just made."""
+    memory: Any = array._resource
+    queue, nbytes = memory.owner.queue, array._layout.nbytes
+    if type(memory) is not PooledMemory or not nbytes or callback_threads or queue.is_held_here():
+        return False
+    for is_taken in queue.trying:
+        if is_taken:
+            try:
+                if (
+                    queue.fast_key
+                    and (handle := queue.handle or 0) > PER_THREAD
+                    and memory.usage.home is queue
+                ):
+                    return not driver.cuMemsetD8Async(array._ptr, 0, nbytes, handle)
+            finally:
+                queue.lock.release()
+        break
+    return False
+
+
+def try_copy(target: ArrayBase, source: ArrayBase, stream: object) -> bool:
+    written: Any = target._resource
+    read: Any = source._resource
+    layout, nbytes = target._layout, target._layout.nbytes
+    if not (
+        type(written) is type(read) is PooledMemory
+        and layout.write_key is source._layout.read_key is not None
+        and layout.shape == source._layout.shape
+        and nbytes
+        and not layout.hides_fields
+        and (written is not read or abs(target._ptr - source._ptr) >= nbytes)
+    ):
+        return False
+    owner: Any = written.owner if stream is None else getattr(stream, "_resource", None)
+    if type(owner) is not StreamOwner or callback_threads:
+        return False
+    queue = owner.queue
+    if queue.is_held_here():
+        return False
+    for is_taken in queue.trying:
+        if is_taken:
+            try:
+                if (
+                    queue.fast_key
+                    and (handle := queue.handle or 0) > PER_THREAD
+                    and written.usage.home is queue
+                    and (read.usage.home is queue or queue in read.usage.readers)
+                ):
+                    return not driver.cuMemcpyDtoDAsync(target._ptr, source._ptr, nbytes, handle)
+            finally:
+                queue.lock.release()
+        break
+    return False

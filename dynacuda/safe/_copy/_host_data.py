@@ -6,7 +6,7 @@ or in lists, take the type of their target if it can hold them. Only floating-po
 
 from __future__ import annotations
 
-import math
+import cmath
 import sys
 import warnings
 from typing import Any
@@ -62,7 +62,7 @@ def as_element(value: Any, dtype: DType) -> NDArray[Any]:
     """`value` as an array of `dtype` with no dimensions."""
     if value is None or isinstance(value, str):
         raise TypeError(f"cannot fill an array of {dtype} with {value!r}")
-    is_number = type(value) in (int, float)
+    is_number = type(value) in (int, float, bool) or (type(value) is complex and dtype.kind == "c")
     for part in () if is_number else _typed_parts([value]):
         _require_same_field_order(part.dtype, dtype)
     element = np.zeros((), dtype)
@@ -71,7 +71,7 @@ def as_element(value: Any, dtype: DType) -> NDArray[Any]:
     except OverflowError:
         raise ValueError(f"{value!r} is out of range for {dtype}") from None
     # The general check would cost more than the rest of a fill.
-    if is_number and (math.isfinite(element) if dtype.kind == "f" else element.item() == value):
+    if is_number and (cmath.isfinite(element.item()) if dtype.kind in "fc" else element.item() == value):
         return element
     given = np.empty((), _with_object_fields(dtype))
     given[...] = value

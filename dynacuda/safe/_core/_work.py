@@ -210,22 +210,24 @@ def try_enqueue(
     raw: Callable[..., int],
     *arguments: object,
 ) -> bool:
-    """`Work` at a fifth of its cost, for one C call that only enqueues and takes the stream last.
+    """`Work` at a fifth of its cost, for one driver call that only enqueues and takes the stream last.
 
     False if the work needs more than a `claim`, or if the call fails. `Work` then does it, or explains.
     """
     if queue.fast_key is None or callback_threads or queue.is_held_here():
         return False
-    context, status = queue.context, 0
-    push, pop, popped = context.switch
     for is_taken in queue.trying:
         if not is_taken:
             break
         try:
             if queue.fast_key is None or not claim(queue, reads, writes):
                 break
+            if (stream := queue.handle or 0) > PER_THREAD:  # Which names its context.
+                return not raw(*arguments, stream)
+            context, status = queue.context, 0
+            push, pop, popped = context.switch
             try:
-                return not ((status := push(context.handle)) or raw(*arguments, queue.handle))
+                return not ((status := push(context.handle)) or raw(*arguments, stream))
             finally:
                 if not status and pop(popped):
                     pop(popped)

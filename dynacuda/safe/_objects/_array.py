@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .._allocation._allocator import allocate
 from .._allocation._array_base import ArrayBase
 from .._allocation._dtypes import DType, as_dtype, has_padding
 from .._allocation._host_memory import allocate_managed, allocate_pinned
@@ -19,7 +20,7 @@ from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, MemoryKind, Span
 from .._copy import _host_data, _with_host
 from .._copy._convert import converted
-from .._copy._fast_path import try_download, try_upload
+from .._copy._fast_path import try_copy, try_download, try_upload
 from .._copy._on_device import copy, dense_copy
 from .._core._context_state import primary_context
 from .._core._release import Release
@@ -184,7 +185,11 @@ class Array(ArrayBase):
     def copy(self, *, stream: StreamLike | None = None) -> Array:
         """A contiguous copy in new memory, on the stream's device."""
         span = self._span()
-        return array_of(dense_copy(span, choose_owner(stream, (span.memory,))))
+        owner = choose_owner(stream, (span.memory,))
+        result = array_of(target := allocate(owner, span.layout.dense()))
+        if not try_copy(result, self, None):
+            copy(target, span, owner)
+        return result
 
     def astype(self, dtype: DTypeLike, *, stream: StreamLike | None = None) -> Array:
         """A contiguous copy with the values converted on the GPU, as NumPy converts them."""
@@ -198,7 +203,11 @@ class Array(ArrayBase):
 
         It returns once host memory may be reused. `wait=False`, for pinned memory, returns at once.
         """
-        if wait and try_upload(self, source, stream):
+        if (
+            try_copy(self, source, stream)
+            if type(source) is Array
+            else wait and try_upload(self, source, stream)
+        ):
             return
         target = self._writable_span()
         span = as_span(source)
@@ -418,8 +427,8 @@ def _copy_to(span: Span, kind: int, ordinal: int) -> Span:
         owner = context.default_owner()
     if kind == _dlpack.CUDA:
         return dense_copy(span, owner)
-    allocate = allocate_pinned if kind == _dlpack.CUDA_HOST else allocate_managed
-    target = allocate(context, Layout(span.layout.shape, span.layout.dtype))
+    allocate_host = allocate_pinned if kind == _dlpack.CUDA_HOST else allocate_managed
+    target = allocate_host(context, Layout(span.layout.shape, span.layout.dtype))
     copy(target, span, owner)
     return target
 

@@ -19,6 +19,7 @@ from .._allocation._allocator import PooledMemory, allocate, size_class
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._copy import _host_data
+from .._copy._fast_path import try_zero
 from .._copy._on_device import dense_copy, try_memset
 from .._core._callback import add_callback
 from .._core._context_state import context_of
@@ -179,7 +180,8 @@ class Stream(Handle):
     def zeros(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
         """A new array of zero bytes."""
         array = self.empty(shape, dtype)
-        try_memset(array._span(), b"\0", self._live())
+        if not try_zero(array):
+            try_memset(array._span(), b"\0", self._live())
         return array
 
     def to_device(self, source: object, dtype: DTypeLike | None = None) -> Array:
