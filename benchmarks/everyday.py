@@ -9,9 +9,9 @@ _JAX = "import jax\nx = jax.numpy.asarray(host('x')).block_until_ready()\n"
 _OTHER = "other = device.create_stream()\n"
 _CUPY_OTHER = "other, event = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Event(disable_timing=True)\n"
 _TORCH_OTHER = "other, event = torch.cuda.Stream(), torch.cuda.Event()\n"
-_CORE = """out, a, n = y, f32(2.0), i32(N)
+_CORE = """out = y
 y, config = lambda: _read(out), LaunchConfig(block=BLOCK, {})
-core.launch(stream, config, saxpy, a, x, out, n)"""
+core.launch(stream, config, saxpy, f32(2.0), x, out, i32(N))"""
 _SIZES = "import itertools\nsizes = itertools.cycle(range(1000, 100_000, 7))\n"
 _LAST_SIZE = "y.shape == (1000 + 7 * ((calls - 1) % 14143),)"
 

@@ -19,7 +19,7 @@ from .._core._queue import Queue
 from .._core._release import drain
 from .._core._resource import TOKENS, Resource, own
 from .._core._stream_owner import StreamOwner
-from .._core._work import enqueue
+from .._core._work import enqueue, is_captured_elsewhere
 from ._layout import Layout
 from ._out_of_memory import explained
 from ._span import Memory, Span
@@ -75,7 +75,7 @@ def allocate(owner: StreamOwner, layout: Layout, *, outside: bool = False) -> Sp
     """
     process.require_cuda()
     queue, size = owner.queue, size_class(layout.nbytes)
-    if queue.is_foreign and size:
+    if queue.is_foreign and size and is_captured_elsewhere(queue):
         with queue.context.current():
             queue.require_no_foreign_capture("allocating memory")
     member = queue.member

@@ -21,12 +21,17 @@ if TYPE_CHECKING:
 class StreamOwner(Resource):
     """Keeps a stream open: for its `Stream`, and for the arrays, bound launches and graphs made on it."""
 
-    __slots__ = ("queue", "retirement", "shortcuts", "user_cache", "library_cache", "stream", "borrowers")
+    __slots__ = (
+        *("queue", "stream_queue", "retirement", "shortcuts"),
+        *("user_cache", "library_cache", "stream", "borrowers"),
+    )
 
     def __init__(self, context: ContextState, stream: Resource | int, keep: object = None) -> None:
         """`stream` is a bare handle if it is borrowed, and then stays valid as long as `keep` lives."""
         handle = stream if isinstance(stream, int) else stream.handle
         self.queue = queue = Queue(context, handle)
+        self.stream_queue = queue
+        """A name that no other resource has, so that a fast path that reads it needs no test of the type."""
         queue.is_foreign = isinstance(stream, int)
         queue.owner = weakref.ref(self)
         self.shortcuts: dict[object, dict[object, object]] = {}

@@ -28,7 +28,6 @@ from .._core._context_state import primary_context
 from .._core._interrupts import is_interrupt
 from .._core._process import callback_threads
 from .._core._queue import Queue
-from .._core._stream_owner import StreamOwner
 from .._core._work import claim, is_at_home
 from .._interop import _torch_tensors
 from . import _mixes
@@ -42,8 +41,8 @@ from ._unpacking import Slot, Unpacked
 _MISSING = object()
 _form_numbers = itertools.count()
 _MAX_PARAMETERS, _MAX_ROUTES, _MAX_MIXES, _MAX_FORMS = 128, 1024, 12, 4
-# CUlaunchConfig. In one dimension, y = z = 1 is written as ready-made bytes.
-_CONFIG_1D, _CONFIG_3D, _ONES = "<I8sI8sI4xQ16s", "<7I4xQ16s", struct.pack("<II", 1, 1)
+# CUlaunchConfig up to its attributes. In one dimension, y = z = 1 is written as ready-made bytes.
+_CONFIG_1D, _CONFIG_3D, _ONES = "<I8sI8sI4xQ", "<7I4xQ", struct.pack("<II", 1, 1)
 _ATTRIBUTES = slice(40, 56)
 _GEOMETRY = frozenset({"cluster", "cooperative"})
 _NAMED = frozenset({"grid", "block", "total_threads", "shared_memory", "stream", *_GEOMETRY})
@@ -56,16 +55,9 @@ def launch({parameters}*surplus, grid=None, block=None, total_threads=None, shar
 # This is `Work` for arrays that are at home. `_interrupts` explains the `for` and the `except`.
 _BRANCH = """
     try:
-        if {select}not (surplus or callback_threads or options and not GEOMETRY >= options.keys()){numbers}:
+        if {select}not (surplus or callback_threads or {other_options}){numbers}:
             {find_queue}
-            if options:
-                cluster = options.get("cluster")
-                buffer, attributes, arguments = routes[
-                    queue.fast_key, grid, block, total_threads, shared_memory, not options.get("cooperative"),
-                    cluster if type(cluster) is int or cluster is None or gcd(*cluster) else 0,
-                ]
-            else:
-                buffer, attributes, arguments = routes[queue.fast_key]
+            is_held_here, trying, unlock, buffer, attributes, arguments = routes[{route}]
             if total_threads is None:
                 blocks, threads = grid, block
             else:
@@ -74,26 +66,38 @@ _BRANCH = """
                     blocks = grid is None and total_threads > 0 and -(-total_threads // threads)
                 else:
                     blocks = grid is None and block is not None and cover(total_threads, threads)
-            if {layouts} and not queue.is_held_here():
-                for is_taken in queue.trying:
+            if {layouts} and not is_held_here():
+                for is_taken in trying:
                     if is_taken:
                         try:
                             if ({ordered}{claim}){aligned}:
                                 if type(blocks) is int and type(threads) is int:
-                                    pack_1d(buffer, 0, blocks, {ones}, threads, {ones}, shared_memory,
-                                            queue.handle, attributes, {values})
+                                    {pack}_1d(buffer, 0, blocks, {ones}, threads, {ones}, shared_memory,
+                                              queue.handle, {attributes}{values})
                                 else:
-                                    pack_3d(buffer, 0, *triple(blocks), *triple(threads), shared_memory,
-                                            queue.handle, attributes, {values})
+                                    {pack}_3d(buffer, 0, *triple(blocks), *triple(threads), shared_memory,
+                                              queue.handle, {attributes}{values})
                                 if blocks and not call(*arguments):
                                     return
                         finally:
-                            queue.lock.release()
+                            unlock()
                     break
     except Exception as error:
         if is_interrupt(error):
             raise
 """
+# Only a kernel that has been launched with a cluster or cooperatively pays for telling those apart.
+_PLAIN = {"other_options": "options", "route": "queue.fast_key", "pack": "pack", "attributes": ""}
+_WITH_GEOMETRY = {
+    "other_options": "not GEOMETRY.issuperset(options)",
+    "route": """(
+                queue.fast_key, grid, block, total_threads, shared_memory, not options.get("cooperative"),
+                cluster if type(cluster := options.get("cluster")) is int or cluster is None or gcd(*cluster)
+                else 0,
+            ) if options else queue.fast_key""",
+    "pack": "pack_attributes",
+    "attributes": "attributes, ",
+}
 _TAIL = """
     options["grid"], options["block"], options["total_threads"] = grid, block, total_threads
     options["shared_memory"], options["stream"] = shared_memory, stream
@@ -134,6 +138,7 @@ class Launcher:
         self._nullable: set[int] = set()
         self._mixes: list[_mixes.Mix] = []
         """Each has a branch. Calls with dynacuda's arrays alone share another."""
+        self._geometry = _PLAIN
         self._generated_for: object = None
         self._routes: dict[object, tuple[Any, ...]] = {}
         self._block_sizes: dict[tuple[object, int], int] = {}
@@ -149,7 +154,6 @@ class Launcher:
             "is_interrupt": is_interrupt,
             **_mixes.NAMES,
             "claim": claim,
-            "StreamOwner": StreamOwner,
             "GEOMETRY": _GEOMETRY,
             "gcd": math.gcd,
             "REALS": _REALS,
@@ -200,12 +204,15 @@ class Launcher:
         ):
             names[f"queues{ordinal}"] = primary_context(ordinal).queues
             self._mixes = [*self._mixes[1 - _MAX_MIXES :], (ordinal, kinds)]
-        if self._generated_for != (wanted := (len(self._nullable), self._mixes, len(self._forms))):
-            arguments = self._format
+        if has_geometry := not _GEOMETRY.isdisjoint(options):
+            self._geometry = _WITH_GEOMETRY
+        wanted = len(self._nullable), self._mixes, len(self._forms), self._geometry
+        if self._generated_for != wanted:
             for position, convert in enumerate(self._converters):
                 names[f"convert{position}"] = convert
-            names["pack_1d"] = struct.Struct(_CONFIG_1D + arguments).pack_into
-            names["pack_3d"] = struct.Struct(_CONFIG_3D + arguments).pack_into
+            for pack, rest in (("pack", "16x" + self._format), ("pack_attributes", "16s" + self._format)):
+                names[f"{pack}_1d"] = struct.Struct(_CONFIG_1D + rest).pack_into
+                names[f"{pack}_3d"] = struct.Struct(_CONFIG_3D + rest).pack_into
             names["call"] = driver.cuLaunchKernelEx
             for position in self._pointers:
                 if (key := _sole_key(self._types[position])) is not None:
@@ -220,7 +227,7 @@ class Launcher:
         if block := launch.function.block_sizes.get(launch.shared_memory):
             self._block_sizes[queue.key, launch.shared_memory] = block
         route: object = queue.key
-        if not _GEOMETRY.isdisjoint(options):  # Their checks depend on the whole geometry.
+        if has_geometry:  # Their checks depend on the whole geometry.
             sizes = [
                 options.get(name) for name in ("grid", "block", "total_threads", "shared_memory", "cluster")
             ]
@@ -232,7 +239,9 @@ class Launcher:
             self._modules[queue.key] = launch.function.loaded
             call = frame.config, launch.function.handle_for(queue), frame.table, driver.NULL
             # The function keeps the attributes that these bytes point to.
-            self._routes[route] = frame.buffer, bytes(launch.frame.buffer[_ATTRIBUTES]), call
+            attributes = bytes(launch.frame.buffer[_ATTRIBUTES])
+            locking = queue.is_held_here, queue.trying, queue.lock.release
+            self._routes[route] = *locking, frame.buffer, attributes, call
 
     def _learn_fields(self, launch: Launch, values: Sequence[Any], names: dict[str, Any]) -> None:
         if not any(type(value) in (dict, tuple) for value in values):
@@ -290,6 +299,7 @@ class Launcher:
             aligned="".join(f" and {check}" for check in aligned),
             values=", ".join(values),
             ones=_ONES,
+            **self._geometry,
             **parts,
         )
 
@@ -314,8 +324,8 @@ class Launcher:
         own = f"a{self._pointers[0]}._resource.owner.queue if stream is None else " if self._pointers else ""
         return {
             "select": "",
-            "find_queue": f"queue = {own}stream._resource.queue",
-            "layouts": [_mixes.IS_STREAM, *self._each(lambda n: self._fits(n, f"a{n}._layout"))],
+            "find_queue": f"queue = {own}stream._resource.stream_queue",
+            "layouts": self._each(lambda n: self._fits(n, f"a{n}._layout")),
             "ordered": self._each(self._at_home),
             "claim": self._claim(),
             "pointers": {

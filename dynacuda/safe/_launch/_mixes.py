@@ -24,7 +24,6 @@ NAMES = {
     "borrow_jax": borrow_jax,
 }
 """What the text below refers to."""
-IS_STREAM = "(stream is None or type(stream._resource) is StreamOwner)"
 
 Mix = tuple[int, dict[int, str]]
 """A device, and by position whose array each pointer takes: "own", "none", "torch", "cupy" or "jax"."""
@@ -60,17 +59,18 @@ def parts_for(
     `fits` and `at_home` give the conditions that a pointer's layout, and an `Array` for it, must meet.
     """
     select = [_IS[kind].format(n) for n, kind in kinds.items()]
-    layouts, ordered, holds = [IS_STREAM], [], []
+    layouts: list[str] = []
+    ordered, holds = [], []
     pointers = {n: {"own": f"a{n}._ptr", "none": "0"}.get(kind, f"p{n}") for n, kind in kinds.items()}
     current = [_CURRENT_QUEUE[kind].format(ordinal) for kind in _CURRENT_QUEUE if kind in kinds.values()]
     own = [n for n, kind in kinds.items() if kind == "own"]
     if current:
         queue = current[0]
-        layouts += ["(stream is None or stream._resource.queue is queue)"]
+        layouts += ["(stream is None or stream._resource.stream_queue is queue)"]
         layouts += [f"{other} is queue" for other in current[1:]]
     else:
         queue = f"a{own[0]}._resource.owner.queue if stream is None else " if own else ""
-        queue += "stream._resource.queue"
+        queue += "stream._resource.stream_queue"
     if "torch" in kinds.values():
         select.append("not dispatch_modes()")
     for n, kind in kinds.items():

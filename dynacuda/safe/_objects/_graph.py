@@ -35,17 +35,18 @@ class Graph(Handle):
         # While the queue's epoch stands, it still has every right that the last launch got for it.
         graph = self._resource
         if type(graph) is Executable:
-            owner = graph.owner if stream is None else getattr(stream, "_resource", None)
-            if type(owner) is StreamOwner:
+            owner: Any = graph.owner if stream is None else getattr(stream, "_resource", None)
+            if stream is None or type(owner) is StreamOwner:
                 queue = owner.queue
-                if queue.fast_key is graph.key and not (callback_threads or queue.is_held_here()):
+                lock = queue.lock
+                if queue.fast_key is graph.key and not (callback_threads or lock._is_owned()):
                     for is_taken in queue.trying:
                         if is_taken:
                             try:
                                 if queue.epoch is graph.epoch and not graph.call(graph.handle, queue.handle):
                                     return
                             finally:
-                                queue.lock.release()
+                                lock.release()
                         break
         graph = self._live()
         owner = graph.owner if stream is None else as_owner(stream)

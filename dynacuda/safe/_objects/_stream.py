@@ -145,9 +145,13 @@ class Stream(Handle):
         # The fast path is `reuse` and `array_of` written out: the calls would triple its cost.
         try:
             owner: Any = self._resource
-            shapes = owner.shortcuts[dtype]
             if type(shape) is int or gcd(*shape) >= 0:  # type: ignore[misc]  # 2.0 equals 2, but is no length.
-                layout, free_list = shapes.get(shape) or _learn_shape(owner, shapes, shape)
+                try:
+                    layout, free_list = owner.shortcuts[dtype][shape]
+                except KeyError as error:
+                    if is_interrupt(error):
+                        raise
+                    layout, free_list = _learn_shape(owner, owner.shortcuts[dtype], shape)
                 memory, array = PooledMemory(), Array()
                 for block in free_list and free_list.popping:
                     memory.__del__ = block.give_back
