@@ -325,6 +325,8 @@ def require_agreement(name, fake):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             cold, warm = (outcomes(name, example, fake, is_warm=is_warm) for is_warm in (False, True))
+        # The test driver finishes only what is waited for, and each wait asks after every dropped stream.
+        dc.Device(0).synchronize()
         if cold != warm:
             differences.append(f"{example}\n  cold: {cold}\n  warm: {warm}")
         elif cold and cold[0] != cold[1] and not is_used_up(example):
