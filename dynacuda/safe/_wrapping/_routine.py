@@ -70,6 +70,7 @@ class Routine:
         self.only_enqueues = True
         """False if a call allocates or waits, and so needs a thread that can spoil no capture."""
         self.is_reusable = True
+        self._depth = 0
         self._descriptors: Descriptors | None = None
 
     def result(self, shape: tuple[int, ...], dtype: DType, order: _dense.Order | None = None) -> View:
@@ -128,8 +129,11 @@ class Routine:
         if self.stream.is_capturing:
             raise UnsupportedError(self.capture_refusal)
 
-    def call(self, library: Library, name: str, *arguments: object) -> None:
-        """A C call that returns a status. A `View` stands for its address."""
+    def call(self, library: Library, name: str, *arguments: object, in_same_loop: bool = False) -> None:
+        """A C call that returns a status. A `View` stands for its address.
+
+        `in_same_loop` makes it after each repetition of the call before, whose loops it must share.
+        """
         ctypes = library._function(name)._ctype.args
         # Taking addresses as integers saves a cast for each.
         kinds = [
@@ -146,15 +150,18 @@ class Routine:
         texts = [self._text(value) for value in arguments]
         places = [place for place, value in enumerate(arguments) if isinstance(value, Each)]
         for depth, (length, *steps) in enumerate(loops):
-            self.lines.append(f"{' ' * depth}for i{depth} in range({self.constant(length)}):")
+            if not in_same_loop:
+                self.lines.append(f"{' ' * depth}for i{depth} in range({self.constant(length)}):")
             for place, step in zip(places, steps, strict=True):
                 texts[place] += f" + i{depth} * {self.constant(step)}"
         function, failure = (
             self.constant(raw),
             self.constant(functools.partial(_fail, self.context, library, name)),
         )
-        listed = ", ".join(texts)
-        self.lines.append(f"{' ' * len(loops)}if status := {function}({listed}): {failure}(status, {listed})")
+        listed, self._depth = ", ".join(texts), self._depth if in_same_loop else len(loops)
+        self.lines.append(
+            f"{' ' * self._depth}if status := {function}({listed}): {failure}(status, {listed})"
+        )
         self.exposed |= self._note(arguments)
 
     def on_host(self, views: Sequence[View], ctype: str = "uintptr_t") -> Any:

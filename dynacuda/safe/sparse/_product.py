@@ -19,10 +19,6 @@ from ._structure import Structure
 
 # SpMM's grid grows with the width. Past 65,535 blocks it computes nothing, and still reports success.
 _MAX_WIDTH = 32768
-_DETERMINISTIC = {
-    "SPMV": {"csr": "CSR_ALG2", "coo": "COO_ALG2"},
-    "SPMM": {"csr": "CSR_ALG3", "coo": "COO_ALG2"},
-}
 
 
 def matmul(
@@ -78,13 +74,15 @@ def _plan_matmul(
     if not result.size:
         return result
 
-    if deterministic and result.size > height * _MAX_WIDTH:
-        # Given some of the columns, that algorithm takes every row to be as aligned as the first, and faults.
-        order = (1, 0)
-    if not _dense.is_usable(b, order):
-        b = routine.staged(b, order)
-    if not _dense.is_usable(result, order):
-        target = routine.temporary(shape, dtype, order) if beta.is_zero else routine.staged(result, order)
+    deterministic = deterministic and a.size > 0
+    if deterministic and result.size > height:
+        # cuSPARSE's deterministic SpMM spreads NaN to other rows, so each column takes an SpMV.
+        b, target = _in_columns(routine, b, keep=True), _in_columns(routine, result, keep=not beta.is_zero)
+    else:
+        if not _dense.is_usable(b, order):
+            b = routine.staged(b, order)
+        if not _dense.is_usable(result, order):
+            target = routine.temporary(shape, dtype, order) if beta.is_zero else routine.staged(result, order)
     if not a.size and beta.is_zero:
         routine.clear(target)
     else:
@@ -108,6 +106,18 @@ def _plan_matmul(
 
 
 _matmul = operation(_plan_matmul, reads="b a", writes="out?", scalars="alpha beta")
+
+
+def _in_columns(routine: Routine, view: View, *, keep: bool) -> View:
+    """The matrix, or a temporary for it, with each column dense and aligned. `keep` copies the elements."""
+    (height, width), size = view.shape, view.dtype.itemsize
+    if view.strides[0] == size and not (view.alignment | view.strides[1]) % _dense.ALIGNMENT:
+        return view
+    padded = height + -height % (_dense.ALIGNMENT // size)
+    columns = routine.temporary((width, padded), view.dtype)[:, :height].transposed
+    if keep:
+        routine.copy(columns, view)
+    return columns
 
 
 def _gathered(routine: Routine, values: View, places: Array) -> View:
@@ -134,14 +144,16 @@ def _multiply(
     stream, calls, width = routine.stream, cusparse.checked, c.size // c.shape[0]
     session = session_of(stream, cusparse, "cusparse")
     handle, kind = routine.session(session), getattr(cusparse, "CUDA_" + VALUE_TYPES[c.dtype.name])
-    # The deterministic SpMV is known to ignore beta for a matrix of one row or column.
-    is_vector = width == 1 and not (deterministic and structure.format == "csr" and 1 in structure.shape)
-    name, dense = ("SpMV", "Vec") if is_vector else ("SpMM", "Mat")
-    choice = _DETERMINISTIC[name.upper()][structure.format] if deterministic else "ALG_DEFAULT"
-    algorithm, plain = (
-        getattr(cusparse, f"CUSPARSE_{name.upper()}_{choice}"),
-        cusparse.CUSPARSE_OPERATION_NON_TRANSPOSE,
-    )
+    is_vector = width == 1 or deterministic
+    name = "SpMV" if is_vector else "SpMM"
+    # For CSR of one row or column, the deterministic algorithm is reported to ignore beta.
+    if deterministic and structure.format == "csr" and structure.shape[0] == 1:
+        rows = stream.zeros(values.size, structure.columns.dtype)
+        structure = Structure("coo", structure.shape, rows, structure.columns)
+    has_sums = structure.shape[1] > 1
+    choice = f"{structure.format.upper()}_ALG2" if deterministic and has_sums else "ALG_DEFAULT"
+    algorithm = getattr(cusparse, f"CUSPARSE_{name.upper()}_{choice}")
+    plain = cusparse.CUSPARSE_OPERATION_NON_TRANSPOSE
     forms = (cusparse.CUSPARSE_OPERATION_TRANSPOSE if transpose else plain, plain)[: 1 if is_vector else 2]
     matrix = _describe_sparse(routine, structure, kind)
     routine.call(cusparse, "cusparseSpMatSetValues", matrix, values)
@@ -167,17 +179,23 @@ def _multiply(
                 calls.cusparseSpMV_preprocess(session.on(raw_stream), *(*asked, buffer.ptr))
         return x, y, routine.keep(buffer)
 
+    if is_vector:
+        x, y, buffer = prepare(1)
+        sources, targets = (view.transposed.each((width,), 1) if width > 1 else view for view in (b, c))
+        routine.call(cusparse, "cusparseDnVecSetValues", x, sources)
+        routine.call(cusparse, "cusparseDnVecSetValues", y, targets, in_same_loop=True)
+        arguments = *forms, scalars[0], matrix, x, scalars[1], y, kind, algorithm, buffer
+        routine.call(cusparse, "cusparseSpMV", handle, *arguments, in_same_loop=True)
+        return
     prepared = {
         columns: prepare(columns) for columns in {min(width, _MAX_WIDTH), width % _MAX_WIDTH} if columns
     }
     for start in range(0, width, _MAX_WIDTH):
         x, y, buffer = prepared[min(width - start, _MAX_WIDTH)]
         for descriptor, view in ((x, b), (y, c)):
-            routine.call(
-                cusparse, f"cusparseDn{dense}SetValues", descriptor, view[:, start:] if start else view
-            )
+            routine.call(cusparse, "cusparseDnMatSetValues", descriptor, view[:, start:] if start else view)
         arguments = *forms, scalars[0], matrix, x, scalars[1], y, kind, algorithm, buffer
-        routine.call(cusparse, f"cusparse{name}", handle, *arguments)
+        routine.call(cusparse, "cusparseSpMM", handle, *arguments)
 
 
 def _describe_sparse(routine: Routine, structure: Structure, kind: int) -> int:

@@ -1,4 +1,4 @@
-"""Dense operands of more than 2**31 elements, where 32-bit kernels go wrong. A test takes 8 GiB."""
+"""Dense operands of more than 2**31 elements, where 32-bit kernels go wrong. A test takes up to 16 GiB."""
 
 import numpy as np
 import pytest
@@ -12,8 +12,8 @@ pytestmark = pytest.mark.gpu
 @pytest.mark.parametrize("form", ["csr", "coo"])
 @pytest.mark.parametrize("kind", ["vector", "rows", "columns"])
 def test_the_last_elements_are_reached(device, stream, kind, form, deterministic):
-    if device.memory_info().free < 10 << 30:
-        pytest.skip("needs 10 GB of free GPU memory")
+    if device.memory_info().free < 18 << 30:
+        pytest.skip("needs 18 GB of free GPU memory")
     height, width = (2**31 + 8, ()) if kind == "vector" else (2**25 + 4, (64,))
     order = -1 if kind == "columns" else 1
     b = stream.zeros((height, *width)[::order], "float32").transpose(*range(1 + len(width))[::order])

@@ -322,3 +322,15 @@ def test_the_kernels_around_the_calls_assemble(stream, dtype):
     assert len(builtins) > 10
     for name, ptx in builtins:
         assert dc.link([ptx], arch="sm_80", cache=False).kernel_names == [name]
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (1, 3), (5, 1)])
+def test_a_deterministic_sparse_product_takes_each_column_as_an_aligned_vector(stream, shape):
+    a = sparse.Matrix.from_csr(np.ones(1, "float32"), [0], [0, *[1] * shape[0]], shape, stream=stream)
+    b = stream.zeros((shape[1], 3), "float32")
+    sparse.matmul(a, b, deterministic=True)
+    calls = libraries.calls()[-9:]
+    assert [name for name, _ in calls] == [*["cusparseDnVecSetValues"] * 2, "cusparseSpMV"] * 3
+    for start, length in enumerate(shape[::-1]):
+        addresses = np.array([arguments[1] for _, arguments in calls[start::3]])
+        assert not (addresses % 16).any() and (np.diff(addresses) >= 4 * length).all()
