@@ -1,9 +1,13 @@
 """Runs a program that was written for cuda-python."""
 
 import argparse
+import builtins
 import os
+import pkgutil
 import runpy
 import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
 from ._install import install_with_children
 
@@ -17,13 +21,23 @@ def main() -> None:
     if not options.is_module and not os.path.exists(name):
         parser.error(f"cannot open {name}")
     sys.argv = [name, *arguments]
-    if not options.is_module and not sys.flags.safe_path:
-        sys.path[0] = os.path.dirname(os.path.realpath(name))
     sys.path.append(install_with_children())
+    # runpy's public calls put the old `__main__` back on return, before threads and exit handlers have run.
+    program = sys.modules["__main__"] = ModuleType("__main__")
+    vars(program)["__builtins__"] = builtins
+    run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
+    own_entry = slice(0 if sys.flags.safe_path else 1)
     if options.is_module:
-        runpy.run_module(name, run_name="__main__", alter_sys=True)
+        run_as_main(name)
+    elif pkgutil.get_importer(name):  # A folder or a zipapp.
+        sys.path[own_entry] = [os.path.abspath(name)]
+        run_as_main("__main__", alter_argv=False)
     else:
-        runpy.run_path(name, run_name="__main__")
+        if not sys.flags.safe_path:
+            sys.path[0] = os.path.dirname(os.path.realpath(name))
+        loader = SourceFileLoader("__main__", os.path.abspath(name))
+        vars(program).update(__file__=loader.path, __loader__=loader, __cached__=None)
+        exec(loader.source_to_code(loader.get_data(loader.path), loader.path), vars(program))
 
 
 if __name__ == "__main__":

@@ -29,6 +29,12 @@ if _result:
 _CPU_DEVICE = -1
 
 
+class _ReturningInt(ctypes._CFuncPtr):  # type: ignore[misc, name-defined]
+    """With no `restype`, ctypes takes the result for an `int`, and spares two look-ups at each call."""
+
+    _flags_ = ctypes.CFUNCTYPE(None)._flags_
+
+
 def make_function(
     function: Function,
     locate: Callable[[], int],
@@ -45,7 +51,7 @@ def make_function(
     restype, ending = _ending(function, [part.result for part in parts if part.result], writer, types, status)
 
     def first_call(*arguments: Any) -> Any:
-        call: Any = ctypes.CFUNCTYPE(restype)(locate())
+        call: Any = (_ReturningInt if restype is ctypes.c_int else ctypes.CFUNCTYPE(restype))(locate())
         call.argtypes = None
         scope["_call"] = call
         return call(*arguments)
@@ -59,11 +65,11 @@ def make_function(
         ending=ending,
     )
     scope = {**writer.scope, "_call": first_call, "_statuses": status.members, "_success": status.members[0]}
-    file = f"<{status.cls.__module__}.{name}>"
+    file = f"<{types.module}.{name}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     exec(compile(source, file, "exec"), scope)
     made = scope.pop(name)
-    made.__module__ = status.cls.__module__
+    made.__module__ = types.module
     made.__doc__ = f"{function.result} {name}({', '.join(f'{p.type} {p.name}' for p in function.parameters)})"
     return made
 

@@ -48,8 +48,8 @@ def _modules() -> dict[str, ModuleType]:
         "cuda.bindings.driver": driver,
         "cuda.bindings.runtime": runtime,
         "cuda.bindings.nvrtc": nvrtc,
-        "cuda.cuda": _up_to_12("cuda.cuda", "driver"),
-        "cuda.cudart": _up_to_12("cuda.cudart", "runtime"),
+        "cuda.cuda": _up_to_12("cuda.cuda", "driver", driver),
+        "cuda.cudart": _up_to_12("cuda.cudart", "runtime", runtime),
         "cuda.nvrtc": nvrtc,
     }
 
@@ -58,9 +58,9 @@ def _package(name: str) -> ModuleType:
     return module_from_spec(ModuleSpec(name, None, is_package=True))
 
 
-def _up_to_12(name: str, library: str) -> ModuleType:
+def _up_to_12(name: str, library: str, twin: ModuleType) -> ModuleType:
     module = module_from_spec(ModuleSpec(name, None))
-    namespace = Namespace(library, vars(module), up_to_12=True)
+    namespace = Namespace(library, vars(module), twin=twin)
     vars(module).update(_namespace=namespace, __getattr__=namespace.find, __dir__=namespace.names)
     return module
 

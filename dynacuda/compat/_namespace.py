@@ -32,10 +32,10 @@ class NoFunctionError(UnsupportedError, RuntimeError):
 
 
 class Namespace:
-    """Fills a module's `variables`. With `up_to_12`, functions have the parameters of CUDA 12."""
+    """Fills a module's `variables`. With a `twin`, it is that module with the functions of CUDA 12."""
 
-    def __init__(self, library: str, variables: dict[str, Any], *, up_to_12: bool = False) -> None:
-        self._name, self._variables, self._up_to_12 = library, variables, up_to_12
+    def __init__(self, library: str, variables: dict[str, Any], *, twin: Any = None) -> None:
+        self._name, self._variables, self._twin = library, variables, twin
         self._extras = extras(library, self.find)
         self._lock = threading.RLock()
         self._is_open = False
@@ -76,7 +76,7 @@ class Namespace:
         except LibraryNotFoundError:
             is_pinned, api = True, library._api()
         self._older: Declarations | None = None
-        if self._up_to_12 and api.version.major > 12:
+        if self._twin and api.version.major > 12:
             # A driver keeps every old function under its old symbol. The runtime has only the new ones.
             if self._name == "driver":
                 api = declarations(self._name, "12")
@@ -85,7 +85,7 @@ class Namespace:
         self._api = api
         # As in the newest cuda.bindings of this major, later names exist, and only calling them fails.
         self._later = api if is_pinned else declarations(self._name, str(api.version.major))
-        self._types = Types(api, self._later, self._variables["__name__"])
+        self._types = Types(api, self._later, self._variables["__name__"], self._twin)
         self._is_open = True
 
     def _make(self, name: str) -> Any:

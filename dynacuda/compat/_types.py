@@ -61,11 +61,15 @@ def bare(text: str) -> str:
 
 
 class Types:
-    """The types of `api`. What only `later` declares, an enum's members too, comes from there."""
+    """The types of `api`. What only `later` declares, an enum's members too, comes from there.
 
-    def __init__(self, api: Declarations, later: Declarations, module: str) -> None:
+    An enum of `twin`, which serves the same library under another name, is shared if it has every member.
+    """
+
+    def __init__(self, api: Declarations, later: Declarations, module: str, twin: Any = None) -> None:
+        self._twin = twin
         self._releases = (api,) if later is api else (api, later)
-        self._module = module
+        self.module = module
         self._kinds: dict[str, Kind] = {
             "cuuint64_t": kinds.Handled(handle_class("cuuint64_t", is_pointer=False))
         }
@@ -144,7 +148,10 @@ class Types:
             for name, value in api._enumerators(tag).items():
                 members.setdefault(name, value)
         name = self._usual_name(tag) if tag.endswith(("_enum", "_t")) or tag == "cudaError" else tag
-        return enum.IntEnum(name, members, module=self._module)
+        shared = getattr(self._twin, name, None)
+        if isinstance(shared, enum.EnumType) and members.items() <= shared.__members__.items():
+            return shared
+        return enum.IntEnum(name, members, module=self.module)
 
     def _struct(self, tag: str, keyword: str) -> type[Struct]:
         ctype = self._home(tag)._ctype(tag)
@@ -166,7 +173,7 @@ class Types:
                 pointers[name] = offset
             members[name] = _field(kind, offset, f"{self._usual_name(tag)}.{name}")
         facts = {"_tag": tag, "_size": ffi.sizeof(ctype), "_fields": tuple(texts), "_ones": tuple(ones)}
-        facts |= {"_pointers": pointers, "__slots__": (), "__module__": self._module}
+        facts |= {"_pointers": pointers, "__slots__": (), "__module__": self.module}
         return type(self._usual_name(tag), (Struct,), members | facts)
 
 

@@ -1,6 +1,7 @@
 """Importing, pins, `install()` and the command."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -167,6 +168,36 @@ if __name__ == "__main__":
         result.stderr
     )
     assert "cannot open absent.py" in command("absent.py").stderr
+
+
+@pytest.mark.stand_in
+@pytest.mark.parametrize("words", [["app/__main__.py"], ["app"], ["-m", "app"], ["-m", "absent"]])
+def test_the_program_stays_the_main_module_until_the_process_ends(tmp_path, words):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / "__main__.py").write_bytes(b"""\xef\xbb\xbfimport atexit, pickle, sys\r
+class Result: pass\r
+print(__file__, type(__builtins__))\r
+atexit.register(lambda: print(pickle.dumps(Result()), sys.argv, sys.path[0]))\r
+""")
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
+    plain, ours = (
+        subprocess.run([sys.executable, *start, *words, "x"], cwd=tmp_path, env=env, capture_output=True)
+        for start in ([], ["-m", "dynacuda.compat"])
+    )
+    assert plain.stdout or b"No module named absent" in plain.stderr
+    assert (ours.returncode, ours.stdout, ours.stderr) == (plain.returncode, plain.stdout, plain.stderr)
+
+
+@pytest.mark.stand_in
+def test_old_and_new_modules_share_their_enums(run):
+    assert run("""
+        import dynacuda.compat
+        dynacuda.compat.install()
+        from cuda import cuda, cudart
+        from cuda.bindings import driver, runtime
+        print(cuda.cuInit(0)[0] is driver.CUresult.CUDA_SUCCESS, cuda.CUmemorytype is driver.CUmemorytype)
+        print(cudart.cudaError_t is runtime.cudaError_t, cuda.cuCtxCreate.__module__)
+    """) == ["True True", "True cuda.cuda"]
 
 
 @pytest.mark.stand_in
