@@ -28,6 +28,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "launches": (c_size_t, c_char_p, c_size_t),
     "live": (c_long, c_char_p),
     "live_bytes": (c_size_t, c_bool),
+    "nest_failures": (c_bool, c_int),
     "set_attribute": (c_bool, c_char_p, c_int, c_int),
     "violation": (c_char_p, c_size_t),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -77,15 +78,21 @@ class TestDriver:
     def failing(self, function: str, status: str = "CUDA_ERROR_UNKNOWN") -> Iterator[None]:
         """In the block, each call of a driver function returns `status`. The name may have a `*`.
 
-        Raises `AssertionError` if the block made no such call.
+        Blocks can be nested. Raises `AssertionError` if the block made no such call.
         """
-        if not status.startswith("CUDA_ERROR_") or status not in constants():
-            raise ValueError(f"{status!r} is not a driver error, such as 'CUDA_ERROR_OUT_OF_MEMORY'.")
-        self._controls.fail(function, status, times=2**31 - 1)
+        if not isinstance(status, str) or not status.startswith("CUDA_ERROR_") or status not in constants():
+            raise ValueError(
+                f"{status!r} is not the name of a driver error, such as 'CUDA_ERROR_OUT_OF_MEMORY'."
+            )
+        name = re.sub(r"(_v\d+)?(_pt(sz|ds))?$", "", function)
+        if not self._controls.library.fake_nest_failures(1):
+            raise ValueError("At most 15 `failing` blocks can be open at once.")
         try:
+            self._controls.fail(name, status, times=2**31 - 1)
             yield
         finally:
             failed = self._controls.stop_failing()
+            self._controls.library.fake_nest_failures(-1)
         if failed is None:
             raise AssertionError(f"Nothing called {function}.")
 

@@ -76,6 +76,14 @@ def test_failing_ends_with_its_block(test_driver):
             assert driver.cuMemGetInfo()[0].name == "CUDA_ERROR_UNKNOWN"
     assert dc.Device(0).memory_info().total
 
+def test_failing_blocks_nest(test_driver):
+    with test_driver.failing("cuMemGetInfo_v2", "CUDA_ERROR_OUT_OF_MEMORY"):
+        with test_driver.failing("cuDeviceGetCount"):
+            assert (driver.cuMemGetInfo()[0], driver.cuDeviceGetCount()[0]) == (2, 999)
+        assert (driver.cuMemGetInfo()[0], driver.cuDeviceGetCount()[0]) == (2, 0)
+    with pytest.raises(ValueError, match="name of a driver error"), test_driver.failing("cuInit", 2):
+        pass
+
 def test_failing_what_nobody_calls(test_driver):
     with test_driver.failing("cuMisspelt"):
         pass
@@ -122,7 +130,7 @@ def test_a_suite_fails_for_races_and_leaks_and_for_nothing_else(run, fake, tmp_p
     (tmp_path / "test_it.py").write_text(SUITE)
     output = run(tmp_path, "-W", "error", "--strict-markers")
     found = outcomes(output)
-    assert len(found) == 12, output
+    assert len(found) == 13, output
     assert {name: outcome for name, outcome in found.items() if outcome != "PASSED"} == {
         "a_race": "FAILED",
         "a_race_in_a_fixture": "ERROR",

@@ -19,7 +19,7 @@ static struct {
     long skip, times;
     CUresult status;
     const char *hit;
-} failure;
+} failures[16], *failure = failures; /* A stack, and its top. */
 static struct {
     char pattern[64];
     bool armed, holding;
@@ -74,10 +74,13 @@ CUresult enter(Site *site, int release, int needs) {
         hold.holding = true;
         while (hold.holding) pthread_cond_wait(&changed, &lock);
     }
-    if (failure.times && !fnmatch(failure.pattern, site->name, 0) && failure.skip-- <= 0) {
-        failure.times--;
-        failure.hit = site->name;
-        return failure.status;
+    for (long level = failure - failures; level >= 0; level--) {
+        typeof(failure) each = &failures[level];
+        if (each->times && !fnmatch(each->pattern, site->name, 0) && each->skip-- <= 0) {
+            each->times--;
+            each->hit = site->name;
+            return each->status;
+        }
     }
     if (needs & STARTED) REQUIRE(started, NOT_INITIALIZED);
     if ((needs & CONTEXT) == CONTEXT) REQUIRE(current(), INVALID_CONTEXT);
@@ -138,13 +141,22 @@ EXPORT void fake_clear_calls(void) {
 
 EXPORT void fake_fail(const char *pattern, long nth, long times, CUresult status) {
     LOCK();
-    failure = (typeof(failure)){.skip = nth - 1, .times = times, .status = status};
-    snprintf(failure.pattern, sizeof failure.pattern, "%s", pattern);
+    *failure = (typeof(*failure)){.skip = nth - 1, .times = times, .status = status};
+    snprintf(failure->pattern, sizeof failure->pattern, "%s", pattern);
 }
 
 EXPORT const char *fake_failed(void) {
     LOCK();
-    return failure.hit;
+    return failure->hit;
+}
+
+/* After a step of 1, `fake_fail` leaves the earlier failures in force. A step of -1 goes back. */
+EXPORT bool fake_nest_failures(int step) {
+    LOCK();
+    size_t level = failure - failures + step;
+    if (level >= COUNT(failures)) return false;
+    failure = &failures[level];
+    return true;
 }
 
 EXPORT void fake_fault(CUresult status) {
