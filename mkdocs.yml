@@ -16,7 +16,8 @@ plugins:
             show_source: false
             show_root_heading: true
             members_order: source
-            filters: ["!^_"]
+            filters: ["!^_", "^__call__$", "^__getitem__$"]
+            heading_level: 3
 nav:
   - index.md
   - tutorial.md

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import pkgutil
 import re
 
 import pytest
@@ -73,7 +74,9 @@ assert signal.grad.shape == (1000,)
     report = json.loads(output.splitlines()[-1])
     assert report["violations"] == []
     # The last 4,096 launches are kept, and they reach back into tuning. Each must just cover the signal.
-    launches = [(int(found[1]), *sizes) for name, *sizes in report["launches"] if (found := SMOOTH.search(name))]
+    launches = [
+        (int(found[1]), *sizes) for name, *sizes in report["launches"] if (found := SMOOTH.search(name))
+    ]
     assert {(per_thread, block) for per_thread, _, block in launches} >= {(2, 256), (4, 64), (4, 256)}
     for per_thread, grid, block in launches:
         assert (grid - 1) * block * per_thread < 1_000_000 <= grid * block * per_thread
@@ -84,7 +87,19 @@ def test_every_page_is_listed():
     pages = {path.name for path in ROOT.glob("docs/*.md")}
     assert set(re.findall(r"[\w-]+\.md", site)) == pages
     table = readme.partition("## Manual")[2]
-    assert set(re.findall(r"\(docs/([\w-]+\.md)", table)) == pages - {"index.md"}
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", table)) == pages
+
+
+def test_the_reference_covers_each_public_module():
+    listed = re.findall(r"^::: (.*)", (ROOT / "docs/reference.md").read_text(encoding="utf-8"), re.MULTILINE)
+    found = {
+        f"{package}.{each.name}"
+        for package in ("dynacuda", "dynacuda.safe")
+        for each in pkgutil.iter_modules([str(ROOT / package.replace(".", "/"))])
+        if not each.name.startswith("_")
+    }
+    # `safe` repeats names of `dynacuda`, and the rest of `compat` has the names of cuda.bindings.
+    assert {name.removesuffix(".install") for name in listed} == found - {"dynacuda.safe"} | {"dynacuda"}
 
 
 def test_the_readme_shows_the_real_error(stream):
