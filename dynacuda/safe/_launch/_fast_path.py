@@ -57,7 +57,7 @@ _BRANCH = """
     try:
         if {select}not (surplus or callback_threads or {other_options}){numbers}:
             {find_queue}
-            is_held_here, trying, unlock, buffer, attributes, arguments = routes[{route}]
+            trying, unlock, buffer, attributes, arguments = routes[{route}]
             if total_threads is None:
                 blocks, threads = grid, block
             else:
@@ -66,7 +66,7 @@ _BRANCH = """
                     blocks = grid is None and total_threads > 0 and -(-total_threads // threads)
                 else:
                     blocks = grid is None and block is not None and cover(total_threads, threads)
-            if {layouts} and not is_held_here():
+            if {layouts} and not queue.is_held_here():
                 for is_taken in trying:
                     if is_taken:
                         try:
@@ -240,7 +240,7 @@ class Launcher:
             call = frame.config, launch.function.handle_for(queue), frame.table, driver.NULL
             # The function keeps the attributes that these bytes point to.
             attributes = bytes(launch.frame.buffer[_ATTRIBUTES])
-            locking = queue.is_held_here, queue.trying, queue.lock.release
+            locking = queue.trying, queue.lock.release
             self._routes[route] = *locking, frame.buffer, attributes, call
 
     def _learn_fields(self, launch: Launch, values: Sequence[Any], names: dict[str, Any]) -> None:

@@ -39,7 +39,7 @@ class Graph(Handle):
             if stream is None or type(owner) is StreamOwner:
                 queue = owner.queue
                 lock = queue.lock
-                if queue.fast_key is graph.key and not (callback_threads or lock._is_owned()):
+                if queue.fast_key is graph.key and not (callback_threads or queue.is_held_here()):
                     for is_taken in queue.trying:
                         if is_taken:
                             try:
