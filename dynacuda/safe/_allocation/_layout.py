@@ -12,6 +12,7 @@ from ._dtypes import DType, has_padding
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 MAX_DIMENSIONS = 32
 _MAX_VIEWS = 16
+_MAX_DEPTH = 3
 
 
 element_keys: dict[DType, object] = {}
@@ -23,11 +24,11 @@ def element_key(dtype: DType) -> object:
 
 
 class Layout:
-    """How an array's elements lie in memory. Only `views` changes. Strides are in bytes."""
+    """How an array's elements lie in memory. Only `views` and `depth` change. Strides are in bytes."""
 
     __slots__ = (
         *("shape", "strides", "dtype", "size", "nbytes"),
-        *("is_contiguous", "is_readonly", "hides_fields", "read_key", "write_key", "views"),
+        *("is_contiguous", "is_readonly", "hides_fields", "read_key", "write_key", "views", "depth"),
     )
 
     def __init__(
@@ -55,6 +56,8 @@ class Layout:
         )
         self.views: dict[object, Layout] = {}
         """Some that were derived from this one. Looking one up takes a tenth of the time of making it."""
+        self.depth = 0
+        """How many layouts keep this one through `views`. With no limit, `a = a.T` in a loop would leak."""
         self.is_readonly = is_readonly
         self.hides_fields = hides_fields
         """Whether the elements' padding may be other data, which a write must leave alone."""
@@ -78,9 +81,11 @@ class Layout:
         return Layout(tuple(shape), self.dtype, tuple(strides), self.is_readonly, self.hides_fields)
 
     def _remember(self, key: object, view: Layout) -> Layout:
-        if len(self.views) >= _MAX_VIEWS:
-            self.views.clear()
-        self.views[key] = view
+        if self.depth < _MAX_DEPTH:
+            if len(self.views) >= _MAX_VIEWS:
+                self.views.clear()
+            view.depth = self.depth + 1
+            self.views[key] = view
         return view
 
     def index(self, key: Any) -> tuple[int, Layout]:

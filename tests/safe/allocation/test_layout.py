@@ -59,3 +59,16 @@ def test_the_extent_is_tight(case):
 def test_size_classes_waste_little(nbytes):
     assert nbytes <= size_class(nbytes) <= max(nbytes + 511, nbytes * 17 // 16)
     assert size_class(nbytes) % 512 == 0
+
+
+@pytest.mark.parametrize(
+    "step", [lambda a: a.transpose(()), lambda a: a.index(slice(None))[1], lambda a: a.reshape((2, 2))]
+)
+def test_views_of_views_do_not_pile_up_behind_the_first(step):
+    first = view = Layout((2, 2), np.dtype("int32"))
+    for _ in range(100):
+        view = step(view)
+    kept = [first]
+    for layout in kept:
+        kept += layout.views.values()
+    assert 1 < len(kept) < 10
