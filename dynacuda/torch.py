@@ -53,6 +53,7 @@ def operator(
         names = list(signature.parameters)
         defaults = [each.default for each in signature.parameters.values()]
         written = [names.index(name) for name in mutated]
+        is_tuple = signature.return_annotation is not torch.Tensor
 
         def dense(given: tuple[Any, ...]) -> list[Any]:
             # PyTorch leaves out the last arguments while they equal their defaults.
@@ -61,7 +62,7 @@ def operator(
 
         def run(*given: Any) -> Any:
             inputs = dense(given)
-            options = {} if outputs is None else {OUT: outputs(*inputs)}
+            options = {} if outputs is None else {OUT: _checked(outputs(*inputs), inputs, is_tuple)}
             function(*inputs, **options)
             for position in written:
                 if position < len(given) and inputs[position] is not given[position]:
@@ -74,9 +75,28 @@ def operator(
         if backward is not None:
             _register_backward(made, backward, names, tensors)
         made.__signature__, made.__doc__ = signature, function.__doc__
+        made.__deepcopy__ = lambda memo: made  # As for a function, so that a model that has it can be copied.
         return made
 
     return define
+
+
+def _checked(out: Any, inputs: list[Any], is_tuple: bool) -> Any:
+    """What `outputs` returned. PyTorch would object only after the kernel had overwritten an input."""
+    import torch
+
+    if isinstance(out, tuple | list) != is_tuple:
+        raise TypeError(
+            f"outputs= returned a {type(out).__name__}, which `out` is not annotated as; "
+            "several tensors are like `out: tuple[Tensor, Tensor]`"
+        )
+    storages = [each.untyped_storage() for each in inputs if isinstance(each, torch.Tensor)]
+    for each in out if is_tuple else [out]:
+        if not isinstance(each, torch.Tensor):
+            raise TypeError(f"outputs= must return tensors, not a {type(each).__name__}")
+        if each.untyped_storage() in storages:
+            raise ValueError("outputs= must return new tensors, as torch.empty_like does, and not an input")
+    return out
 
 
 def _signature(function: Callable[..., None], has_outputs: bool) -> inspect.Signature:

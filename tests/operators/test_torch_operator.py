@@ -1,5 +1,6 @@
 """`dynacuda.torch`. Without a GPU, the operators' functions compute with PyTorch instead of launching."""
 
+import copy
 import functools
 import gc
 import itertools
@@ -235,3 +236,29 @@ def test_a_wrong_name_or_number_of_gradients_is_refused():
     )
     with pytest.raises(TypeError, match="each of x, but returned 2"):
         made(normal("cpu", 2)).sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("outputs", "words"),
+    [
+        (lambda x: x, "new tensors"),
+        (lambda x: x[1:], "new tensors"),
+        (lambda x: x.numel(), "must return tensors"),
+        (lambda x: (x.clone(), x.clone()), r"tuple\[Tensor, Tensor\]"),
+    ],
+)
+def test_wrong_outputs_are_refused_before_anything_is_written(outputs, words):
+    @dynacuda.torch.operator(next(NAMES), outputs=outputs)
+    def clear(x: Tensor, *, out):
+        out.zero_()
+
+    x = torch.ones(3)
+    with pytest.raises((TypeError, ValueError), match=words):
+        clear(x)
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_a_model_that_has_an_operator_can_be_copied():
+    model = torch.nn.Module()
+    model.activation = silu
+    assert copy.deepcopy(model).activation is silu
