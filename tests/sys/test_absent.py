@@ -34,6 +34,18 @@ def test_constants_types_and_introspection_need_no_library(machine):
     """)
 
 
+def test_a_mocks_status_can_be_checked(machine):
+    machine.run("""
+        for library, status, words in [
+            (driver, 2, "OutOfMemoryError: f failed with CUDA_ERROR_OUT_OF_MEMORY (2)."),
+            (nvrtc, 6, "CudaError: f failed with NVRTC_ERROR_COMPILATION (6)."),
+            (nccl, 12345, "CudaError: f failed with status 12345."),
+        ]:
+            assert failure(lambda: library.check(status, "f")) == words
+            assert "not loaded yet" in repr(library)
+    """)
+
+
 def test_a_pin_settles_constants_and_layouts(machine):
     code = 'print(driver.CUDA_VERSION, "cuCtxCreate_v4" in dir(driver))'
     assert machine.run(code, DYNACUDA_CUDA_VERSION="11.8").split() == ["11080", "False"]

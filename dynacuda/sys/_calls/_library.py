@@ -134,7 +134,7 @@ class Library:
 
     def check(self, status: Any, function: str = "A call") -> None:
         """Raise what a checked call would, if `status`, from a raw call of `function`, is a failure."""
-        if not self._facts.status and function not in self.declarations.functions:
+        if not self._facts.status and function not in self._api().functions:
             raise TypeError(f"The functions of {self._facts.name} return no status.")
         if status.err if isinstance(status, ffi.CData) else status.__index__():
             raise self._error(status if isinstance(status, ffi.CData) else status.__index__(), function)

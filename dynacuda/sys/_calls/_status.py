@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from .._declared._declarations import Declarations
     from ._library import Library
 
 _FORK = (
@@ -97,12 +98,15 @@ def error(library: Library, status: Any, function: str) -> CudaError:
         if not isinstance(status, int):  # A struct, with the driver's status beside its own.
             text = f"driver status {status.cu_err}" if status.cu_err else ""
             status = status.err
-    declared = library.declarations.functions.get(function) if facts.definition else None
+    api = library._api()
+    declared = api.functions.get(function) if facts.definition else None
     if declared and declared.result != enumeration and declared.result in facts.statuses:
-        name = _names(library, declared.result).get(status, f"status {status}")
+        name = _names(api, declared.result).get(status, f"status {status}")
+    elif "declarations" not in vars(library):  # It is absent, so the status is a mock's.
+        name = _names(api, enumeration).get(status, f"status {status}")
     else:
         if enumeration and not library._status_names:
-            library._status_names = _names(library, enumeration)
+            library._status_names = _names(api, enumeration)
         name = library._status_names.get(status, f"status {status}")
         text = text or _describe(library, status)
     message = f"{function} failed with {name}"
@@ -114,9 +118,9 @@ def error(library: Library, status: Any, function: str) -> CudaError:
     return kind(f"{message}. {_HINTS.get(name, '')}".rstrip(), status, name, function)
 
 
-def _names(library: Library, enumeration: str) -> dict[int, str]:
+def _names(api: Declarations, enumeration: str) -> dict[int, str]:
     """Reversed, so that the first name of a value wins."""
-    return {value: name for name, value in reversed(library.declarations._enumerators(enumeration).items())}
+    return {value: name for name, value in reversed(api._enumerators(enumeration).items())}
 
 
 def _describe(library: Library, status: int) -> str:
