@@ -19,7 +19,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from ..._errors import UnsupportedError
-from .._allocation._allocator import PooledMemory
+from .._allocation._allocator import PooledMemory, allocate
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout
 from .._allocation._span import Memory
@@ -28,7 +28,8 @@ from .._core._resource import Resource
 from .._core._stream_owner import StreamOwner
 from .._core._work import Work, claim
 from .._interop._stream_choice import choose_owner, require_reachable
-from .._objects._array import Array, asarray
+from .._interop._torch_tensors import glance
+from .._objects._array import Array, array_of, asarray
 from .._objects._stream import Stream, stream_of
 from ._routine import SCRATCH, Routine
 from ._scalars import Scalar, as_number
@@ -49,8 +50,27 @@ _OPTIONAL = """
     else:{required}"""
 _SCALAR = """
     if type({x}) is not int and type({x}) is not float: {x} = as_number({x}, "{x}")"""
+_GLANCED = """
+    if type({x}) is Array and type(m_{x} := {x}._resource) is PooledMemory:
+        p_{x} = {x}._ptr; l_{x} = {x}._layout
+    elif {x} is None and {is_optional}:
+        m_{x} = l_{x} = None; p_{x} = 0
+    elif (found := glance({x})) and (owner is None or owner is found[0]):
+        owner, p_{x}, l_{x} = found; m_{x} = TENSOR
+    else:
+        return None"""
 _CALL = """
-def call(stream, options, {parameters}, cache=None):{operands}
+def on_tensors(options, {parameters}, cache):
+    owner = None{glanced_operands}
+    key = options, {layouts} ({bits}) & {mask} and ({alignments}), {zeros}
+    routines = owner and (owner.library_cache.get(self) if cache is None else cache.get(owner.queue))
+    if routines and (run := routines.get(key)) and run.__globals__["may_hurry"]:
+        return run(owner, {given})
+
+def call(stream, options, {parameters}, cache=None):
+    if ({reads_others}) and stream is None:
+        if (result := on_tensors(options, {parameters}, cache)) is not None:
+            return result{operands}
     if stream is None and {all_pooled}:
         owner = m_{first}.owner
     elif type(stream) is not Stream or (owner := stream._resource) is None:
@@ -90,6 +110,8 @@ def run(owner, {given}):
                         pop(popped)
             finally:
                 queue.lock.release()
+    if TENSOR in ({reads}):
+        return None
     with ordered(owner, {named}, ({reads}), ({writes})) as stream:
         {steps}
     {warmed}
@@ -113,16 +135,22 @@ class _Operation:
         self.names = names = [name.rstrip("?") for name in reads + writes]
         self.written = names[-1] if writes else None
         self.given = _listed("{0}, m_{0}, p_{0}", names) + _listed("{}", scalars)
-        operands, all_pooled = "", []
+        operands, all_pooled, glanced, others = [], [], [], []
         for name, declared in zip(names, reads + writes, strict=True):
             text, is_optional = _REQUIRED.format(x=name), name != declared
-            operands += (
+            operands.append(
                 _OPTIONAL.format(x=name, required=text.replace("\n", "\n    ")) if is_optional else text
             )
+            if declared in reads:
+                glanced.append(_GLANCED.format(x=name, is_optional=is_optional))
+                others.append(f"type({name}) is not Array" + f" and {name} is not None" * is_optional)
             all_pooled.append(f"({f'{name} is None or ' * is_optional}type(m_{name}) is PooledMemory)")
+        operands += [_SCALAR.format(x=name) for name in scalars]
         source = _CALL.format(
             parameters=", ".join(names + scalars),
-            operands=operands + "".join(_SCALAR.format(x=name) for name in scalars),
+            operands="".join(operands),
+            glanced_operands="".join(glanced + operands[len(glanced) :]),
+            reads_others=" or ".join(others) or "False",
             all_pooled=" and ".join(all_pooled),
             first=names[0],
             memories=_listed("m_{}", names),
@@ -211,13 +239,17 @@ class _Operation:
         made = dict(routine.results)
         if routine.scratch_size:
             made[SCRATCH] = Layout((routine.scratch_size,), _BYTE)
-        if made:
+        is_foreign = routine.stream._live().queue.is_foreign  # Then `empty` has no fast path.
+        if made and not is_foreign:
             preamble.append("if (stream := owner.stream()) is None or stream._resource is None:")
             preamble.append("    stream = stream_of(owner)")
         for name, layout in made.items():
             shape = layout.shape if layout.is_contiguous and len(layout.shape) != 1 else layout.size
             view = "" if layout.is_contiguous else f"._view({constant(layout)})"
-            preamble.append(f"{name} = stream.empty({constant(shape)}, {constant(layout.dtype)}){view}")
+            if is_foreign:
+                preamble.append(f"{name} = array_of(allocate(owner, {constant(layout)}))")
+            else:
+                preamble.append(f"{name} = stream.empty({constant(shape)}, {constant(layout.dtype)}){view}")
             preamble.append(f"m_{name} = {name}._resource; p_{name} = {name}._ptr")
         written = [name for name in (*views, *made) if name == self.written or name in made]
         if isinstance(returned, View):
@@ -285,12 +317,25 @@ def _ordered(
     return Work(owner.queue, reads, writes, keep=owner)
 
 
+class _Tensor:
+    """Stands for the memory of a tensor that `glance` passed. Making an Array of it would cost 4 us.
+
+    It serves only the hurried way through a routine. The other declines, and the call starts again.
+    """
+
+    def __init__(self) -> None:
+        self.usage, self.readers, self.home = self, self, None
+
+    def __contains__(self, queue: object) -> bool:
+        return True
+
+
 _BYTE = as_dtype("uint8")
 _SHARED: dict[str, Any] = {
     each.__name__.lstrip("_"): each
     for each in (
         *(Array, PooledMemory, Stream, UnsupportedError),
-        *(_ordered, as_number, asarray, choose_owner, claim, stream_of),
+        *(_ordered, allocate, array_of, as_number, asarray, choose_owner, claim, glance, stream_of),
     )
 }
-_SHARED["callback_threads"] = callback_threads
+_SHARED.update(callback_threads=callback_threads, TENSOR=_Tensor())
