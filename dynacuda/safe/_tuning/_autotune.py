@@ -12,22 +12,23 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, cast
 
-from ..._errors import CompileError, CudaError, UnsupportedError
+from ..._errors import BoundsError, CompileError, CudaError, UnsupportedError
 from ..._public_names import public
 from .._compiler import _cache
+from .._compiler._request import listed
 from .._core._interrupts import is_interrupt
 from .._core._release import is_fault
 from .._objects._compile import compile
 from .._objects._device import Device
 from .._objects._kernel import Kernel, LaunchOptions
-from .._objects._stream import stream_for
-from ._benchmark import Timing, benchmark
-from ._trial_data import Snapshot, arrays_in, mismatch
+from .._objects._program import is_debug
+from ._benchmark import Timing, measure
+from ._trial_data import Snapshot, arrays_in, device_of, has_variables, leaves_of, mismatch
 
 Config = dict[str, Any]
 MAX_CANDIDATES = 10_000
 _FIELD = re.compile(r"\{(\w+)\}")
-_SKIPPED = (CompileError, CudaError, UnsupportedError, TypeError, ValueError, KeyError)
+_SKIPPED = (BoundsError, CompileError, CudaError, UnsupportedError, TypeError, ValueError)
 
 
 @public()
@@ -69,10 +70,12 @@ def autotune(
     job = _Job(source, name, arguments, launch, dict(macros or {}), {**options, "cache": cache})
     configs = _combinations(name, dict(space or {}), job.macros)
     values = job.arguments(configs[0])
-    device = stream_for(*arrays_in(values), stream=job.launch(configs[0]).get("stream")).device
+    device = device_of(values, job.launch(configs[0]))
     if "arch" not in options:
         job.options.setdefault("device", device)
-    entry = job.cache_key(configs, device, _default_key(values) if key is None else key)
+    # A winner that was not checked, or was timed in debug mode, does not answer other searches.
+    conditions = sorted(map(str, reference or ())), tolerance, is_debug(options.get("debug"))
+    entry = job.cache_key(configs, device, (_default_key(values) if key is None else key, conditions))
     if cache and (known := _cache.read(entry)) is not None:
         config = configs[int(known)]
         try:
@@ -80,24 +83,22 @@ def autotune(
         except CompileError:
             pass  # A header has changed.
     trials, kernels = [], {}
-    snapshot = Snapshot()
-    try:
-        for number, (config, kernel) in enumerate(job.built(configs)):
-            outcome = job.trial(config, kernel, snapshot, reference or {}, tolerance)
-            trials.append((config, outcome))
-            if isinstance(outcome, Timing):
-                kernels[number] = outcome.median_ms, kernel()
-            if progress:
-                print(f"{name} [{number + 1}/{len(configs)}] {_shown(config)}: {outcome}", file=sys.stderr)
-    finally:
-        snapshot.restore()
+    for number, (config, kernel) in enumerate(job.built(configs)):
+        outcome = job.trial(config, kernel, reference or {}, tolerance)
+        trials.append((config, outcome))
+        if isinstance(outcome, Timing):
+            kernels[number] = outcome.median_ms, kernel()
+        if progress:
+            print(f"{name} [{number + 1}/{len(configs)}] {_shown(config)}: {outcome}", file=sys.stderr)
     if not kernels:
         reasons = "".join(f"\n  {_shown(config)}: {reason}" for config, reason in trials[:10])
         raise ValueError(f"none of the {len(configs)} candidates for {name} works:{reasons}")
     best = min(kernels, key=lambda number: kernels[number][0])
     if cache:
         _cache.write(entry, str(best).encode())
-    return Tuned(kernels[best][1], configs[best], job.launch(configs[best]), tuple(trials))
+    # The trial viewed the program's variables, after which its launches could never overlap.
+    winner = job.build(configs[best]) if has_variables(kernels[best][1]) else kernels[best][1]
+    return Tuned(winner, configs[best], job.launch(configs[best]), tuple(trials))
 
 
 @dataclass
@@ -125,7 +126,10 @@ class _Job:
 
     def build(self, config: Config) -> Kernel:
         name, *definitions = self.variant(config)
-        options = {**self.options, "options": [*self.options.get("options", ()), *definitions]}
+        options = {
+            **self.options,
+            "options": [*listed(self.options.get("options", ()), "options"), *definitions],
+        }
         if "<" in name:
             options["instantiate"] = [name]
         return compile(self.source, **options)[name]
@@ -147,27 +151,30 @@ class _Job:
         self,
         config: Config,
         built: Callable[[], Kernel],
-        snapshot: Snapshot,
         reference: Mapping[str | int, object],
         tolerance: float,
     ) -> Timing | str:
         values, options = self.arguments(config), self.launch(config)
         try:
             kernel = built()
-            snapshot.add(kernel.signature, values, options.get("writes", ()))
-            snapshot.restore()
-            kernel(*values, **options)
-        except _SKIPPED as error:
-            if is_interrupt(error) or is_fault(error):
-                raise
-            lines = str(error).strip().splitlines()
-            return f"{type(error).__name__}: {next((line for line in lines if 'error' in line), lines[0])}"
+        except (CompileError, UnsupportedError, KeyError, ValueError) as error:
+            return _reason_to_skip(error)
+        snapshot = Snapshot(kernel, values, options)
         try:
-            wrong = mismatch(kernel.signature, values, reference, tolerance)
-            return wrong or benchmark(lambda: kernel(*values, **options), stream=options.get("stream"))
+            try:
+                kernel(*values, **options)
+            except _SKIPPED as error:
+                return _reason_to_skip(error)
+            # Each run starts from the same data. Else a kernel that appends would run off its array.
+            return mismatch(kernel.signature, values, reference, tolerance) or measure(
+                lambda: kernel(*values, **options), options.get("stream"), snapshot.restore
+            )
         except CudaError as error:
             error.add_note(f"autotune was trying {_shown(config)}.")
             raise
+        finally:
+            if not ((raised := sys.exception()) and is_fault(raised)):
+                snapshot.restore()
 
     def cache_key(self, configs: list[Config], device: Device, key: object) -> str:
         if isinstance(self.source, str):
@@ -178,6 +185,13 @@ class _Job:
         options = {name: value for name, value in self.options.items() if name not in ("device", "nvrtc")}
         request = self.name, list(self.macros), configs, sorted(options.items()), key
         return _cache.key_of("autotune", text, repr(request), device.name, device.arch)
+
+
+def _reason_to_skip(error: Exception) -> str:
+    if is_interrupt(error) or is_fault(error):
+        raise error
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {next((line for line in lines if 'error' in line), lines[0])}"
 
 
 def _combinations(
@@ -199,7 +213,7 @@ def _combinations(
 
 
 def _default_key(values: Sequence[object]) -> object:
-    integers = [int(value) for value in values if isinstance(value, Integral)]
+    integers = [int(value) for value in leaves_of(values) if isinstance(value, Integral)]
     return [(array.shape, array.dtype.name) for array in arrays_in(values)], integers
 
 

@@ -73,16 +73,32 @@ def benchmark(
     for name, amount in (("nbytes", nbytes), ("flops", flops)):
         if amount is not None and not amount >= 0:
             raise ValueError(f"{name} must be at least 0, not {amount}")
+    timing = measure(call, stream, repeat=repeat, cold=cold)
+    rates = [None if each is None else each / max(timing.median_ms, 1e-9) * 1e3 for each in (nbytes, flops)]
+    return timing._replace(bytes_per_second=rates[0], flops_per_second=rates[1])
+
+
+def measure(
+    call: Callable[[], object],
+    stream: StreamLike | None,
+    reset: Callable[[Stream | None], None] = lambda stream: None,
+    *,
+    repeat: int | None = None,
+    cold: bool = False,
+) -> Timing:
+    """`reset` comes before each call, and is not timed. It queues on the stream that it is given, if any."""
     if any(capture.is_on_this_thread() for capture in list(process.captures)):
         raise CaptureError("work cannot be timed while it is being captured; time the graph's launch")
     given = None if stream is None else stream_of(as_owner(stream))
+    reset(given)
     # The first call may compile, plan and make streams. JAX runs on streams of its own, which it never names.
     if hasattr(call(), "block_until_ready"):
         if cold:
             raise ValueError("cold=True needs a stream, and JAX does not tell its own")
         sample: Callable[[], float] = functools.partial(_by_the_clock, call)
     else:
-        sample = _Sampler(call, [given] if given else _streams_of(call), cold)
+        reset(given)
+        sample = _Sampler(call, reset, [given] if given else _streams_of(call), cold)
     deadline, start = time.perf_counter() + _WARM_UP_SECONDS, time.perf_counter()
     warm_ups = 0
     while not warm_ups or (time.perf_counter() < deadline and warm_ups < _MOST_SAMPLES):
@@ -91,15 +107,16 @@ def benchmark(
     fitting = int(_MEASURED_SECONDS * warm_ups / (time.perf_counter() - start))
     samples = tuple([sample() for _ in range(repeat or min(max(fitting, _LEAST_SAMPLES), _MOST_SAMPLES))])
     low, median, high = np.percentile(samples, (25, 50, 75)).tolist()
-    rates = [None if amount is None else amount / max(median, 1e-9) * 1e3 for amount in (nbytes, flops)]
-    return Timing(median, (high - low) / 2, samples, *rates)
+    return Timing(median, (high - low) / 2, samples)
 
 
 class _Sampler:
     """Gives the milliseconds from a common start to the end of the last stream's work."""
 
-    def __init__(self, call: Callable[[], object], streams: list[Stream], cold: bool) -> None:
-        self._call, self._streams = call, streams
+    def __init__(
+        self, call: Callable[[], object], reset: Callable[[Stream], None], streams: list[Stream], cold: bool
+    ) -> None:
+        self._call, self._reset, self._streams = call, reset, streams
         self._host_seconds = _LONGEST_PAUSE
         device = streams[0].device
         self._filler = streams[0].empty(2 * device.attribute("l2_cache_size"), "uint8") if cold else None
@@ -108,6 +125,7 @@ class _Sampler:
         first, *others = self._streams
         for stream in others:
             stream.synchronize()
+        self._reset(first)
         if self._filler is not None:
             self._filler.fill(0, stream=first)
         # While the GPU pauses, the host queues the work. Else a short kernel's time would be the launch's.

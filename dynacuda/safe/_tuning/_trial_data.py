@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,39 +13,55 @@ from .._compiler._signature import Signature
 from .._interop._foreign_arrays import as_span
 from .._launch._waivers import Waived
 from .._objects._array import Array, array_of
+from .._objects._device import Device
+from .._objects._kernel import Kernel, LaunchOptions
+from .._objects._program import program_holding
+from .._objects._stream import Stream, stream_for
+
+
+def leaves_of(value: object) -> Iterator[object]:
+    """Every array and number in an argument, those in a struct's fields too."""
+    if isinstance(value, Waived):
+        yield from leaves_of(value.array)
+    elif isinstance(value, tuple | list | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from leaves_of(item)
+    else:
+        yield value
 
 
 def arrays_in(value: object) -> Iterator[Array]:
-    """Every GPU array in an argument, those in a struct's fields too."""
-    if isinstance(value, Waived):
-        yield from arrays_in(value.array)
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from arrays_in(item)
-    elif (span := as_span(value)) is not None:
-        yield array_of(span)
+    return (array_of(span) for leaf in leaves_of(value) if (span := as_span(leaf)) is not None)
 
 
 class Snapshot:
-    """Copies of arrays as they were when first seen."""
+    """Copies of what a launch may write: its arrays, and its program's variables."""
 
-    def __init__(self) -> None:
-        self._copies: dict[object, tuple[Array, Array]] = {}
-
-    def add(self, signature: Signature, values: Sequence[object], declared: Iterable[object]) -> None:
-        written = list(declared)
-        for parameter, value in zip(signature.parameters, values, strict=False):
+    def __init__(self, kernel: Kernel, values: Sequence[object], options: LaunchOptions) -> None:
+        written = [*options.get("writes", ()), *_variables(kernel, values, options)]
+        for parameter, value in zip(kernel.signature.parameters, values, strict=False):
             if not (parameter.type.target and parameter.type.target.is_const):
                 written.append(value)
-        for array in arrays_in(written):
-            key = array.ptr, array.shape, array.strides, array.dtype
-            if key not in self._copies and not array.is_readonly:
-                self.restore()  # It may overlap one that a trial has written.
-                self._copies[key] = array, array.copy()
+        self._copies = [(array, array.copy()) for array in arrays_in(written) if not array.is_readonly]
 
-    def restore(self) -> None:
-        for array, copy in self._copies.values():
-            array.copy_from(copy)
+    def restore(self, stream: Stream | None = None) -> None:
+        for array, copy in self._copies:
+            array.copy_from(copy, stream=stream)
+
+
+def has_variables(kernel: Kernel) -> bool:
+    return bool(kernel._entry.module.binary.globals)
+
+
+def device_of(values: Sequence[object], options: LaunchOptions) -> Device:
+    return stream_for(*arrays_in(values), stream=options.get("stream")).device
+
+
+def _variables(kernel: Kernel, values: Sequence[object], options: LaunchOptions) -> Iterator[Array]:
+    module = kernel._entry.module
+    for name in module.binary.globals:
+        with contextlib.suppress(KeyError):  # The assembler may drop one that is unused.
+            yield program_holding(module).get_global(name, "uint8", device=device_of(values, options))
 
 
 def mismatch(

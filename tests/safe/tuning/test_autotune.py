@@ -42,12 +42,12 @@ def timed(monkeypatch):
     """The test driver has no clock worth comparing, so later trials count as faster."""
     trials = []
 
-    def benchmark(call, stream):
+    def measure(call, stream, reset):
         call()
         trials.append(call)
         return dc.Timing(1 / len(trials), 0, ())
 
-    monkeypatch.setattr(_autotune, "benchmark", benchmark)
+    monkeypatch.setattr(_autotune, "measure", measure)
     return trials
 
 
@@ -66,11 +66,11 @@ def test_failing_candidates_are_skipped_and_the_winner_is_remembered_for_its_key
 def test_an_interrupted_search_restores_the_arrays(stream, monkeypatch):
     y = stream.zeros(100, "int32")
 
-    def benchmark(call, stream):
+    def measure(call, stream, reset):
         y.fill(5)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_autotune, "benchmark", benchmark)
+    monkeypatch.setattr(_autotune, "measure", measure)
     with pytest.raises(KeyboardInterrupt):
         dc.autotune(SOURCE, "add<1>", (y, y, 100), {"total_threads": 100}, macros={"PAUSE": [0]}, cache=False)
     assert not y.to_numpy().any()
@@ -103,3 +103,57 @@ def test_a_second_process_reuses_the_matrix_examples_tuning(python, tmp_path):
     assert first.returncode == second.returncode == 0, first.stderr + second.stderr
     assert "[4/4]" in first.stderr and "wrong" not in first.stderr and not second.stderr
     assert first.stdout.split("\n")[0] == second.stdout.split("\n")[0]
+
+
+@pytest.mark.stand_in
+def test_a_winner_is_not_reused_by_a_search_that_checks_or_runs_otherwise(stream, timed):
+    one = {"space": {"STEP": [1], "block": [32]}, "macros": {"PAUSE": [0]}, "progress": False, "key": "plain"}
+    tune(stream, **one)
+    assert not tune(stream, **one)[0].trials
+    with pytest.raises(ValueError, match="wrong result"):
+        tune(stream, reference={"y": np.full(100, -1)}, **one)
+
+
+def test_the_default_key_has_the_integers_of_a_struct():
+    assert _autotune._default_key([{"n": 10, "size": (1, 2)}]) != _autotune._default_key(
+        [{"n": 10, "size": (1, 3)}]
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("counter", ["count", "&variable"])
+def test_each_run_of_a_kernel_that_appends_starts_afresh(stream, counter):
+    source = f"""__device__ int variable;
+    __global__ void append(int *out, int *count) {{ out[atomicAdd({counter}, 1)] = 1; }}"""
+    room, count = stream.zeros(1 << 16, "int32"), stream.zeros(1, "int32")
+    tuned = dc.autotune(
+        source, "append", (room[:64], count), {"total_threads": 64}, space={"block": [32, 64]}, cache=False
+    )
+    assert not room.to_numpy().any() and count.item() == 0
+    tuned.kernel(room[:64], count, **tuned.options)
+    assert np.flatnonzero(room.to_numpy()).tolist() == list(range(64))
+
+
+OVERRUN = "__global__ void put(int *x) { x[AT] = 1; }"
+
+
+@pytest.mark.gpu
+def test_debug_mode_skips_a_candidate_that_misses(stream):
+    arguments = OVERRUN, "put", (stream.zeros(4, "int32"),), {"grid": 1, "block": 1}
+    tuned = dc.autotune(*arguments, macros={"AT": [4, 3]}, debug=True, key="modes")
+    assert tuned.config == {"AT": 3} and "BoundsError" in tuned.trials[0][1]
+    assert dc.autotune(*arguments, macros={"AT": [2]}, debug=True, key="modes").trials
+    assert dc.autotune(*arguments, macros={"AT": [2]}, debug=False, key="modes").trials
+
+
+@pytest.mark.gpu
+def test_a_fault_names_the_candidate(python):
+    result = python(f"""
+import dynacuda as dc
+x = dc.Device(0).create_stream().zeros(4, "int32")
+try:
+    dc.autotune({OVERRUN!r}, "put", (x,), dict(grid=1, block=1), macros=dict(AT=[0, 1 << 40]), debug=False)
+except dc.CudaError as error:
+    print(error.__notes__)
+""")
+    assert f"autotune was trying AT={1 << 40}" in result.stdout, result.stderr
