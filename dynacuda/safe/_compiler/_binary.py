@@ -102,10 +102,9 @@ class Binary:
         listing = ", ".join(map(repr, self.kernels))
         message = f"there is no kernel {name!r}; "
         message += f"the kernels are: {listing}" if listing else "the program has no kernels"
-        if "<" in name or not listing:
-            example = name if "<" in name else f"{name}<float>"
-            message += f". A template is compiled only on request, as with instantiate=[{example!r}]"
-        return message
+        if "<" in name:
+            return f"{message}. A template is compiled only on request, as with instantiate=[{name!r}]"
+        return f"{message}. If it is a template, give its arguments, as in {name + '<float>'!r}"
 
 
 def combine(binaries: Sequence[Binary], *, keep_ptx: bool = True) -> Binary:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -70,6 +71,8 @@ def recipe_of(
     if isinstance(source, os.PathLike):
         # The whole path, so that an instance that is asked for after `os.chdir` finds the same headers.
         source, name = read_source(source), name or os.path.abspath(source)
+    elif isinstance(source, str) and source.endswith((".cu", ".cuh")) and not re.search("[\n;{#]|//", source):
+        raise TypeError(f"a str is taken as the source itself; for the file, give pathlib.Path({source!r})")
     source = source_text(source, name or "the source")
     if not isinstance(headers, Mapping | None):
         raise TypeError(f"headers must map each header's name to its text, not be a {type(headers).__name__}")

@@ -80,6 +80,9 @@ def read_options(given: Iterable[str]) -> Options:
             relocatable = value != "false"
         elif flag == "-dlto":
             lto = True
+        elif flag == "-Xptxas":
+            # `-O3,-v` is a list to nvcc, and one unknown option to NVRTC.
+            others += (f"{flag}={each}" for each in re.split(",(?=-)", value))
         elif flag not in _NO_EFFECT and flag not in ("-l", "-L"):
             others.append(flag + value if flag in _JOINED or not value else f"{flag}={value}")
     include_dirs = list(filter(None, [*folders["-I"], *folders["-isystem"]]))

@@ -31,6 +31,8 @@ class Instances:
         self._joined: list[str] = []
         self._apart: dict[str, tuple[str, Module]] = {}
         """By symbol, the name and the module of each that has its own."""
+        self._respelt: list[str] = []
+        """Other spellings that were asked for, which a saved program must know too."""
         self._copied: dict[str, str] = {}
         """By name and by symbol, the tables of which those have a copy, and one's name."""
 
@@ -50,13 +52,16 @@ class Instances:
         with self._lock:
             if not self._holds(symbol):
                 self._add(name, symbol, binary)
+            elif name not in self._respelt:
+                self._respelt.append(name)
             module = self._apart[symbol][1] if symbol in self._apart else self._module
             return module, module.binary.find(name if name in self._joined else symbol)
 
     def whole(self) -> Binary:
         """The program with every instance so far, as one binary."""
         with self._lock:
-            return self._build(*self._joined, *self.names_apart) if self._apart else self._module.binary
+            lacking = [*self.names_apart, *self._respelt]
+            return self._build(*self._joined, *lacking) if lacking else self._module.binary
 
     def require_one_copy(self, variable: str) -> None:
         if instance := self._copied.get(variable):

@@ -171,7 +171,7 @@ class Program(Handle):
     def __repr__(self) -> str:
         if (module := self._resource) is None:
             return super().__repr__()
-        names = list(module.binary.kernels)
+        names = self.kernel_names
         shown = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
         absent = "compressed kernels" if module.binary.is_opaque else "no kernels"
         return f"<Program for {', '.join(module.binary.archs) or 'the GPUs of a fatbin'}: {shown or absent}>"

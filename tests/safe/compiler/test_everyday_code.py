@@ -191,3 +191,19 @@ def test_however_options_are_typed_they_read_the_same():
 )
 def test_values_stay_whole(options, field, expected):
     assert getattr(read_options(options), field) == expected
+
+
+def test_options_for_the_assembler_may_be_a_list(build):
+    assert "registers" in build("__global__ void k() {}", options=["-Xptxas", "-O3,-v"]).log
+
+
+@pytest.mark.parametrize("path", ["kernel.cu", "my kernels/a.cuh", r"C:\Program Files (x86)\a.cu"])
+def test_a_path_in_a_str_is_not_compiled_as_source(build, path):
+    with pytest.raises(TypeError, match=r"pathlib\.Path"):
+        build(path)
+    assert not build(f"// {path}").kernels
+
+
+def test_a_templates_bare_name_is_explained(build):
+    with pytest.raises(KeyError, match="give its arguments, as in 'f<float>'"):
+        build("template <class T> __global__ void f(T) {} __global__ void k() {}").find("f")

@@ -208,3 +208,11 @@ def test_programs_and_kernels_describe_themselves():
     assert "get(int *out, int in, int grid)" in pydoc.render_doc(program["get"])
     program.close()
     assert repr(program) == "<Program (closed)>"
+
+
+def test_every_spelling_that_was_asked_for_is_saved():
+    program = dc.compile("template <class T, int N = 2> __global__ void f(T *x) {}", arch="sm_80")
+    assert program["f<int>"] is program["f<signed, 1 + 1>"]
+    assert "f<int>" in repr(program)
+    loaded = pickle.loads(pickle.dumps(program))
+    assert loaded["f<int>"] is loaded["f<signed, 1 + 1>"]
