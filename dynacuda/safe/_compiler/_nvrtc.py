@@ -26,6 +26,7 @@ _TRANSLATED = {
 _HAS_SIDE_EFFECT = r"-[\w-]*(?:pch|time\b(?!-opt))"
 # NVRTC fails on a source's name that is not UTF-8 or, on Windows, not ASCII.
 _UNFIT_FOR_A_NAME = "[^\0-\x7f]" if sys.platform == "win32" else "[\ud800-\udfff]"
+_INT128 = "--device-int128"
 _DEFINITIONS = "__dc_definitions.h"
 
 
@@ -105,6 +106,8 @@ class Nvrtc:
         except CompileError as error:
             from ._standard_headers import BARE_HEADERS, DEFINITIONS, HEADERS
 
+            if _INT128 in error.log and _INT128 not in request.options:
+                return self.run(request._replace(options=[*request.options, _INT128]), suffix, expressions)
             defined = self._headers.get(_DEFINITIONS, "")
             undefined = dict.fromkeys(re.findall(r'identifier "(\w+)" is undefined', error.log))
             if added := [text for name in undefined if (text := DEFINITIONS.get(name, "")) not in defined]:

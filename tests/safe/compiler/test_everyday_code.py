@@ -2,6 +2,7 @@
 
 import random
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -207,3 +208,9 @@ def test_a_path_in_a_str_is_not_compiled_as_source(build, path):
 def test_a_templates_bare_name_is_explained(build):
     with pytest.raises(KeyError, match="give its arguments, as in 'f<float>'"):
         build("template <class T> __global__ void f(T) {} __global__ void k() {}").find("f")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="CUDA has no __int128 on Windows")
+def test_wide_integers_need_no_option(build):
+    source = "__global__ void k(unsigned long long *x) { x[0] = (unsigned __int128)x[0] * x[1] >> 64; }"
+    assert str(build(source).find("k").signature) == "k(unsigned long long *x)"

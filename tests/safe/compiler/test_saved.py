@@ -55,6 +55,11 @@ def test_version_1_of_the_format_runs(stream, is_real):
     assert program.get_global("launches", "int32").size == 1
 
 
+def test_a_stored_pickle_of_a_kernel_opens():
+    kernel = pickle.loads((STORED.parent / "kernel-1.pickle").read_bytes())
+    assert kernel.signature == dc.load_program(STORED)["draw<float>"].signature
+
+
 def test_saving_keeps_everything_and_the_instances_asked_for(tmp_path):
     program = dc.compile(SOURCE, arch="sm_80")
     instance = program["fill<short>"].signature
