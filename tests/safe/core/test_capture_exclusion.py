@@ -11,6 +11,7 @@ import pytest
 import dynacuda as dc
 from dynacuda.safe import blas, fft, random, solver
 from dynacuda.sys import OUT, driver
+from tests.libraries import is_test_driver
 from tests.safe.core.calls import KINDS, Scene, in_thread
 
 pytestmark = pytest.mark.timeout(60)
@@ -84,6 +85,10 @@ def unless_refused(call):
 
 
 def require_harmless(prepare, capture, is_elsewhere):
+    if capture is by_the_driver and not is_test_driver():
+        # Earlier tests' library handles must be gone: the strict failure below shows what their release does.
+        gc.collect()
+        dc.Device(0).trim()
     s = Scene()
     call = prepare(s)
     with capture(s):
@@ -158,6 +163,12 @@ LIBRARY_CALLS = {
 @pytest.mark.parametrize("kind", LIBRARY_CALLS)
 def test_a_library_call_leaves_a_capture_whole(device, kind, capture, is_elsewhere):
     require_harmless(LIBRARY_CALLS[kind], capture, is_elsewhere)
+
+
+@pytest.mark.gpu
+@pytest.mark.xfail(reason="cublasDestroy spoils a capture of a stream that nobody has named", strict=True)
+def test_destroying_handles_leaves_an_unknown_capture_whole(device):
+    require_harmless(destroy_handles, by_the_driver, is_elsewhere=False)
 
 
 @pytest.mark.any_driver
