@@ -15,6 +15,8 @@ from importlib import import_module
 from pathlib import Path
 
 import dynacuda
+from dynacuda.compat._classes import Struct
+from dynacuda.compat._types import Types
 from dynacuda.sys import declarations
 
 DRIVER = """
@@ -138,6 +140,9 @@ def lacks(real, ours):
 def compare(library, release, report):
     real, ours = import_module(f"cuda.bindings.{library}"), import_module(f"dynacuda.compat.{library}")
     api = declarations(library, release)
+    # A struct has the layout of the library in use. If that is older, compare the one for the same release.
+    is_older = getattr(dynacuda.sys, library).declarations.version < api.version
+    same_release = Types(api, api, ours.__name__)
     for name, theirs in sorted(vars(real).items()):
         is_native = getattr(theirs, "__module__", real.__name__).startswith(
             "cuda.bindings."
@@ -147,6 +152,8 @@ def compare(library, release, report):
         kind = "classes" if inspect.isclass(theirs) else "functions" if callable(theirs) else "constants"
         report["counts"][kind] += 1
         mine = getattr(ours, name, None)
+        if is_older and isinstance(mine, type) and issubclass(mine, Struct):
+            mine = same_release.class_named(name) or mine
         if mine is None:
             report[kind][name] = "is missing"
         elif kind == "constants":
