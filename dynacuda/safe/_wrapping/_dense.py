@@ -32,7 +32,7 @@ def common_dtype(supported: Collection[str], **arrays: Array | View | None) -> D
     return dtype
 
 
-def require_shape(name: str, array: Array, shape: Shape) -> None:
+def require_shape(name: str, array: Array | View, shape: Shape) -> None:
     if array.shape != shape:
         raise ValueError(f"{name} has the shape {array.shape}, but must have {shape}")
 

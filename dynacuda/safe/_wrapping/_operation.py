@@ -129,6 +129,12 @@ def operation(plan: Plan, *, reads: str = "", writes: str = "", scalars: str = "
     return _Operation(plan, reads.split(), writes.split(), scalars.split()).call
 
 
+def forget(call: Callable[..., Any], stream: Stream) -> None:
+    """Drop the stream's routines for an operation, and with them what they keep."""
+    routines: Any = stream._live().library_cache.get(call.__globals__["self"], {})
+    routines.clear()
+
+
 class _Operation:
     def __init__(self, plan: Plan, reads: list[str], writes: list[str], scalars: list[str]) -> None:
         self.plan, self.scalars = plan, scalars

@@ -15,7 +15,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._errors import OutOfMemoryError, UnsupportedError
+from ..._errors import CudaError, OutOfMemoryError, UnsupportedError
 from ...sys import driver
 from ...sys._calls._library import Library
 from .._allocation._dtypes import DType, as_dtype
@@ -36,6 +36,7 @@ from ._view import CONSTANT, FULL_ALIGNMENT, Each, View
 
 SCRATCH = "scratch"
 _ffi = driver._ffi
+Explain = Callable[[CudaError], None]
 
 
 class Variable(str):
@@ -129,10 +130,18 @@ class Routine:
         if self.stream.is_capturing:
             raise UnsupportedError(self.capture_refusal)
 
-    def call(self, library: Library, name: str, *arguments: object, in_same_loop: bool = False) -> None:
+    def call(
+        self,
+        library: Library,
+        name: str,
+        *arguments: object,
+        in_same_loop: bool = False,
+        explain: Explain | None = None,
+    ) -> None:
         """A C call that returns a status. A `View` stands for its address.
 
         `in_same_loop` makes it after each repetition of the call before, whose loops it must share.
+        `explain` may raise another error in place of the library's.
         """
         ctypes = library._function(name)._ctype.args
         # Taking addresses as integers saves a cast for each.
@@ -156,7 +165,7 @@ class Routine:
                 texts[place] += f" + i{depth} * {self.constant(step)}"
         function, failure = (
             self.constant(raw),
-            self.constant(functools.partial(_fail, self.context, library, name)),
+            self.constant(functools.partial(_fail, self.context, library, name, explain)),
         )
         listed, self._depth = ", ".join(texts), self._depth if in_same_loop else len(loops)
         self.lines.append(
@@ -177,11 +186,23 @@ class Routine:
             return
         views = [first, *(view.broadcast_to(first.shape) for view in others)]
         kernel, numbers = elementwise(name, body, first.shape, [view.strides for view in views])
-        function, values, table = _prepare(self.context, kernel, [0] * len(views) + numbers)
-        self._store(values, views)
-        block = min(first.size, 256)
-        grid = min(-(-first.size // block), blocks)
+        self.launch(kernel, first.size, *views, *numbers, blocks=blocks)
+
+    def launch(
+        self, kernel: tuple[str, str], threads: int, *arguments: View | Variable | int, blocks: int = 1 << 20
+    ) -> None:
+        """A (name, PTX) pair whose parameters are all 64-bit integers. A `Variable` must not be negative."""
+        known = [value if isinstance(value, int) else 0 for value in arguments]
+        function, values, table = _prepare(self.context, kernel, known)
+        self._store(values, arguments)
+        block = min(threads, 256)
+        grid = min(-(-threads // block), blocks)
         self.call(driver, "cuLaunchKernel", function, grid, 1, 1, block, 1, 1, 0, STREAM, table, 0)
+
+    def invoke(self, function: Callable[..., object], *arguments: object) -> None:
+        """A Python call, for what a library must be told anew each time. A `View` stands for its address."""
+        self.lines.append(f"{self.constant(function)}({', '.join(map(self._text, arguments))})")
+        self.exposed |= self._note(arguments)
 
     def copy(self, target: View, source: View) -> None:
         """It converts and broadcasts as needed."""
@@ -211,14 +232,14 @@ class Routine:
         self.constants[name] = value
         return name
 
-    def _store(self, array: Any, views: Sequence[View]) -> None:
+    def _store(self, array: Any, values: Sequence[View | Variable | int]) -> None:
         name = self.constant(array)
-        for index, view in enumerate(views):
-            if view.base == CONSTANT:
-                array[index] = view.offset % 2**64
-            else:
-                self.lines.append(f"{name}[{index}] = {self._text(view)}")
-        self._note(views)
+        for index, value in enumerate(values):
+            if isinstance(value, View) and value.base == CONSTANT:
+                array[index] = value.offset % 2**64
+            elif not isinstance(value, int):
+                self.lines.append(f"{name}[{index}] = {self._text(value)}")
+        self._note(values)
 
     def _note(self, arguments: Sequence[object]) -> set[str]:
         self.uses.append({value.base for value in arguments if isinstance(value, View)})
@@ -236,11 +257,20 @@ def _layout(shape: tuple[int, ...], dtype: DType, order: _dense.Order | None) ->
     return Layout(shape, dtype) if order is None else _dense.layout_in(shape, dtype, order)
 
 
-def _fail(context: ContextState, library: Library, name: str, status: int, *arguments: object) -> None:
+def _fail(
+    context: ContextState,
+    library: Library,
+    name: str,
+    explain: Explain | None,
+    status: int,
+    *arguments: object,
+) -> None:
     """Only this call is tried again, since the steps before it may have changed an array in place."""
     error = library._error(status, name)
     if not isinstance(error, OutOfMemoryError):
         try:
+            if explain:
+                explain(error)
             raise error
         finally:
             del error  # Or its traceback would keep the caller's arrays in a cycle.
