@@ -7,23 +7,34 @@ import math
 
 import numpy as np
 
-from .._copy._ptx import _GRID_STRIDE, _entry, launch_builtin
-from .._objects._array import Array
-from .._objects._stream import Stream
+from .._allocation._dtypes import DType
+from .._copy._ptx import _GRID_STRIDE, _entry
+from ._routine import Routine, Variable
+from ._view import View, real_dtype
 
 Kernel = tuple[str, str]
 
 
-def scale(array: Array, factor: float, stream: Stream, *, shift: float = -0.0) -> None:
+def launch(routine: Routine, kernel: Kernel, count: int, *arguments: View | Variable | int) -> None:
+    """One of `_for_each`'s kernels, on `count` threads."""
+    routine.launch(kernel, count, count, *arguments)
+
+
+def bits_of(dtype: DType, *numbers: float) -> list[int]:
+    """The numbers as `scale` takes them for an array of this dtype."""
+    real = real_dtype(dtype)
+    bits: list[int] = np.array(numbers, real).view(f"u{real.itemsize}").tolist()
+    return bits
+
+
+def scale(routine: Routine, array: View, factor: Variable | int, shift: Variable | int) -> None:
     """`factor * x + shift` in place, for every real number in a contiguous real or complex array."""
-    real = np.finfo(array.dtype).dtype
-    word = math.gcd(16, array.ptr, array.nbytes)
-    bits = np.array([factor, shift], real).view(f"u{real.itemsize}").tolist()
-    kernel = affine(8 * real.itemsize, word // real.itemsize)
-    _launch(stream, kernel, array.nbytes // word, array, *bits)
+    size, nbytes = real_dtype(array.dtype).itemsize, array.layout.nbytes
+    word = math.gcd(16, array.alignment, nbytes)
+    launch(routine, affine(8 * size, word // size), nbytes // word, array, factor, shift)
 
 
-def make_hermitian(spectrum: Array, lengths: tuple[int, ...], stream: Stream) -> None:
+def make_hermitian(routine: Routine, spectrum: View, lengths: tuple[int, ...]) -> None:
     """Drop what no real signal of these lengths has in its half spectrum, which fills the last axes.
 
     NumPy ignores that part, whereas cuFFT's result is undefined if it is there.
@@ -32,21 +43,14 @@ def make_hermitian(spectrum: Array, lengths: tuple[int, ...], stream: Stream) ->
     outer, inner, last = (1, 1, *lengths)[-3:]
     planes = 1 if last % 2 else 2
     count = spectrum.size // row * planes
-    _launch(stream, hermitian(4 * size), count, spectrum, planes, (row - 1) * size, row * size, inner, outer)
+    launch(routine, hermitian(4 * size), count, spectrum, planes, (row - 1) * size, row * size, inner, outer)
 
 
-def spread(target: Array, fractions: Array, low: int, span: int, stream: Stream) -> None:
-    """`low + floor(fraction * span)`. A fraction is one or two uint64, the high one first."""
-    kernel = ranged(8 * target.dtype.itemsize, fractions.size // target.size)
-    _launch(stream, kernel, target.size, target, fractions.ptr, span, low, source=fractions)
-
-
-def _launch(
-    stream: Stream, kernel: Kernel, count: int, target: Array, *arguments: int, source: Array | None = None
+def spread(
+    routine: Routine, target: View, fractions: View, words: int, span: Variable, low: Variable
 ) -> None:
-    context = stream._live().queue.context
-    with stream.enqueue(reads=[source], writes=[target]) as raw_stream:
-        launch_builtin(context, raw_stream, kernel, count, [count, target.ptr, *arguments])
+    """`low + floor(fraction * span)`. A fraction is one or two `words` of uint64, the high one first."""
+    launch(routine, ranged(8 * target.dtype.itemsize, words), target.size, target, fractions, span, low)
 
 
 def _for_each(name: str, parameters: int, registers: str, body: list[str]) -> Kernel:

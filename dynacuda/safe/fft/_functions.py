@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -11,12 +12,11 @@ from .._allocation._dtypes import as_dtype
 from .._allocation._layout import ShapeLike, as_shape
 from .._core._handle import Handle
 from .._interop._stream_choice import StreamLike
-from .._objects._array import Array, asarray
-from .._objects._stream import Stream, stream_for
-from .._wrapping._checks import stream_reaching
-from .._wrapping._dense import as_out
-from ._engine import Engine, cached_engine, execute
-from ._transform import Kind, Norm, Transform, transform_for
+from .._objects._array import Array
+from .._objects._stream import stream_for
+from .._wrapping._operation import Routines
+from ._engine import Engine, transform_any, transform_any_in_place, transform_given, transform_given_in_place
+from ._transform import Kind, Norm, Transform, integers
 
 
 @public(".safe.fft")
@@ -194,7 +194,7 @@ class Plan(Handle):
     `kind` is `"fft"`, `"ifft"`, `"rfft"` or `"irfft"`, and `s`, `axes` and `norm` are those of `fftn`.
     """
 
-    __slots__ = ("_transform", "_engine", "_device")
+    __slots__ = ("_state",)
 
     def __init__(
         self,
@@ -207,35 +207,27 @@ class Plan(Handle):
         norm: Norm = None,
         stream: StreamLike | None = None,
     ) -> None:
-        self._transform = transform_for(kind, as_shape(shape), as_dtype(dtype), s, axes, norm)
+        lengths, places = integers(s, "n or s"), integers(axes, "axis or axes")
+        transform = Transform(kind, as_shape(shape), as_dtype(dtype), lengths, places, norm)
         chosen = stream_for(stream=stream)
-        self._device = chosen.device
-        self._engine = Engine(self._transform, chosen) if self._transform.batch else None
-        self._resource = (self._engine or Handle(0, None, device=self._device))._live()
+        engine = Engine(transform, chosen) if transform.batch else None
+        self._state: tuple[object, Routines, Routines] | None = (transform, engine, chosen.device), {}, {}
+        self._resource = (engine or Handle(0, None, device=chosen.device))._live()
 
     def __call__(self, x: object, *, out: object = None, stream: StreamLike | None = None) -> Array:
         """Transform an array of the planned shape and dtype."""
-        engine, transform, source = self._engine, self._transform, asarray(x)
-        self._live()
-        if source.shape != transform.shape:
-            raise ValueError(f"this plan is for the shape {transform.shape}, not {source.shape}")
-        if source.dtype != transform.dtype:
-            raise TypeError(f"this plan is for {transform.dtype}, not {source.dtype}")
-        target, chosen = _destination(transform, source, out, stream)
-        if chosen.device != self._device:
-            raise ValueError(f"this plan is for {self._device}, but the stream is on {chosen.device}")
-        return execute(transform, engine, source, target, chosen)
+        state: Any = self._state or self._live()
+        options, routines, in_place = state
+        result: Array = (
+            transform_given_in_place(stream, options, x, in_place)
+            if out is x
+            else transform_given(stream, options, x, out, routines)
+        )
+        return result
 
     def close(self) -> None:
         super().close()
-        self._engine = None
-
-
-def _destination(
-    transform: Transform, x: Array, out: object, stream: StreamLike | None
-) -> tuple[Array | None, Stream]:
-    target = as_out(out, transform.output_shape, transform.output_dtype)
-    return target, stream_reaching(stream, x=x, out=target)
+        self._state = None
 
 
 def _transform(
@@ -247,8 +239,8 @@ def _transform(
     out: object,
     stream: StreamLike | None,
 ) -> Array:
-    source = asarray(x)
-    transform = transform_for(kind, source.shape, source.dtype, s, axes, norm)
-    target, chosen = _destination(transform, source, out, stream)
-    engine = cached_engine(transform, chosen) if transform.batch else None
-    return execute(transform, engine, source, target, chosen)
+    options = kind, s if s is None else integers(s, "n or s"), integers(axes, "axis or axes"), norm
+    result: Array = (
+        transform_any_in_place(stream, options, x) if out is x else transform_any(stream, options, x, out)
+    )
+    return result

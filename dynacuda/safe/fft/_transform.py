@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -59,31 +58,12 @@ class Transform:
         self.is_interleaved = self.batch > 1 and not self.is_real and chosen == list(range(len(chosen)))
         """Whether the batch's axes come last, which cuFFT handles with no copy."""
         self.order = (*chosen, *batch_axes) if self.is_interleaved else (*batch_axes, *chosen)
-        self.is_in_order = self.order == tuple(range(len(shape)))
         self.c_type = f"CUFFT_{_LETTERS[self.input_dtype.name]}2{_LETTERS[self.output_dtype.name]}"
         self.ordered_input = tuple(self.input_shape[axis] for axis in self.order)
-        self.ordered_output = tuple(self.output_shape[axis] for axis in self.order)
         size = math.prod(self.lengths)
         self.factor = (
             size**-0.5 if norm == "ortho" else 1 / size if (norm == "forward") != self.is_inverse else 1
         )
-
-
-def transform_for(
-    kind: Kind,
-    shape: tuple[int, ...],
-    dtype: DType,
-    s: Sequence[int] | None,
-    axes: Sequence[int] | None,
-    norm: Norm,
-) -> Transform:
-    lengths = None if s is None else _integers(s, "n or s")
-    return _remembered(
-        kind, shape, dtype, lengths, None if axes is None else _integers(axes, "axis or axes"), norm
-    )
-
-
-_remembered = functools.lru_cache(256)(Transform)
 
 
 def _lengths(
@@ -113,8 +93,8 @@ def _lengths(
     return dict(zip(places, wanted, strict=True))
 
 
-def _integers(values: Sequence[int], name: str) -> tuple[int, ...]:
+def integers(values: Sequence[int] | None, name: str) -> tuple[int, ...] | None:
     try:
-        return tuple(map(operator.index, values))
+        return None if values is None else tuple(map(operator.index, values))
     except TypeError:
         raise TypeError(f"{name} must be an integer for one axis and a tuple of them for several") from None

@@ -18,8 +18,8 @@ from .._objects._array import Array
 from .._objects._stream import Stream, stream_for, stream_of
 from .._wrapping._checks import deliver, stream_reaching
 from .._wrapping._dense import as_out
-from .._wrapping._ptx import scale, spread
 from ._draws import Draw, Kind, Settings
+from ._steps import scale, spread
 
 # cuRAND stores up to four numbers at once.
 _ALIGNMENT = 32
