@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..._errors import UnsupportedError
 from ...sys import cudnn
 from .._allocation._dtypes import DType
-from .._allocation._layout import Layout, as_shape
-from .._core._interrupts import is_interrupt
+from .._allocation._layout import as_shape
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream, stream_for
-from .._wrapping import _dense
-from .._wrapping._checks import deliver, optional_array, stream_reaching
-from .._wrapping._dense import Shape
+from .._wrapping import _dense, _staging
+from .._wrapping._checks import optional_array, require_output
+from .._wrapping._dense import Order, Shape
+from .._wrapping._operation import forget, operation
+from .._wrapping._routine import Routine
+from .._wrapping._view import View
 from . import _calls as calls
 from . import _engines as engines
 from . import _images as images
 from . import _pointwise as pointwise
+from ._calls import whole
 from ._images import PerAxis, Window
 from ._pointwise import Activation
 
@@ -36,20 +40,25 @@ _ROLES = {
 
 
 class _Settings(NamedTuple):
-    """A call's options, unchecked."""
+    """A call's options, of which only the types are checked."""
 
     direction: engines.Direction
-    result_shape: Sequence[int]
+    result_shape: Shape
     """Given only to the backward functions."""
-    activation: Activation | None
-    stride: PerAxis
-    padding: PerAxis
-    dilation: PerAxis
+    activation: str | None
+    """A `CUDNN_ACTIVATION_` mode."""
+    stride: int | Shape
+    padding: int | Shape
+    dilation: int | Shape
     groups: int
     channels_last: bool
     tf32: bool
-    autotune: bool
     deterministic: bool
+    autotune: bool
+
+
+class _UnmeasuredError(Exception):
+    """Measuring needs arrays, which a plan lacks. It gives the problem, the order and the result's shape."""
 
 
 def convolution(
@@ -76,20 +85,9 @@ def convolution(
     `tf32` lets float32 be rounded for tensor cores. `autotune` measures the engines at a shape's first call.
     `deterministic` gives the same bits at every run, and overrules `autotune`.
     """
-    settings = _Settings(
-        "FORWARD",
-        (),
-        activation,
-        stride,
-        padding,
-        dilation,
-        groups,
-        channels_last,
-        tf32,
-        autotune,
-        deterministic,
-    )
-    return _convolve(settings, asarray(x), asarray(w), optional_array(bias), optional_array(out), stream)
+    mode = None if activation is None else calls.choice("activation", activation, pointwise.ACTIVATIONS)
+    options = _options(stride, padding, dilation, groups, channels_last, tf32, autotune, deterministic)
+    return _convolve(stream, ("FORWARD", (), mode, options), x, w, bias, out)
 
 
 def convolution_backward_data(
@@ -109,20 +107,8 @@ def convolution_backward_data(
     stream: StreamLike | None = None,
 ) -> Array:
     """The gradient of `convolution(x, w)` for `x`, from its result's gradient `dy`."""
-    settings = _Settings(
-        "BWD_DATA",
-        x_shape,
-        None,
-        stride,
-        padding,
-        dilation,
-        groups,
-        channels_last,
-        tf32,
-        autotune,
-        deterministic,
-    )
-    return _convolve(settings, asarray(dy), asarray(w), None, optional_array(out), stream)
+    options = _options(stride, padding, dilation, groups, channels_last, tf32, autotune, deterministic)
+    return _convolve(stream, ("BWD_DATA", as_shape(x_shape), None, options), dy, w, None, out)
 
 
 def convolution_backward_weights(
@@ -142,119 +128,170 @@ def convolution_backward_weights(
     stream: StreamLike | None = None,
 ) -> Array:
     """The gradient of `convolution(x, w)` for `w`, from its result's gradient `dy`."""
-    settings = _Settings(
-        "BWD_FILTER",
-        w_shape,
-        None,
-        stride,
-        padding,
-        dilation,
-        groups,
-        channels_last,
-        tf32,
-        autotune,
-        deterministic,
+    options = _options(stride, padding, dilation, groups, channels_last, tf32, autotune, deterministic)
+    return _convolve(stream, ("BWD_FILTER", as_shape(w_shape), None, options), x, dy, None, out)
+
+
+def _options(
+    stride: PerAxis,
+    padding: PerAxis,
+    dilation: PerAxis,
+    groups: int,
+    channels_last: bool,
+    tf32: bool,
+    autotune: bool,
+    deterministic: bool,
+) -> tuple[object, ...]:
+    """The last fields of `_Settings`."""
+    return (
+        whole("stride", stride),
+        whole("padding", padding),
+        whole("dilation", dilation),
+        operator.index(groups),
+        bool(channels_last),
+        bool(tf32),
+        bool(deterministic),
+        # Measuring could choose another engine in the next process.
+        bool(autotune) and not deterministic,
     )
-    return _convolve(settings, asarray(x), asarray(dy), None, optional_array(out), stream)
 
 
 def _convolve(
-    settings: _Settings,
-    first: Array,
-    second: Array,
-    bias: Array | None,
-    out: Array | None,
-    stream: StreamLike | None,
+    stream: StreamLike | None, options: Any, first: object, second: object, bias: object, out: object
 ) -> Array:
-    """`first` decides the layout. The weights never do, being the cheapest to copy."""
-    # Checking and planning take longer than many a convolution does. So a call that needed no copy leaves
-    # its engine for later calls with equal settings and layouts, and `enqueue` checks the rest.
-    stream = stream_for(first, second, bias, out, stream=stream)
-    cache, arrays = calls.cache_of(stream), (first, second, bias, out)
-    # 2.0 equals 2 but is no stride, so the key has the types too.
-    numbers = settings.result_shape, settings.stride, settings.padding, settings.dilation, settings.groups
-    types = tuple([tuple(map(type, each)) if type(each) is tuple else type(each) for each in numbers])
-    key: object = settings, types, *[None if a is None else (a.shape, a.strides, a.dtype) for a in arrays]
-    try:
-        known: tuple[engines.Engine, Layout] | None = cache.get(key)
-    except TypeError as error:  # A list among the settings.
-        if is_interrupt(error):
-            raise
-        known = key = None
-    inputs = [first, second] if bias is None else [first, second, bias]
-    if known is None or not _are_aligned_and_apart(inputs, out):
-        result, engine = _check_and_run(settings, first, second, bias, out, stream)
-        if engine is not None and key is not None:
-            cache[key] = engine, result._layout
-        return result
-    engine, layout = known
-    result = stream.empty(layout.size, layout.dtype)._view(layout) if out is None else out
-    engine.run(
-        stream, _operands(settings, inputs, result), result, calls.workspace(stream, engine.workspace_size)
-    )
-    return result
+    call = _CALLS[options[0]]
+    while True:
+        try:
+            result: Array = call(stream, options, first, second, bias, out)
+            return result
+        except engines.RefusedError:
+            forget(call, stream_for(first, second, bias, out, stream=stream))
+            continue
+        except _UnmeasuredError as error:
+            problem, order, shape = error.args
+        chosen = stream_for(first, second, bias, out, stream=stream)
+        inputs = [_dense.arranged(chosen, asarray(array), order) for array in (first, second)]
+        inputs += [_dense.arranged(chosen, asarray(bias), (0,)) for _ in problem.shapes[3:]]
+        # Every input is read again after the measuring, even a bias that this problem leaves out.
+        spared = [asarray(array) for array in (first, second, bias) if array is not None]
+        target = _dense.target_for(chosen, optional_array(out), shape, problem.dtype, order, spared)
+        engines.measure(chosen, problem, _operands(problem.direction, inputs, target), target)
+        del inputs, target
 
 
-def _are_aligned_and_apart(inputs: list[Array], out: Array | None) -> bool:
-    """All of them are dense, so each ends `nbytes` after its start."""
-    start, end = (0, 0) if out is None else (out._ptr, out._ptr + out.nbytes)
-    for array in inputs:
-        if array._ptr % _dense.ALIGNMENT or start - array.nbytes < array._ptr < end:
-            return False
-    return start % _dense.ALIGNMENT == 0
-
-
-def _operands(settings: _Settings, inputs: Sequence[T], result: T) -> list[T]:
+def _operands(direction: engines.Direction, inputs: Sequence[T], result: T) -> list[T]:
     """The inputs and the result in cuDNN's order: x, w, y and any bias."""
     given = inputs[0], inputs[1], result
-    first, second, third = _ROLES[settings.direction][0]  # Each order is its own inverse.
+    first, second, third = _ROLES[direction][0]  # Each order is its own inverse.
     return [given[first], given[second], given[third], *inputs[2:]]
 
 
-def _check_and_run(
-    settings: _Settings, first: Array, second: Array, bias: Array | None, out: Array | None, stream: Stream
-) -> tuple[Array, engines.Engine | None]:
-    """The result and, if one engine made it straight from the caller's arrays, that engine."""
-    places, names = _ROLES[settings.direction]
-    named = {names[0]: first, names[1]: second, "bias": bias}
-    dtype = calls.checked_dtype(**named)
-    x_shape, w_shape, _ = _operands(settings, [first.shape, second.shape], as_shape(settings.result_shape))
+def _plan_convolution(
+    routine: Routine,
+    direction: engines.Direction,
+    result_shape: Shape,
+    activation: str | None,
+    options: Any,
+    *,
+    bias: View | None,
+    out: View | None,
+    **named: View,
+) -> View:
+    """The first input decides the layout. The weights never do, being the cheapest to copy."""
+    settings = _Settings(direction, result_shape, activation, *options)
+    places, (first, second) = _ROLES[direction][0], named.values()
+    dtype = calls.checked_dtype(**named, bias=bias)
+    x_shape, w_shape, _ = _operands(direction, [first.shape, second.shape], result_shape)
     shapes, problem = _fit(settings, x_shape, w_shape, dtype)
-    for name, array, place in zip(names, (first, second), places, strict=False):
-        _dense.require_shape(name, array, shapes[place])
+    for (name, view), place in zip(named.items(), places, strict=False):
+        _dense.require_shape(name, view, shapes[place])
     if bias is not None:
         _dense.require_shape("bias", bias, w_shape[:1])
-    if settings.activation is not None:
-        calls.choice("activation", settings.activation, pointwise.ACTIVATIONS)
-    shape, channels_last = shapes[places[2]], bool(settings.channels_last)
-    out = _dense.as_out(out, shape, dtype)
-    stream_reaching(stream, **named, out=out)
+    shape, channels_last = shapes[places[2]], settings.channels_last
+    if out is not None:
+        require_output(out, shape, dtype)
 
-    given = [array for array in named.values() if array is not None]
-    preferred = images.is_interleaved(first, channels_last)
-    # Every convolution has an engine with the channels second, but not always one with them innermost.
-    for interleaved in (True, False) if preferred else (False,):
-        order = images.memory_order(len(shape), channels_last, interleaved=interleaved)
-        inputs = [_dense.arranged(stream, array, (0,) if array is bias else order) for array in given]
-        target = _dense.target_for(stream, out, shape, dtype, order, inputs)
-        is_done, engine = _run(stream, settings, problem._replace(interleaved=interleaved), inputs, target)
-        if not is_done:
-            continue
-        if out is None and interleaved != preferred:
-            order = images.memory_order(len(shape), channels_last, interleaved=preferred)
-            out = _dense.empty_in(stream, shape, dtype, order)
-        result = deliver(target, out, stream)
-        return result, engine if result is target and inputs == given else None
-    raise UnsupportedError(
-        f"cuDNN {cudnn.version} has no engine on this GPU for a {dtype} convolution of {x_shape} "
-        f"with {w_shape}; it needs another dtype or a later cuDNN"
-    )
+    preferred = interleaved = images.is_interleaved(first, channels_last)
+    order = result_order = images.memory_order(len(shape), channels_last, interleaved=preferred)
+    bias_shape, engine = (1, w_shape[0], *(1 for _ in problem.window.stride)), None
+    if all(map(math.prod, shapes)):
+        # cuDNN's other fusions give wrong values for some shapes.
+        fused = problem._replace(
+            shapes=(*problem.shapes, bias_shape), activation="RELU_FWD" if activation == "RELU" else None
+        )
+        # Every convolution has an engine with the channels second, but not always one with them innermost.
+        layouts, fusions = (True, False) if preferred else (False,), (fused, problem) if bias else (problem,)
+        for interleaved, problem in itertools.product(layouts, fusions):
+            order = images.memory_order(len(shape), channels_last, interleaved=interleaved)
+            if engine := _engine(
+                routine, problem._replace(interleaved=interleaved), settings.autotune, order, shape
+            ):
+                break
+        else:
+            raise UnsupportedError(
+                f"cuDNN {cudnn.version} has no engine on this GPU for a {dtype} convolution of {x_shape} "
+                f"with {w_shape}; it needs another dtype or a later cuDNN"
+            )
+
+    result = out or routine.result(shape, dtype, result_order)
+    if not result.size:
+        return result
+    target = _staging.target_for(routine, result, order)
+    biases = [_staging.arranged(routine, bias, (0,))] if bias else []
+    is_fused = len(problem.shapes) > 3
+    if engine:
+        inputs = [_staging.arranged(routine, view, order) for view in (first, second)]
+        operands = _operands(direction, inputs + biases * is_fused, target)
+        routine.keep(engine)
+        scratch = (
+            routine.keep(_workspace(routine.stream, engine.workspace_size)) if engine.workspace_size else 0
+        )
+        routine.invoke(engine.execute, routine.session(calls.session(routine.stream)), scratch, *operands)
+    else:
+        routine.clear(target)
+    if biases and not is_fused:
+        order = images.memory_order(len(bias_shape), False, interleaved=interleaved)
+        added, total = (calls.tensor(routine, each, dtype, order) for each in (bias_shape, problem.shapes[2]))
+        calls.call(routine, "cudnnAddTensor", [], [added, *biases], (total, target), add=True)
+    if activation and not problem.activation:
+        pointwise.activate(routine, activation, [target], target)
+    return _staging.deliver(routine, target, result)
+
+
+_CALLS = {
+    direction: operation(_plan_convolution, reads=f"{' '.join(names)} bias?", writes="out?")
+    for direction, (_, names) in _ROLES.items()
+}
+
+
+def _engine(
+    routine: Routine, problem: engines.Problem, autotune: bool, order: Order, shape: Shape
+) -> engines.Engine | None:
+    if autotune:
+        try:
+            return engines.measured(routine.stream, problem)
+        except KeyError:
+            if not routine.stream.is_capturing:
+                raise _UnmeasuredError(problem, order, shape) from None
+        routine.is_reusable = False
+    return engines.chosen(routine.stream, problem)
+
+
+def _workspace(stream: Stream, nbytes: int) -> Array:
+    """One workspace serves all of a stream's calls, so that a graph of many does not hold one for each."""
+    cache = engines.cache_of(stream)
+    array: Array | None = cache.get(_workspace)
+    if array is None or array.size < nbytes:
+        for call in _CALLS.values():
+            forget(call, stream)
+        array = cache[_workspace] = stream.empty(nbytes, "uint8")
+    return array
 
 
 def _fit(settings: _Settings, x: Shape, w: Shape, dtype: DType) -> tuple[tuple[Shape, ...], engines.Problem]:
     """The shapes of x, w and y as the caller has them, and the plain convolution as cuDNN takes it."""
-    count, groups = images.spatial_axes("x", x), operator.index(settings.groups)
-    channels_last = bool(settings.channels_last)
+    count, groups = images.spatial_axes("x", x), settings.groups
+    channels_last = settings.channels_last
     window = Window(
         images.per_axis("stride", settings.stride, count, 1),
         images.per_axis("padding", settings.padding, count, 0),
@@ -281,38 +318,7 @@ def _fit(settings: _Settings, x: Shape, w: Shape, dtype: DType) -> tuple[tuple[S
         False,
         window.lifted(),
         None,
-        bool(settings.tf32),
-        bool(settings.deterministic),
+        settings.tf32,
+        settings.deterministic,
     )
     return (x, w, images.given_shape(y_first, channels_last)), problem
-
-
-def _run(
-    stream: Stream, settings: _Settings, problem: engines.Problem, inputs: list[Array], target: Array
-) -> tuple[bool, engines.Engine | None]:
-    """Whether cuDNN could do it, and the engine if one did it all."""
-    operands, biases, activation = _operands(settings, inputs, target), inputs[2:], settings.activation
-    bias_shape = (1, problem.shapes[1][0], *(1 for _ in problem.window.stride))
-    # Measuring could choose another engine in the next process.
-    autotune = bool(settings.autotune) and not settings.deterministic
-    if all(array.size for array in operands):
-        # cuDNN's other fusions give wrong values for some shapes.
-        mode = "RELU_FWD" if biases and activation == "relu" else None
-        whole = problem._replace(shapes=(*problem.shapes, *(bias_shape for _ in biases)), activation=mode)
-        if engines.try_run(stream, whole, operands, target, autotune):
-            if mode or activation is None:
-                return True, engines.chosen(stream, whole, autotune)
-            biases = []
-        elif whole == problem or not engines.try_run(stream, problem, operands[:3], target, autotune):
-            return False, None
-    else:
-        target.fill(0, stream=stream)
-    if target.size and biases:
-        order = images.memory_order(len(bias_shape), False, interleaved=problem.interleaved)
-        source, result = (
-            calls.tensor(stream, each, target.dtype, order) for each in (bias_shape, problem.shapes[2])
-        )
-        calls.call(stream, "cudnnAddTensor", [], [source, *biases], (result, target), add=True)
-    if target.size and activation is not None:
-        pointwise.activate(stream, "cudnnActivationForward", activation, [target], target)
-    return True, None

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import struct
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..._errors import CudaError, OutOfMemoryError
 from ...sys import cudnn
 from .._allocation._dtypes import DType
 from .._objects._array import Array
-from .._objects._device import Device
 from .._objects._stream import Stream
 from .._wrapping._dense import ALIGNMENT, Shape
 from .._wrapping._session import Descriptors
@@ -29,8 +30,9 @@ _OPERATIONS = {
     "BWD_DATA": ("BACKWARD_DATA", "DX", "W", "DY"),
     "BWD_FILTER": ("BACKWARD_FILTER", "X", "DW", "DY"),
 }
-_MAX_MEASURED = 16
+_MAX_MEASURED, _MAX_CACHED = 16, 2048
 _SPARE_WORKSPACE = 256 << 20
+_IDENTIFIERS = struct.pack("4q", 1, 2, 3, 4)
 
 
 class Problem(NamedTuple):
@@ -47,81 +49,107 @@ class Problem(NamedTuple):
     deterministic: bool
 
 
+class RefusedError(Exception):
+    """Some engines refuse only when they are run. From then on, `chosen` gives the next one."""
+
+
 class Engine(Descriptors):
     """An execution plan. A graph keeps it, because it may own the kernel's code."""
 
-    __slots__ = ("_plan", "_pack", "_pack_owner", "_addresses", "workspace_size")
+    __slots__ = ("_plan", "_pack", "_addresses", "_context", "workspace_size", "rank", "is_refused")
 
-    def __init__(self, stream: Stream, handle: int, graph: Descriptors, config: int) -> None:
+    def __init__(self, stream: Stream, handle: int, graph: Descriptors, config: int, rank: int) -> None:
         super().__init__(stream.device, keep=graph)
         self._plan = describe(
             self, "EXECUTION_PLAN", HANDLE=("HANDLE", [handle]), ENGINE_CONFIG=parts(config)
         )
         (self.workspace_size,) = backend.read(self._plan, "EXECUTION_PLAN_WORKSPACE_SIZE", "INT64", [0])
-        self._addresses: list[int] = []
+        self.rank, self.is_refused = rank, False
+        self._context, self._pack = stream._live().queue.context, cudnn.new("uintptr_t[1]")
+        self._addresses: tuple[int, ...] = ()
+        self.own(self._plan, functools.partial(_clear, self._pack))
+
+    def execute(self, handle: int, *addresses: int) -> None:
+        """The workspace's address comes first."""
+        try:
+            if addresses != self._addresses:
+                self._point_at(addresses)
+            cudnn.checked.cudnnBackendExecute(handle, self._plan, self._pack[0])
+        except CudaError as error:
+            if not calls.is_unsupported(error):
+                raise
+            self.is_refused = True
+            raise RefusedError from None
+
+    def _point_at(self, addresses: tuple[int, ...]) -> None:
+        """A variant pack cannot be changed, so it is replaced. `backend.describe` would take far longer."""
+        self._addresses, library, count = (), cudnn.checked, len(addresses) - 1
+        put, pointer = library.cudnnBackendSetAttribute, cudnn.CUDNN_TYPE_VOID_PTR
+        data = struct.pack("P" * len(addresses), *addresses)
+        with self._context.current():
+            _clear(self._pack)
+            library.cudnnBackendCreateDescriptor(cudnn.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, self._pack)
+            pack = self._pack[0]
+            put(pack, cudnn.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, cudnn.CUDNN_TYPE_INT64, count, _IDENTIFIERS)
+            put(pack, cudnn.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, pointer, count, data[8:])
+            put(pack, cudnn.CUDNN_ATTR_VARIANT_PACK_WORKSPACE, pointer, 1, data)
+            library.cudnnBackendFinalize(pack)
+        self._addresses = addresses
 
     def run(
         self, stream: Stream, operands: Sequence[Array], target: Array, scratch: Array, times: int = 1
     ) -> None:
         session = calls.session(stream)
-        addresses = [array._ptr for array in (scratch, *operands)]
         with stream.enqueue(reads=operands, writes=[target, scratch, session, self]) as raw_stream:
-            if addresses != self._addresses:
-                self._point_at(addresses, stream.device)
             for _ in range(times):
-                cudnn.checked.cudnnBackendExecute(session.on(raw_stream), self._plan, self._pack)
-
-    def _point_at(self, addresses: list[int], device: Device) -> None:
-        """A variant pack cannot be changed, so it is replaced."""
-        self._addresses = []
-        self._pack_owner = Descriptors(device)
-        self._pack = backend.finalize(
-            backend.blank(self._pack_owner, "VARIANT_PACK"),
-            "VARIANT_PACK",
-            UNIQUE_IDS=integers(*range(1, len(addresses))),
-            DATA_POINTERS=("VOID_PTR", addresses[1:]),
-            WORKSPACE=("VOID_PTR", addresses[:1]),
-        )
-        self._addresses = addresses
+                self.execute(session.on(raw_stream), *[array._ptr for array in (scratch, *operands)])
 
 
-def try_run(
-    stream: Stream, problem: Problem, operands: Sequence[Array], target: Array, autotune: bool
-) -> bool:
-    """Queue the convolution, which writes the operand `target`. False if no engine can do it."""
-    cache = calls.cache_of(stream)
-    engine = cache.get((problem, autotune), Ellipsis)
-    if engine is Ellipsis:
-        if autotune and stream.is_capturing:
-            return try_run(stream, problem, operands, target, False)
-        # Trying an engine queues the convolution.
-        working = (found for found in _engines(stream, problem) if _works(stream, found, operands, target))
-        tried = list(itertools.islice(working, _MAX_MEASURED if autotune else 1))
-        engine = _fastest(stream, tried, operands, target) if len(tried) > 1 else next(iter(tried), None)
-        cache[problem, autotune] = engine
-        if not autotune:
-            return engine is not None
-    if engine is not None:
-        engine.run(stream, operands, target, calls.workspace(stream, engine.workspace_size))
-    return engine is not None
+def _clear(slot: Any, _plan: int = 0) -> None:
+    """Destroy the variant pack that `slot` may hold."""
+    pack, slot[0] = slot[0], 0
+    if pack:
+        cudnn.cudnnBackendDestroyDescriptor(pack)
 
 
-def chosen(stream: Stream, problem: Problem, autotune: bool) -> Engine | None:
-    """What `try_run` settled on, which is nothing if a capture kept it from measuring."""
-    engine: Engine | None = calls.cache_of(stream).get((problem, autotune))
+def cache_of(stream: Stream) -> dict[object, Any]:
+    """The stream's engines and their workspace. Ever new shapes must not fill the host's memory."""
+    cache: dict[object, Any] = stream._cached(cache_of, dict)
+    if len(cache) > _MAX_CACHED:
+        cache.clear()
+    return cache
+
+
+def chosen(stream: Stream, problem: Problem) -> Engine | None:
+    """The first engine of the heuristics that has not refused, if there is one."""
+    cache = cache_of(stream)
+    engine: Engine | None = cache.get(problem)
+    if problem not in cache or (engine and engine.is_refused):
+        engine = cache[problem] = next(_engines(stream, problem, engine.rank + 1 if engine else 0), None)
     return engine
 
 
+def measured(stream: Stream, problem: Problem) -> Engine | None:
+    """What `measure` found. `KeyError` if it must be called first."""
+    engine: Engine | None = cache_of(stream)[measure, problem]
+    if engine and engine.is_refused:
+        raise KeyError(problem)
+    return engine
+
+
+def measure(stream: Stream, problem: Problem, operands: Sequence[Array], target: Array) -> None:
+    """Find the fastest engine by running the convolution, which writes the operand `target`."""
+    working = (found for found in _engines(stream, problem) if _works(stream, found, operands, target))
+    tried = list(itertools.islice(working, _MAX_MEASURED))
+    engine = _fastest(stream, tried, operands, target) if len(tried) > 1 else next(iter(tried), None)
+    cache_of(stream)[measure, problem] = engine
+
+
 def _works(stream: Stream, engine: Engine, operands: Sequence[Array], target: Array) -> bool:
-    """Some engines refuse only when they are run."""
-    if engine.workspace_size > _SPARE_WORKSPACE + 4 * sum(array.nbytes for array in operands):
-        return False
     try:
         engine.run(stream, operands, target, stream.empty(engine.workspace_size, "uint8"))
-    except CudaError as error:
-        if calls.is_unsupported(error):
-            return False
-        raise
+    except RefusedError:
+        return False
     return True
 
 
@@ -138,11 +166,12 @@ def _fastest(stream: Stream, engines: list[Engine], operands: Sequence[Array], t
     return min(best, key=best.__getitem__)
 
 
-def _engines(stream: Stream, problem: Problem) -> Iterator[Engine]:
-    """The engines that are precise enough, in the order of cuDNN's heuristics."""
+def _engines(stream: Stream, problem: Problem, first: int = 0) -> Iterator[Engine]:
+    """The engines that are precise and frugal enough, in the order of cuDNN's heuristics, from that rank."""
     session = calls.session(stream)
     owner = Descriptors(stream.device, keep=session)
-    refused = _imprecise_notes(problem)
+    refused, ranks = _imprecise_notes(problem), itertools.count()
+    room = _SPARE_WORKSPACE + 4 * problem.dtype.itemsize * sum(map(math.prod, problem.shapes))
     for mode in ("A", "FALLBACK"):
         try:
             with stream.enqueue(writes=[session]) as raw_stream:
@@ -154,16 +183,19 @@ def _engines(stream: Stream, problem: Problem) -> Iterator[Engine]:
                 continue
             raise
         for config in configs:
+            if (rank := next(ranks)) < first:
+                continue
             try:
                 with stream.enqueue(writes=[session]) as raw_stream:
                     if refused.intersection(_numerical_notes(owner, config)):
                         continue
-                    engine = Engine(stream, session.on(raw_stream), owner, config)
+                    engine = Engine(stream, session.on(raw_stream), owner, config, rank)
             except OutOfMemoryError:
                 raise
             except CudaError:
                 continue  # A suggestion is no promise: it may not fit, or may need an NVRTC that is absent.
-            yield engine
+            if engine.workspace_size <= room:
+                yield engine
 
 
 def _imprecise_notes(problem: Problem) -> set[int]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._objects._array import Array
 from .._wrapping._dense import Order, Shape, lies_in, row_major
+from .._wrapping._view import View
 from ._calls import MAX_ELEMENTS
 
 PerAxis = int | Sequence[int]
@@ -50,14 +50,11 @@ def spatial_axes(name: str, shape: Shape) -> int:
     return len(shape) - 2
 
 
-def per_axis(name: str, given: PerAxis, count: int, least: int) -> Shape:
-    try:
-        if isinstance(given, tuple | list):
-            values = tuple(map(operator.index, given))
-        else:
-            values = (operator.index(given),) * count  # type: ignore[arg-type]
-    except TypeError:
-        raise TypeError(f"{name} is an integer or a tuple of integers, not {given!r}") from None
+def per_axis(name: str, given: int | Shape | None, count: int, least: int) -> Shape:
+    """`given` has been through `whole`."""
+    if given is None:
+        raise TypeError(f"{name} is an integer or a tuple of integers, not None")
+    values = given if isinstance(given, tuple) else (given,) * count
     if len(values) != count:
         raise ValueError(f"{name} has {len(values)} numbers, but there are {count} spatial axes")
     # cuDNN adds these up in 32 bits.
@@ -84,7 +81,7 @@ def memory_order(ndim: int, channels_last: bool, *, interleaved: bool) -> Order:
     return given_shape(axes, True) if interleaved else first_shape(axes, True)
 
 
-def is_interleaved(array: Array, channels_last: bool) -> bool:
+def is_interleaved(array: Array | View, channels_last: bool) -> bool:
     """Whether to work with the channels innermost. Only the strides can overrule `channels_last`."""
     other = memory_order(array.ndim, channels_last, interleaved=not channels_last)
     return channels_last != (not array.is_contiguous and lies_in(array, other))

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Sequence
 from typing import Literal
 
 from .._allocation._layout import Layout
 from .._interop._stream_choice import StreamLike
-from .._objects._array import Array, asarray
-from .._objects._stream import Stream
-from .._wrapping import _dense
-from .._wrapping._checks import deliver, stream_reaching
+from .._objects._array import Array
+from .._wrapping import _dense, _staging
 from .._wrapping._dense import Order
+from .._wrapping._operation import operation
+from .._wrapping._ptx import launch
+from .._wrapping._routine import Routine
+from .._wrapping._view import View
 from . import _calls as calls
 from . import _ptx
-from ._calls import constant
+from ._calls import choice, constant
 
 Activation = Literal["relu", "sigmoid", "tanh", "elu"]
 ACTIVATIONS = {"relu": "RELU", "sigmoid": "SIGMOID", "tanh": "TANH", "elu": "ELU"}
@@ -23,7 +26,8 @@ ACTIVATIONS = {"relu": "RELU", "sigmoid": "SIGMOID", "tanh": "TANH", "elu": "ELU
 
 def activation(x: object, kind: Activation, *, out: object = None, stream: StreamLike | None = None) -> Array:
     """`"relu"`, `"sigmoid"`, `"tanh"` or `"elu"` of each element."""
-    return _activation("cudnnActivationForward", kind, out, stream, x=asarray(x))
+    result: Array = _activation(stream, (choice("kind", kind, ACTIVATIONS),), x, out)
+    return result
 
 
 def activation_backward(
@@ -36,16 +40,16 @@ def activation_backward(
     stream: StreamLike | None = None,
 ) -> Array:
     """The gradient for `x`, from that of `y = activation(x, kind)`."""
-    return _activation(
-        "cudnnActivationBackward", kind, out, stream, y=asarray(y), dy=asarray(dy), x=asarray(x)
-    )
+    result: Array = _activation_backward(stream, (choice("kind", kind, ACTIVATIONS),), y, dy, x, out)
+    return result
 
 
 def softmax(
     x: object, *, axis: int = -1, log: bool = False, out: object = None, stream: StreamLike | None = None
 ) -> Array:
     """The softmax along `axis`, or with `log`, its logarithm. Large values do not overflow."""
-    return _softmax("cudnnSoftmaxForward", axis, log, out, stream, x=asarray(x))
+    result: Array = _softmax(stream, (operator.index(axis), bool(log)), x, out)
+    return result
 
 
 def softmax_backward(
@@ -58,76 +62,72 @@ def softmax_backward(
     stream: StreamLike | None = None,
 ) -> Array:
     """The gradient for `x`, from that of `y = softmax(x, axis=axis, log=log)`."""
-    return _softmax("cudnnSoftmaxBackward", axis, log, out, stream, y=asarray(y), dy=asarray(dy))
+    result: Array = _softmax_backward(stream, (operator.index(axis), bool(log)), y, dy, out)
+    return result
 
 
-def activate(stream: Stream, function: str, kind: str, inputs: Sequence[Array], target: Array) -> None:
-    """The arrays are dense and lie alike, so they count as flat."""
-    if function == "cudnnActivationBackward" and kind in ("relu", "elu"):  # cuDNN's differ where x is NaN.
-        _ptx.launch(
-            stream, _ptx.rectifier_gradient(target.dtype.type.__name__, kind), target.size, target, inputs
-        )
+def activate(routine: Routine, mode: str, inputs: Sequence[View], target: View) -> None:
+    """`inputs` is x, or else y, dy and x. The arrays are dense and lie alike, so they count as flat."""
+    is_forward = len(inputs) == 1
+    if not is_forward and mode in ("RELU", "ELU"):  # cuDNN's differ where x is NaN.
+        kernel = _ptx.rectifier_gradient(target.dtype.type.__name__, mode.lower())
+        launch(routine, kernel, target.size, target, *inputs)
         return
-    mode = constant("ACTIVATION_" + ACTIVATIONS[kind])
-    settings = calls.descriptor(
-        stream, "Activation", "cudnnSetActivationDescriptor", mode, constant("PROPAGATE_NAN"), 1.0
-    )
+    function = "cudnnActivationForward" if is_forward else "cudnnActivationBackward"
+    modes = constant("ACTIVATION_" + mode), constant("PROPAGATE_NAN")
+    settings = calls.descriptor(routine, "Activation", "cudnnSetActivationDescriptor", *modes, 1.0)
+    layout = Layout((target.size,), target.dtype)
     for start in range(0, target.size, calls.SAFE_ELEMENTS):
-        *sources, part = (_piece(array, start) for array in (*inputs, target))
-        flat = calls.tensor(stream, (1, 1, 1, part.size), part.dtype)
-        calls.call(
-            stream, function, [settings], [item for each in sources for item in (flat, each)], (flat, part)
+        *sources, part = (
+            each.as_layout(layout)[start : start + calls.SAFE_ELEMENTS] for each in (*inputs, target)
         )
+        flat = calls.tensor(routine, (1, 1, 1, part.size), part.dtype)
+        calls.call(routine, function, [settings], _described(flat, sources), (flat, part))
 
 
-def _piece(array: Array, start: int) -> Array:
-    if array.size <= calls.SAFE_ELEMENTS:
-        return array
-    layout = Layout((min(array.size - start, calls.SAFE_ELEMENTS),), array.dtype)
-    return array._view(layout, start * array.dtype.itemsize)
+def _plan_activation(routine: Routine, mode: str, *, out: View | None, **arrays: View) -> View:
+    inputs, target, result, _ = _operands(routine, arrays, out)
+    if target.size:
+        activate(routine, mode, inputs, target)
+    return _staging.deliver(routine, target, result)
 
 
-def _activation(function: str, kind: str, out: object, stream: StreamLike | None, **arrays: Array) -> Array:
-    calls.choice("kind", kind, ACTIVATIONS)
-    return _map(
-        lambda on, inputs, target, _: activate(on, function, kind, inputs, target), out, stream, arrays
-    )
-
-
-def _softmax(
-    function: str, axis: int, log: bool, out: object, stream: StreamLike | None, **arrays: Array
-) -> Array:
+def _plan_softmax(routine: Routine, axis: int, log: bool, *, out: View | None, **arrays: View) -> View:
     (axis,) = calls.axes_of((axis,), next(iter(arrays.values())).ndim)
-
-    def run(on: Stream, inputs: Sequence[Array], target: Array, order: Order) -> None:
+    inputs, target, result, order = _operands(routine, arrays, out)
+    if target.size:
         lengths, place = [target.shape[each] for each in order], order.index(axis)
         shape = math.prod(lengths[:place]), lengths[place], math.prod(lengths[place + 1 :])
-        rows = calls.tensor(on, shape, target.dtype)
+        rows = calls.tensor(routine, shape, target.dtype)
         mode = "INSTANCE" if shape[2] == 1 else "CHANNEL"
         settings = [constant("SOFTMAX_LOG" if log else "SOFTMAX_ACCURATE"), constant("SOFTMAX_MODE_" + mode)]
-        calls.call(on, function, settings, [item for each in inputs for item in (rows, each)], (rows, target))
-        if function == "cudnnSoftmaxForward":  # Some of cuDNN's kernels give numbers for a row of -inf.
+        function = "cudnnSoftmaxForward" if "x" in arrays else "cudnnSoftmaxBackward"
+        calls.call(routine, function, settings, _described(rows, inputs), (rows, target))
+        if "x" in arrays:  # Some of cuDNN's kernels give numbers for a row of -inf.
             kernel = _ptx.spoil_empty_rows(target.dtype.type.__name__)
-            _ptx.launch(on, kernel, shape[0] * shape[2], target, inputs, *shape[1:])
+            launch(routine, kernel, shape[0] * shape[2], target, *inputs, *shape[1:])
+    return _staging.deliver(routine, target, result)
 
-    return _map(run, out, stream, arrays)
+
+_activation = operation(_plan_activation, reads="x", writes="out?")
+_activation_backward = operation(_plan_activation, reads="y dy x", writes="out?")
+_softmax = operation(_plan_softmax, reads="x", writes="out?")
+_softmax_backward = operation(_plan_softmax, reads="y dy", writes="out?")
 
 
-def _map(
-    run: Callable[[Stream, Sequence[Array], Array, Order], None],
-    out: object,
-    stream: StreamLike | None,
-    arrays: dict[str, Array],
-) -> Array:
+def _described(descriptor: int, views: Sequence[View]) -> list[View | int]:
+    return [item for view in views for item in (descriptor, view)]
+
+
+def _operands(
+    routine: Routine, arrays: dict[str, View], out: View | None
+) -> tuple[list[View], View, View, Order]:
+    """The inputs and the target as cuDNN takes them, the caller's result, and the order that they share."""
     dtype = calls.checked_dtype(**arrays)
     first = next(iter(arrays.values()))
     for name, array in arrays.items():
         _dense.require_shape(name, array, first.shape)
-    out = _dense.as_out(out, first.shape, dtype)
-    stream = stream_reaching(stream, **arrays, out=out)
     order = _dense.order_of(first)
-    inputs = [_dense.arranged(stream, array, order) for array in arrays.values()]
-    target = _dense.target_for(stream, out, first.shape, dtype, order, inputs)
-    if target.size:
-        run(stream, inputs, target, order)
-    return deliver(target, out, stream)
+    result = _staging.result_for(routine, out, first.shape, dtype, order)
+    inputs = [_staging.arranged(routine, array, order) for array in arrays.values()]
+    return inputs, _staging.target_for(routine, result, order), result, order

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ..._errors import UnsupportedError
 from .._allocation._layout import as_shape
-from .._core._handle import Handle
 from .._interop._stream_choice import StreamLike
-from .._objects._array import Array, asarray
-from .._objects._stream import Stream
-from .._wrapping import _dense
-from .._wrapping._checks import deliver, stream_reaching
+from .._objects._array import Array
+from .._wrapping import _dense, _staging
 from .._wrapping._dense import Shape
+from .._wrapping._operation import operation
+from .._wrapping._ptx import launch
+from .._wrapping._routine import Routine
+from .._wrapping._view import View
 from . import _calls as calls
 from . import _images as images
 from . import _ptx
-from ._calls import constant
+from ._calls import constant, whole
 from ._images import PerAxis, Window
 
 _MODES = {
@@ -25,6 +27,9 @@ _MODES = {
     "mean": "AVERAGE_COUNT_EXCLUDE_PADDING",
     "mean of all": "AVERAGE_COUNT_INCLUDE_PADDING",
 }
+_FEW_READS = 1 << 16
+"""Up to this many, one kernel finds the maxima in less time than it takes to launch cuDNN's and mend them."""
+_SMALL_WINDOW = 64
 
 
 def max_pool(
@@ -38,8 +43,7 @@ def max_pool(
     stream: StreamLike | None = None,
 ) -> Array:
     """The largest element of each window, in 1D to 3D. `stride` is by default the window."""
-    x = asarray(x)
-    return _Pooling("max", x.shape, window, stride, padding, channels_last).forward(x, out, stream)
+    return _pool(_forward, stream, "max", None, window, stride, padding, channels_last, x, out)
 
 
 def max_pool_backward(
@@ -55,9 +59,7 @@ def max_pool_backward(
     stream: StreamLike | None = None,
 ) -> Array:
     """The gradient for `x`, from that of `y = max_pool(x, window)`."""
-    x = asarray(x)
-    pooling = _Pooling("max", x.shape, window, stride, padding, channels_last)
-    return pooling.backward(asarray(dy), x, asarray(y), out, stream)
+    return _pool(_max_backward, stream, "max", None, window, stride, padding, channels_last, y, dy, x, out)
 
 
 def average_pool(
@@ -72,9 +74,8 @@ def average_pool(
     stream: StreamLike | None = None,
 ) -> Array:
     """The mean of each window, in 1D to 3D. With `count_padding`, the padding's zeros are part of it."""
-    x = asarray(x)
-    pooling = _Pooling(_average(count_padding), x.shape, window, stride, padding, channels_last)
-    return pooling.forward(x, out, stream)
+    mode = "mean of all" if count_padding else "mean"
+    return _pool(_forward, stream, mode, None, window, stride, padding, channels_last, x, out)
 
 
 def average_pool_backward(
@@ -90,12 +91,61 @@ def average_pool_backward(
     stream: StreamLike | None = None,
 ) -> Array:
     """The gradient for `x`, from that of `average_pool(x, window)`."""
-    pooling = _Pooling(_average(count_padding), as_shape(x_shape), window, stride, padding, channels_last)
-    return pooling.backward(asarray(dy), None, None, out, stream)
+    mode, shape = "mean of all" if count_padding else "mean", as_shape(x_shape)
+    return _pool(_mean_backward, stream, mode, shape, window, stride, padding, channels_last, dy, out)
 
 
-def _average(count_padding: bool) -> _ptx.Pooling:
-    return "mean of all" if count_padding else "mean"
+def _pool(
+    call: Callable[..., Array],
+    stream: StreamLike | None,
+    mode: str,
+    x_shape: Shape | None,
+    window: PerAxis,
+    stride: PerAxis | None,
+    padding: PerAxis,
+    channels_last: bool,
+    *arrays: object,
+) -> Array:
+    sizes = whole("window", window), whole("stride", stride), whole("padding", padding), bool(channels_last)
+    try:
+        return call(stream, (True, mode, x_shape, sizes), *arrays)
+    except UnsupportedError:  # As for a batch that does not fit cuDNN's grid.
+        pass
+    return call(stream, (False, mode, x_shape, sizes), *arrays)
+
+
+def _plan_pooling(
+    routine: Routine,
+    by_cudnn: bool,
+    mode: _ptx.Pooling,
+    x_shape: Shape | None,
+    sizes: Any,
+    *,
+    out: View | None,
+    **arrays: View,
+) -> View:
+    """The result lies as `x` does, or else as `dy`."""
+    leader = arrays.get("x") or arrays["dy"]
+    pooling = _Pooling(mode, leader.shape if x_shape is None else x_shape, *sizes)
+    calls.checked_dtype(**{name: arrays.get(name) for name in ("dy", "x", "y")})
+    for name in ("dy", "y"):
+        if name in arrays:
+            _dense.require_shape(name, arrays[name], pooling.y_shape)
+    shape = pooling.x_shape if "dy" in arrays else pooling.y_shape
+    interleaved = images.is_interleaved(leader, pooling.channels_last)
+    order = images.memory_order(len(shape), pooling.channels_last, interleaved=interleaved)
+    result = _staging.result_for(routine, out, shape, leader.dtype, order)
+    if not result.size:
+        return result
+    inputs = {name: _staging.arranged(routine, view, order) for name, view in arrays.items() if name != "y"}
+    target = _staging.target_for(routine, result, order)
+    pooling.add_steps(routine, inputs, target, interleaved, by_cudnn)
+    return _staging.deliver(routine, target, result)
+
+
+_forward = operation(_plan_pooling, reads="x", writes="out?")
+_max_backward = operation(_plan_pooling, reads="y dy x", writes="out?")
+_mean_backward = operation(_plan_pooling, reads="dy", writes="out?")
 
 
 class _Pooling:
@@ -103,9 +153,9 @@ class _Pooling:
         self,
         mode: _ptx.Pooling,
         x: Shape,
-        window: PerAxis,
-        stride: PerAxis | None,
-        padding: PerAxis,
+        window: int | Shape,
+        stride: int | Shape | None,
+        padding: int | Shape,
         channels_last: bool,
     ) -> None:
         count = images.spatial_axes("x", x)
@@ -120,87 +170,37 @@ class _Pooling:
                 f"every window must hold an element, so the space {first[2:]} cannot be empty "
                 f"and the padding {slide.padding} is at most half of the window {lengths}"
             )
-        self.mode, self.channels_last = mode, bool(channels_last)
+        self.mode, self.channels_last = mode, channels_last
         self.lengths, self.slide = (1, *lengths) if count == 1 else lengths, slide.lifted()
         self.x_shape = x
         self.y_shape = images.given_shape((*first[:2], *slide.positions(first[2:], lengths)), channels_last)
         calls.require_countable("x", math.prod(x))
         calls.require_countable("y", math.prod(self.y_shape))
 
-    def forward(self, x: Array, out: object, stream: StreamLike | None) -> Array:
-        calls.checked_dtype(x=x)
-        return self._run("cudnnPoolingForward", {"x": x}, x, self.y_shape, out, stream)
-
-    def backward(
-        self, dy: Array, x: Array | None, y: Array | None, out: object, stream: StreamLike | None
-    ) -> Array:
-        calls.checked_dtype(dy=dy, x=x, y=y)
-        _dense.require_shape("dy", dy, self.y_shape)
-        if y is not None:
-            _dense.require_shape("y", y, self.y_shape)
-        return self._run(
-            "cudnnPoolingBackward",
-            {"y": y, "dy": dy, "x": x},
-            dy if x is None else x,
-            self.x_shape,
-            out,
-            stream,
-        )
-
-    def _run(
-        self,
-        function: str,
-        arrays: dict[str, Array | None],
-        leader: Array,
-        shape: Shape,
-        out: object,
-        stream: StreamLike | None,
-    ) -> Array:
-        """The result lies as `leader` does."""
-        out = _dense.as_out(out, shape, leader.dtype)
-        stream = stream_reaching(stream, **arrays, out=out)
-        interleaved = images.is_interleaved(leader, self.channels_last)
-        order = images.memory_order(len(shape), self.channels_last, interleaved=interleaved)
-        inputs = [
-            None if array is None else _dense.arranged(stream, array, order) for array in arrays.values()
-        ]
-        present = [array for array in inputs if array is not None]
-        target = _dense.target_for(stream, out, shape, leader.dtype, order, present)
-        if not target.size:
-            return deliver(target, out, stream)
+    def add_steps(
+        self, routine: Routine, inputs: dict[str, View], target: View, interleaved: bool, by_cudnn: bool
+    ) -> None:
         name, geometry = target.dtype.type.__name__, self._geometry(interleaved)
-        is_forward = function == "cudnnPoolingForward"
-        if self.mode == "max" and not is_forward:
+        x, dy = inputs.get("x"), inputs.get("dy")
+        source, window = dy or inputs["x"], math.prod(self.lengths)
+        is_small = self.mode == "max" and window <= _SMALL_WINDOW and target.size * window <= _FEW_READS
+        is_large = max(math.prod(self.x_shape), math.prod(self.y_shape)) > calls.SAFE_ELEMENTS
+        if x and dy:
             # cuDNN looks for the element that equals y, and so loses the gradient of a NaN or of -inf.
-            _, dy, x = present
-            places = stream.empty(dy.size, "uint32")
-            _ptx.launch(stream, _ptx.pool(name, "place"), dy.size, places, [x], *geometry)
-            _ptx.launch(stream, _ptx.pool_gradient(name, "max"), target.size, target, [dy, places], *geometry)
-        elif self._try_cudnn(stream, function, inputs, target, interleaved):
+            places = routine.temporary((dy.size,), "uint32")
+            launch(routine, _ptx.pool(name, "place"), dy.size, places, x, *geometry)
+            launch(routine, _ptx.pool_gradient(name, "max"), target.size, target, dy, places, *geometry)
+        elif by_cudnn and not is_small and not is_large:
+            described, output = (self._describe(routine, view, interleaved) for view in (source, target))
+            function = "cudnnPoolingBackward" if dy else "cudnnPoolingForward"
+            given = (0, 0, *described, 0, 0) if dy else described
+            calls.call(routine, function, [self._settings(routine)], given, output)
             if self.mode == "max":  # cuDNN makes an infinity the largest finite number.
-                _ptx.launch(stream, _ptx.pool(name, "mend"), target.size, target, present, *geometry)
-        elif is_forward:
-            _ptx.launch(stream, _ptx.pool(name, self.mode), target.size, target, present, *geometry)
+                launch(routine, _ptx.pool(name, "mend"), target.size, target, source, *geometry)
+        elif dy:
+            launch(routine, _ptx.pool_gradient(name, self.mode), target.size, target, dy, dy, *geometry)
         else:
-            _ptx.launch(
-                stream, _ptx.pool_gradient(name, self.mode), target.size, target, present * 2, *geometry
-            )
-        return deliver(target, out, stream)
-
-    def _try_cudnn(
-        self, stream: Stream, function: str, inputs: list[Array | None], target: Array, interleaved: bool
-    ) -> bool:
-        if max(math.prod(self.x_shape), math.prod(self.y_shape)) > calls.SAFE_ELEMENTS:
-            return False
-        described: list[Handle | None] = []
-        for array in inputs:
-            described += (None, None) if array is None else self._describe(stream, array, interleaved)
-        output = self._describe(stream, target, interleaved)
-        try:
-            calls.call(stream, function, [self._settings(stream)], described, output)
-        except UnsupportedError:  # As for a batch that does not fit its grid.
-            return False
-        return True
+            launch(routine, _ptx.pool(name, self.mode), target.size, target, source, *geometry)
 
     def _geometry(self, interleaved: bool) -> list[int]:
         x, y = (
@@ -211,12 +211,12 @@ class _Pooling:
         axes = [*reversed(axes), (1, 1, 1, 1, 0)][:3]
         return [x[1] if interleaved else 1, *[number for axis in axes for number in axis]]
 
-    def _describe(self, stream: Stream, array: Array, interleaved: bool) -> tuple[Handle, Array]:
+    def _describe(self, routine: Routine, array: View, interleaved: bool) -> tuple[int, View]:
         shape = images.lifted(images.first_shape(array.shape, self.channels_last))
         order = images.memory_order(len(shape), False, interleaved=interleaved)
-        return calls.tensor(stream, shape, array.dtype, order), array
+        return calls.tensor(routine, shape, array.dtype, order), array
 
-    def _settings(self, stream: Stream) -> Handle:
+    def _settings(self, routine: Routine) -> int:
         modes = constant("POOLING_" + _MODES[self.mode]), constant("PROPAGATE_NAN")
         sizes = len(self.lengths), self.lengths, self.slide.padding, self.slide.stride
-        return calls.descriptor(stream, "Pooling", "cudnnSetPoolingNdDescriptor", *modes, *sizes)
+        return calls.descriptor(routine, "Pooling", "cudnnSetPoolingNdDescriptor", *modes, *sizes)

@@ -1,6 +1,7 @@
 """Kernels for what cuDNN refuses, or gets wrong at infinities and NaN.
 
-All arithmetic is in float32, or in float64 for that dtype. Every parameter is a 64-bit integer.
+All arithmetic is in float32, or in float64 for that dtype. Every parameter is a 64-bit integer: the number of
+threads, the target's address, the sources' addresses, and then any numbers.
 """
 
 from __future__ import annotations
@@ -9,12 +10,8 @@ import functools
 import math
 import struct
 import sys
-from collections.abc import Sequence
 from typing import Literal
 
-from .._copy._ptx import launch_builtin
-from .._objects._array import Array
-from .._objects._stream import Stream
 from .._wrapping._ptx import Kernel, _for_each
 
 Pooling = Literal["max", "mean", "mean of all"]
@@ -23,15 +20,6 @@ Pooling = Literal["max", "mean", "mean of all"]
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38, "float32": 3.4028234663852886e38}
 _SIZES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 _STARTS = {"add": -0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
-
-
-def launch(
-    stream: Stream, kernel: Kernel, count: int, target: Array, sources: Sequence[Array], *numbers: int
-) -> None:
-    """The parameters are the number of threads, the target's address, the sources' and the numbers."""
-    arguments = [count, target._ptr, *[source._ptr for source in sources], *numbers]
-    with stream.enqueue(reads=sources, writes=[target]) as raw_stream:
-        launch_builtin(stream._live().queue.context, raw_stream, kernel, count, arguments)
 
 
 def _real(dtype: str) -> str:

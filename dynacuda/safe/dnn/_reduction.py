@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Literal
 
 from .._allocation._layout import collapse
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
-from .._objects._stream import Stream
-from .._wrapping import _dense
-from .._wrapping._checks import deliver, stream_reaching
+from .._objects._stream import stream_for
+from .._wrapping import _dense, _staging
+from .._wrapping._operation import operation
+from .._wrapping._ptx import launch
+from .._wrapping._routine import Routine
+from .._wrapping._view import View
 from . import _calls as calls
 from . import _ptx
 
@@ -49,37 +53,55 @@ def reduce(
 
     `axis` and `keepdims` mean what they do in NumPy.
     """
-    x = asarray(x)
+    source = x if type(x) is Array else asarray(x)
+    _, of_nothing = calls.choice("kind", kind, _REDUCTIONS)
+    if axis is not None and type(axis) is not int:
+        axis = tuple(map(operator.index, axis)) if isinstance(axis, Sequence) else operator.index(axis)
+    result: Array = _reduction(stream, (kind, axis, bool(keepdims)), source, out)
+    if not source._layout.size:
+        result.fill(of_nothing or 0, stream=stream_for(source, out, stream=stream))
+    return result
+
+
+def _plan_reduction(
+    routine: Routine,
+    kind: str,
+    axis: int | tuple[int, ...] | None,
+    keepdims: bool,
+    *,
+    x: View,
+    out: View | None,
+) -> View:
+    """It leaves the result of no elements to its caller."""
     dtype = calls.checked_dtype(x=x)
-    steps, of_nothing = calls.choice("kind", kind, _REDUCTIONS)
-    given = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    axes = calls.axes_of(given, x.ndim)
+    steps, of_nothing = _REDUCTIONS[kind]
+    axes = calls.axes_of(range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis, x.ndim)
     count = math.prod(x.shape[each] for each in axes)
     if not count and of_nothing is None:
         raise ValueError(f"there is no {kind} of no elements, and x has the shape {x.shape}")
     kept = [each for each in range(x.ndim) if keepdims or each not in axes]
     shape = tuple(1 if each in axes else x.shape[each] for each in kept)
-    out = _dense.as_out(out, shape, dtype)
-    stream = stream_reaching(stream, x=x, out=out)
-
     order = _dense.order_of(x)
     result_order = tuple(kept.index(each) for each in order if each in kept)
-    target = _dense.target_for(stream, out, shape, dtype, result_order, [x])
+    result = _staging.result_for(routine, out, shape, dtype, result_order)
     if not x.size:
-        target.fill(of_nothing or 0, stream=stream)
-    else:
-        kept_axes = _merged(x, [each for each in order if each not in axes])
-        folded_axes = _merged(x, [each for each in order if each in axes])
-        _reduce(stream, steps, x, kept_axes, folded_axes, target)
-    return deliver(target, out, stream)
+        return result
+    target = _staging.target_for(routine, result, result_order)
+    kept_axes = _merged(x, [each for each in order if each not in axes])
+    folded_axes = _merged(x, [each for each in order if each in axes])
+    _reduce(routine, steps, x, kept_axes, folded_axes, target)
+    return _staging.deliver(routine, target, result)
 
 
-def _merged(x: Array, axes: list[int]) -> Axes:
+_reduction = operation(_plan_reduction, reads="x", writes="out?")
+
+
+def _merged(x: View, axes: list[int]) -> Axes:
     return collapse([x.shape[each] for each in axes], [x.strides[each] for each in axes])[::-1] or [(1, 0)]
 
 
 def _reduce(
-    stream: Stream, steps: tuple[str, str, str], x: Array, kept: Axes, folded: Axes, target: Array
+    routine: Routine, steps: tuple[str, str, str], x: View, kept: Axes, folded: Axes, target: View
 ) -> None:
     """Each pass leaves a few partial results for each output, until one is left."""
     before, combine, after = steps
@@ -91,11 +113,11 @@ def _reduce(
     while True:
         lanes = max(_THREADS // outputs, _WARP if is_inner else 1)
         lanes = 1 if length <= _SHORT else min(lanes, length // 16)
-        result = target if lanes == 1 else stream.empty(outputs * lanes, wide)
+        result = target if lanes == 1 else routine.temporary((outputs * lanes,), wide)
         names = x.dtype.type.__name__, result.dtype.type.__name__
         kernel = _ptx.fold(*names, (before, combine, after * (lanes == 1)), len(kept), len(folded), is_inner)
         numbers = itertools.chain((outputs, lanes, length, count), *kept, *folded)
-        _ptx.launch(stream, kernel, outputs * lanes, result, [x], *numbers)
+        launch(routine, kernel, outputs * lanes, result, x, *numbers)
         if lanes == 1:
             return
         x, length, before, size = result, lanes, "", result.dtype.itemsize

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dynacuda.safe import dnn
-from dynacuda.safe.dnn import _calls
+from dynacuda.safe.dnn import _calls, _pooling
 from tests.safe.strided import LAYOUTS, values
 from tests.safe.views import module_stream, place, wide
 
@@ -136,8 +136,11 @@ def test_sixteen_bits_are_summed_in_float32(gpu, dtype):
 @pytest.mark.parametrize("axes", [1, 2, 3])
 @pytest.mark.parametrize("name", ["max", "avg"])
 @pytest.mark.parametrize("by", ["cudnn", "the kernels for large arrays"])
-def test_pooling(torch, gpu, rng, monkeypatch, dtype, axes, name, by):
-    if by != "cudnn":
+def test_pooling(torch, stream, rng, monkeypatch, dtype, axes, name, by):
+    gpu = stream  # A used one would remember the other way.
+    if by == "cudnn":
+        monkeypatch.setattr(_pooling, "_FEW_READS", 0)
+    else:
         monkeypatch.setattr(_calls, "SAFE_ELEMENTS", 0)
     for (window, stride, padding), (share, among) in itertools.product(
         [(1, 1, 0), (2, 2, 0), (3, 2, 1), (3, 1, 1), (2, 3, 1)], [(0.8, [-np.inf]), (0.1, SPECIAL)]
