@@ -16,7 +16,8 @@ plugins:
             show_source: false
             show_root_heading: true
             members_order: source
-            filters: ["!^_", "^__call__$", "^__getitem__$"]
+            filters: ["!^_", "!^(TYPE_CHECKING|pytest_plugins)$", "^__(call|getitem|setitem|await)__$"]
+            show_if_no_docstring: true
             heading_level: 3
 nav:
   - index.md
