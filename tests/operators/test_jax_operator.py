@@ -103,6 +103,16 @@ def test_the_function_may_use_libraries_other_streams_and_small_floats(jax, stre
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_fp8_goes_in_and_out_but_narrower_types_are_refused(jax, dtype):
+    flip = dynacuda.jax.operator(outputs=like)(lambda x, *, out: out.copy_from(x[::-1]))
+    x = jax.numpy.arange(4.0)
+    with pytest.raises(Exception, match="cannot take int4"):
+        flip(x.astype("int4")).block_until_ready()
+    assert flip(x.astype(dtype)).astype("float32").tolist() == [3, 2, 1, 0]
+
+
+@pytest.mark.gpu
 def test_an_input_is_read_only_and_no_array_outlives_the_call(jax):
     kept = []
     dynacuda.jax.operator(outputs=like)(lambda x, *, out: kept.extend([x, out[1:]]))(

@@ -93,6 +93,11 @@ def _open(capsule: object) -> tuple[_Tensor, int]:
     return versioned.tensor, versioned.flags
 
 
+def address_in(capsule: object) -> int:
+    tensor, _ = _open(capsule)
+    return int(tensor.data + tensor.byte_offset)
+
+
 def take(producer: Any, stream: int | None, *, is_readonly: bool = False) -> Taken:
     """What `producer` exports. With no `stream`, the host reads it.
 

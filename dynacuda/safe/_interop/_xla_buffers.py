@@ -28,8 +28,13 @@ class Loan(ForeignMemory):
         self.is_over = False
 
     def span(self, buffer: Any, *, is_readonly: bool) -> Span:
-        ptr = buffer.__cuda_array_interface__["data"][0]
         dtype = as_dtype(buffer.dtype)
+        if dtype.itemsize == 1 and dtype.isbuiltin != 1:  # XLA has no array interface for these.
+            if not dtype.name.startswith("float8"):
+                raise TypeError(f"an operator cannot take {dtype}, which XLA may pack; convert it first")
+            ptr = _dlpack.address_in(buffer.__dlpack__())
+        else:
+            ptr = buffer.__cuda_array_interface__["data"][0]
         return Span(self, ptr, checked_layout(buffer, ptr, tuple(buffer.shape), dtype, None, is_readonly))
 
     def prepare(self) -> None:
