@@ -54,7 +54,7 @@ def main() -> int:
                 print(line, flush=True)
             return 0
         results = run.run(groups, options.output)
-    print(table.markdown(results))
+    print(table.markdown(results), "", *table.missed_targets(results), sep="\n")
     return int(any(row["errors"] for row in results["rows"]))
 
 

@@ -8,15 +8,16 @@ from matplotlib.figure import Figure
 
 from benchmarks.table import Results, size_text
 
-_MET, _MISSED, _OTHER = "#2a7ab0", "#d9822b", "#777777"
+_BLUE, _ORANGE, _OTHER = "#2a7ab0", "#d9822b", "#777777"
 
 
 def draw(results: Results, path: Path) -> None:
     rows = results["rows"]
-    figure = Figure(figsize=(9, 9), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=(5, 3))
+    figure = Figure(figsize=(9, 15), layout="constrained")
+    top, bottom = figure.subfigures(2, height_ratios=(4, 1))
     _draw_speedups(
-        top.subplots(), [row for row in rows if row["group"] not in ("sweep", "growth", "general")]
+        top.subplots(),
+        [row for row in rows if row["group"] not in ("sweep", "growth", "general", "math", "compat")],
     )
     directions = {"upload": "NumPy array to the device", "download": "Back into a NumPy array"}
     for axes, (direction, title) in zip(bottom.subplots(1, 2, sharey=True), directions.items(), strict=True):
@@ -30,26 +31,21 @@ def _draw_speedups(axes: Any, rows: list[Results]) -> None:
     rows = [row for row in rows if row["verdicts"] and row["kind"] != "difference"]
     for place, row in enumerate(rows):
         verdict = row["verdicts"][0]
-        speedup, target = (
-            verdict[key] ** (1 if row["kind"] == "rate" else -1) for key in ("value", "target")
-        )
-        axes.barh(place, speedup - 1, left=1, color=_MET if verdict["is_met"] else _MISSED)
-        axes.plot(target, place, "k|")
+        speedup = verdict["value"] ** (1 if row["kind"] == "rate" else -1)
+        axes.barh(place, speedup - 1, left=1, color=_BLUE if speedup >= 1 else _ORANGE)
         label = f"{speedup:.2f}x {verdict['against']}"
-        axes.annotate(
-            label, (max(speedup, target, 1), place), (5, 0), textcoords="offset points", va="center"
-        )
+        axes.annotate(label, (max(speedup, 1), place), (5, 0), textcoords="offset points", va="center")
     axes.axvline(1, color=_OTHER, linewidth=1)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_xlim(0.5, axes.get_xlim()[1] * 5)
+    axes.set_xlim(0.15, axes.get_xlim()[1] * 5)
     axes.set_yticks(range(len(rows)), [row["title"] for row in rows])
     axes.invert_yaxis()
-    axes.set_title("Speed against the best peer. A tick marks the target; orange misses it.", size=10)
+    axes.set_title("Speed against the best peer. Orange is slower.", size=10)
 
 
 def _draw_sweep(axes: Any, rows: list[Results], title: str) -> None:
-    for name, colour in (("plain copy", _OTHER), ("dynacuda", _MET)):
+    for name, colour in (("plain copy", _OTHER), ("dynacuda", _BLUE)):
         sizes = [row["nbytes"] for row in rows if name in row["figures"]]
         figures = [row["figures"][name] for row in rows if name in row["figures"]]
         low, median, high = ([figure[key] for figure in figures] for key in ("low", "median", "high"))

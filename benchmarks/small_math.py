@@ -45,13 +45,13 @@ OPERATIONS = [
     ),
     ("random.normal", _RANDOM + "generator.normal(N, out=y)", "y.normal_()", "abs(y.std() - 1) < 0.15"),
     (
-        "sparse.matmul, vector",
+        "sparse.matmul(a, vector)",
         _SPARSE + "y = sparse.matmul(s, v)",
         _TORCH_SPARSE + "y = s @ v",
         "close(y, b @ v)",
     ),
     (
-        "sparse.matmul, matrix",
+        "sparse.matmul(a, matrix)",
         _SPARSE + "y = sparse.matmul(s, a)",
         _TORCH_SPARSE + "y = s @ a",
         "close(y, b @ a)",
@@ -66,7 +66,7 @@ OPERATIONS = [
         "close(a @ y, b)",
     ),
     (
-        "solver.lu and its solve",
+        "solver.lu(a).solve",
         "y = solver.lu(a).solve(b)",
         "y = torch.linalg.lu_solve(*torch.linalg.lu_factor(a), b)",
         "close(a @ y, b)",
