@@ -69,7 +69,7 @@ class Queue:
         """The per-thread default stream, if this queue stands in for it."""
         self.is_foreign = False
         self.is_exposed = False
-        """Whether its handle was given out."""
+        """Whether another library may capture it: its handle was given out, or it joined such a capture."""
         self.free_lists = FreeLists()
         self.held = HeldArrays()
         self.tensors: dict[int, Any] = {}
@@ -84,6 +84,10 @@ class Queue:
         self.epoch = object()
         self.fast_key = self.key if member is None and self.mirror is None else None
         self.handle, self.member = handle, member
+
+    def expose(self) -> None:
+        if not self.is_exposed:
+            self.is_exposed, self.epoch = True, object()
 
     def locked(self) -> Scope[int]:
         """Hold the lock, with the context current, and give the handle."""

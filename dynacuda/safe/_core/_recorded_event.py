@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 class RecordedEvent(Resource):
     """An event, recorded on `stream`. `context` must be current."""
 
-    __slots__ = ("context",)
+    __slots__ = ("context", "is_captured")
 
     def __init__(self, context: ContextState, stream: int, *, timing: bool = False) -> None:
         calls = driver.checked
         super().__init__(Release(context, calls.cuEventDestroy))
         self.context = context
+        self.is_captured = False
+        """Whether it is a point in another library's capture, which a query or a wait would spoil."""
         self.create(calls.cuEventCreate, OUT, 0 if timing else driver.CU_EVENT_DISABLE_TIMING)
         calls.cuEventRecord(self.handle, stream)
 

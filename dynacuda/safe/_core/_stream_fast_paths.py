@@ -12,7 +12,7 @@ from sys import getrefcount
 from ...sys import driver
 from ._current import RELAXED
 from ._process import callback_threads
-from ._queue import PER_THREAD, Queue
+from ._queue import PER_THREAD, Queue, is_capturing
 from ._recorded_event import RecordedEvent
 
 
@@ -34,7 +34,11 @@ def try_record(queue: Queue, timing: bool) -> RecordedEvent | None:
             try:
                 if events and queue.fast_key and getrefcount(events[0]) == _UNSHARED:
                     event, stream = events[0], queue.handle
-                    if stream and stream > PER_THREAD and not driver.cuEventRecord(event.handle, stream):
+                    if not stream or stream <= PER_THREAD:
+                        break
+                    if (queue.is_foreign or queue.is_exposed) and is_capturing(stream):
+                        break
+                    if not driver.cuEventRecord(event.handle, stream):
                         events.rotate(-1)
                         return event
             finally:
@@ -56,6 +60,10 @@ def try_follow(queue: Queue, other: Queue) -> bool:
                 try:
                     event, source, target = other.handoff, other.handle or 0, queue.handle or 0
                     if not (queue.fast_key and other.fast_key and source > PER_THREAD < target):
+                        break
+                    if (queue.is_foreign or queue.is_exposed) and is_capturing(target):
+                        break
+                    if (other.is_foreign or other.is_exposed) and is_capturing(source):
                         break
                     if event is None:
                         queue.follow(other)

@@ -66,7 +66,7 @@ class Event(Handle):
 
     def _recorded(self) -> RecordedEvent:
         event = self._live()
-        if self._capture is not None:
+        if self._capture is not None or event.is_captured:
             raise CaptureError(
                 "this event was recorded in a capture; only streams in that capture can wait for it"
             )

@@ -14,6 +14,7 @@ from weakref import ref
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..._errors import CaptureError
 from ...sys import OUT, driver
 from .._allocation._allocator import PooledMemory, allocate, size_class
 from .._allocation._dtypes import as_dtype
@@ -33,7 +34,7 @@ from .._core._release import dropped, waiting
 from .._core._stream_fast_paths import try_follow, try_record, try_synchronize
 from .._core._stream_owner import StreamOwner
 from .._core._waits import after_waiting
-from .._core._work import Work, try_enqueue
+from .._core._work import Work, is_captured_elsewhere, try_enqueue
 from .._interop import _foreign_streams
 from .._interop._foreign_arrays import as_span
 from .._interop._stream_choice import StreamLike, as_owner, choose_owner, foreign_event, stream_device
@@ -107,8 +108,7 @@ class Stream(Handle):
         """The `CUstream`. Work queued on it directly lies outside the safety promise."""
         owner = self._live()
         queue, member = owner.queue, owner.queue.member
-        if not queue.is_exposed:
-            queue.is_exposed, queue.epoch = True, object()
+        queue.expose()
         return (member and member.handle) or (PER_THREAD if queue.mirror else owner.handle)
 
     @property
@@ -214,7 +214,8 @@ class Stream(Handle):
             if capture is not None:
                 capture.require_outside_blocks("recording an event")
             event = Event._wrap(recorded := RecordedEvent(queue.context, stream, timing=timing))
-            if capture is None:
+            recorded.is_captured = capture is None and is_captured_elsewhere(queue)
+            if capture is None and not recorded.is_captured:
                 (queue.timing_events if timing else queue.events).append(recorded)
             event._has_timing, event._capture = timing, capture
         return event
@@ -232,14 +233,19 @@ class Stream(Handle):
             with Work(owner.queue, (), (), outside=True) as stream:
                 if handle:  # PyTorch makes its event when that is first recorded.
                     driver.checked.cuStreamWaitEvent(stream, handle, 0)
+                    if owner.queue.is_captured_elsewhere():
+                        owner.queue.expose()
             return
         event = other if isinstance(other, Event) else stream_of(as_owner(other)).record()
         recorded = event._live()
         if event._capture is not None:
             event._capture.join(owner, recorded)
-        elif not try_enqueue(
-            owner.queue, (), (), lambda on: driver.cuStreamWaitEvent(on, recorded.handle, 0)
-        ):
+            return
+        if recorded.is_captured:
+            owner.queue.expose()
+        elif is_captured_elsewhere(owner.queue):
+            raise CaptureError("another library is capturing this stream, so it cannot wait for other work")
+        if not try_enqueue(owner.queue, (), (), lambda on: driver.cuStreamWaitEvent(on, recorded.handle, 0)):
             with Work(owner.queue, (), (), outside=True) as stream:
                 driver.checked.cuStreamWaitEvent(stream, recorded.handle, 0)
 
