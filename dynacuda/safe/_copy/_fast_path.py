@@ -24,6 +24,7 @@ from .._core._resource import own
 from .._core._stream_owner import StreamOwner
 from .._core._waits import after_waiting
 from ._contiguous import SMALL, reaches_pageable_memory
+from ._fill import recent
 from ._with_host import may_hide_fields, viewed_span
 
 _ffi = driver._ffi
@@ -162,6 +163,33 @@ def try_zero(array: ArrayBase) -> bool:
                     and memory.usage.home is queue
                 ):
                     return not driver.cuMemsetD8Async(array._ptr, 0, nbytes, handle)
+            finally:
+                queue.lock.release()
+        break
+    return False
+
+
+def try_fill(array: ArrayBase, value: object, stream: object) -> bool:
+    """Repeat a fill that the plain way has checked."""
+    memory: Any = array._resource
+    if type(memory) is not PooledMemory:
+        return False
+    owner: Any = memory.owner if stream is None else getattr(stream, "_resource", None)
+    if type(owner) is not StreamOwner:
+        return False
+    queue = owner.queue
+    known = recent.get((queue.key, array._layout, array._ptr, id(value)))
+    if known is None or callback_threads or queue.is_held_here():
+        return False
+    for is_taken in queue.trying:
+        if is_taken:
+            try:
+                if (
+                    queue.fast_key
+                    and (handle := queue.handle or 0) > PER_THREAD
+                    and memory.usage.home is queue
+                ):
+                    return not known[0](handle, *known[1][2])
             finally:
                 queue.lock.release()
         break

@@ -1,23 +1,25 @@
-"""Copies and fills between spans of any layout."""
+"""Copies between spans of any layout."""
 
 from __future__ import annotations
 
-import math
+import functools
 
 import numpy as np
 
 from ...sys import driver
-from .._allocation._allocator import allocate
+from .._allocation._allocator import PooledMemory, allocate
 from .._allocation._dtypes import field_ranges
-from .._allocation._layout import Layout, collapse
+from .._allocation._layout import Layout
 from .._allocation._span import Span
 from .._core._context_state import ContextState
 from .._core._stream_owner import StreamOwner
-from .._core._work import Work, enqueue
-from ._ptx import launch_builtin, strided_copy
+from .._core._work import Work
+from ._ptx import Call, builtin_call, enqueue_call
+from ._strided import Axis, Plan, plan_copy, rows, widest_word
 
-# The copy engines move short rows far more slowly than a kernel does.
-_MIN_ENGINE_ROW, _MAX_PITCH = 256, 2**31 - 1
+# The copy engines move short rows far more slowly than a kernel does, and long ones at about half the speed
+# of the GPU's own memory.
+_MIN_ENGINE_ROW, _MAX_PITCH, _LARGE = 256, 2**31 - 1, 16 << 20
 
 
 def copy(target: Span, source: Span, owner: StreamOwner, *, wait: bool = False) -> None:
@@ -29,20 +31,25 @@ def copy(target: Span, source: Span, owner: StreamOwner, *, wait: bool = False) 
     if not (target.memory.is_reachable_from(queue) and source.memory.is_reachable_from(queue)):
         _copy_between_devices(target, source, owner, wait)
         return
-    if target.overlaps(source):
+    are_apart = (
+        type(target.memory) is type(source.memory) is PooledMemory and target.memory is not source.memory
+    )
+    if not are_apart and target.overlaps(source):
         source = dense_copy(source, owner)
-    if target.layout.is_contiguous and source.layout.is_contiguous and target.layout.size and not wait:
-        uses = (source.memory,), (target.memory,)
-        enqueue(queue, *uses, driver.checked.cuMemcpyAsync, target.ptr, source.ptr, target.layout.nbytes)
+    reads, writes = (source.memory,), (target.memory,)
+    call = _call(queue.context, target, source) if target.layout.size else None
+    if call is not None and not wait:
+        enqueue_call(queue, reads, writes, call)
         return
     on_host = "a copy of host memory without wait=False" if wait else None
-    with Work(queue, (source.memory,), (target.memory,), on_host=on_host, wait=wait) as stream:
-        if target.layout.size:
-            _enqueue_copy(queue.context, stream, target, source)
+    with Work(queue, reads, writes, on_host=on_host, wait=wait) as stream:
+        if call is not None:
+            function, before, after, _ = call
+            function(*before, stream, *after)
 
 
 def dense_copy(source: Span, owner: StreamOwner, *, wait: bool = False) -> Span:
-    target = allocate(owner, Layout(source.layout.shape, source.layout.dtype))
+    target = allocate(owner, source.layout.dense())
     copy(target, source, owner, wait=wait)
     return target
 
@@ -81,44 +88,31 @@ def _copy_between_devices(target: Span, source: Span, owner: StreamOwner, wait: 
         copy(target, landing, target_owner, wait=wait)
 
 
-def _enqueue_copy(context: ContextState, stream: int, target: Span, source: Span) -> None:
-    layout = target.layout
+def _call(context: ContextState, target: Span, source: Span) -> Call:
+    layout, calls = target.layout, driver.checked
     if layout.is_contiguous and source.layout.is_contiguous:
-        driver.checked.cuMemcpyAsync(target.ptr, source.ptr, layout.nbytes, stream)
-        return
-    # Axes are (length, target stride, source stride), outermost first. `row` counts adjacent bytes.
-    axes = zip(layout.shape, layout.strides, source.layout.strides, strict=True)
-    outer = collapse(*zip(*sorted(axes, key=lambda axis: -abs(axis[1])), strict=True))
-    row = layout.dtype.itemsize
-    if outer[-1][1:] == (row, row):
-        row *= outer.pop()[0]
-    if not outer:
-        driver.checked.cuMemcpyAsync(target.ptr, source.ptr, row, stream)
-    elif len(outer) == 1 and all(_MIN_ENGINE_ROW <= row <= pitch <= _MAX_PITCH for pitch in outer[0][1:]):
-        rows = driver.new("CUDA_MEMCPY2D")
-        rows.dstMemoryType = rows.srcMemoryType = driver.CU_MEMORYTYPE_UNIFIED
-        rows.dstDevice, rows.srcDevice, rows.WidthInBytes = target.ptr, source.ptr, row
-        rows.Height, rows.dstPitch, rows.srcPitch = outer[0]
-        driver.checked.cuMemcpy2DAsync(rows, stream)
-    else:
-        word = math.gcd(16, row, target.ptr, source.ptr, *(step for axis in outer for step in axis[1:]))
-        inner_first = [*([(row // word, word, word)] if row > word else []), *reversed(outer)]
-        count = layout.nbytes // word
-        arguments = [target.ptr, source.ptr, count, *(number for axis in inner_first for number in axis)]
-        launch_builtin(context, stream, strided_copy(word, len(inner_first)), count, arguments)
+        return calls.cuMemcpyAsync, (target.ptr, source.ptr, layout.nbytes), (), None
+    is_local = target.memory.kind == source.memory.kind == "device"
+    plan = _plan(layout, source.layout, (target.ptr | source.ptr) % 16, is_local)
+    if isinstance(plan, Plan):
+        arguments = [target.ptr, source.ptr, *plan.arguments]
+        return builtin_call(context, plan.kernel, plan.grid, plan.block, arguments)
+    row, axes = plan
+    if not axes:
+        return calls.cuMemcpyAsync, (target.ptr, source.ptr, row), (), None
+    block = driver.new("CUDA_MEMCPY2D")
+    block.dstMemoryType = block.srcMemoryType = driver.CU_MEMORYTYPE_UNIFIED
+    block.dstDevice, block.srcDevice, block.WidthInBytes = target.ptr, source.ptr, row
+    block.Height, block.dstPitch, block.srcPitch = axes[0]
+    return calls.cuMemcpy2DAsync, (block,), (), None
 
 
-def try_memset(target: Span, element: bytes, owner: StreamOwner) -> bool:
-    """Fill `target` with the driver's memset, if its layout and the element's bytes allow that."""
-    layout = target.layout
-    if not layout.is_contiguous or layout.hides_fields:
-        return False
-    for width in (4, 2, 1):
-        unit = (element * width)[:width]
-        if (target.ptr | layout.nbytes) % width == 0 and unit * len(element) == element * width:
-            memset = getattr(driver.checked, f"cuMemsetD{8 * width}Async")
-            if layout.size:
-                value, count = int.from_bytes(unit, "little"), layout.nbytes // width
-                enqueue(owner.queue, (), (target.memory,), memset, target.ptr, value, count)
-            return True
-    return False
+@functools.lru_cache(256)
+def _plan(target: Layout, source: Layout, misalignment: int, is_local: bool) -> Plan | tuple[int, list[Axis]]:
+    """A kernel's launch, or the rows if they suit the copy engines."""
+    row, axes = rows(target.dtype.itemsize, target.shape, target.strides, source.strides)
+    word = widest_word(row, axes, misalignment)
+    is_block = len(axes) == 1 and all(_MIN_ENGINE_ROW <= row <= pitch <= _MAX_PITCH for pitch in axes[0][1:])
+    if not axes or (is_block and not (is_local and word >= 4 and target.nbytes >= _LARGE)):
+        return row, axes
+    return plan_copy(row, axes, word)

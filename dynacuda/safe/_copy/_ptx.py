@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 from ...sys import OUT, driver
 from .._core._context_state import ContextState
-from .._core._resource import own
+from .._core._queue import Queue
+from .._core._resource import Resource, own
+from .._core._work import Work, try_enqueue
 
+Call = tuple[Any, tuple[object, ...], tuple[object, ...], object]
+"""A checked function, its arguments before the stream and after it, and what those point to."""
+
+_ffi = driver._ffi
+_WORDS, _TABLE = _ffi.typeof("unsigned long long[]"), _ffi.typeof("void **")
 # Sets %i to the thread's index and %step to the number of threads.
 _GRID_STRIDE = (
     "mov.u32 %w0, %ctaid.x; mov.u32 %w1, %ntid.x; mov.u32 %w2, %tid.x; mov.u32 %w3, %nctaid.x;",
@@ -19,11 +28,26 @@ def launch_builtin(
     context: ContextState, stream: int, kernel: tuple[str, str], threads: int, arguments: list[int]
 ) -> None:
     """Launch a (name, PTX) pair whose parameters are all 64-bit integers. `context` must be current."""
-    function, values, table = _prepare(context, kernel, arguments)
     block = min(threads, 256)
     grid = min(-(-threads // block), 1 << 20)
-    driver.checked.cuLaunchKernel(function, grid, 1, 1, block, 1, 1, 0, stream, table, None)
-    del values
+    launch, before, after, _keep = builtin_call(context, kernel, grid, block, arguments)
+    launch(*before, stream, *after)
+
+
+def builtin_call(
+    context: ContextState, kernel: tuple[str, str], grid: int, block: int, arguments: list[int]
+) -> Call:
+    """Such a launch, to be made later and on any stream of `context`, which need not be current."""
+    function, values, table = _prepare(context, kernel, arguments)
+    return driver.checked.cuLaunchKernel, (function, grid, 1, 1, block, 1, 1, 0), (table, _ffi.NULL), values
+
+
+def enqueue_call(queue: Queue, reads: Sequence[Resource], writes: Sequence[Resource], call: Call) -> None:
+    """`enqueue`, for a function that takes the stream among its other arguments."""
+    function, before, after, _ = call
+    if not try_enqueue(queue, reads, writes, lambda stream: function._raw(*before, stream, *after)):
+        with Work(queue, reads, writes) as stream:
+            function(*before, stream, *after)
 
 
 def builtin_node(
@@ -43,16 +67,20 @@ def _prepare(
     """The `CUfunction`, the values, and the table that points to them."""
     if kernel not in context.builtins:
         (name, ptx), calls = kernel, driver.checked
-        # Once loaded, it lasts as long as its context.
-        module = own(context, calls.cuModuleUnload, blocks=True).create(
-            calls.cuModuleLoadData, OUT, ptx.encode()
-        )
-        function = calls.cuModuleGetFunction(OUT, module.handle, name)
-        module.usage.function = None
-        context.builtins[kernel] = function
-    values = driver.new(f"unsigned long long[{len(arguments)}]", [value % 2**64 for value in arguments])
-    table = driver.new(f"void *[{len(arguments)}]", [values + index for index in range(len(arguments))])
-    return context.builtins[kernel], values, table
+        with context.current():
+            # Once loaded, it lasts as long as its context.
+            module = own(context, calls.cuModuleUnload, blocks=True).create(
+                calls.cuModuleLoadData, OUT, ptx.encode()
+            )
+            function = calls.cuModuleGetFunction(OUT, module.handle, name)
+            module.usage.function = None
+            context.builtins[kernel] = function
+    # One allocation, so that whoever keeps the values keeps the table, which follows them.
+    count = len(arguments)
+    values = _ffi.new(_WORDS, 2 * count)
+    first = int(_ffi.cast("uintptr_t", values))
+    values[0 : 2 * count] = [*[value % 2**64 for value in arguments], *range(first, first + 8 * count, 8)]
+    return context.builtins[kernel], values, _ffi.cast(_TABLE, first + 8 * count)
 
 
 def _entry(name: str, count: int, body: list[str], preamble: str = "") -> tuple[str, str]:
@@ -69,29 +97,6 @@ def _entry(name: str, count: int, body: list[str], preamble: str = "") -> tuple[
         "ret;\n}\n",
     ]
     return name, "\n".join(lines)
-
-
-@functools.cache
-def strided_copy(word: int, axes: int) -> tuple[str, str]:
-    """Copies words. Takes target, source and count, then length and two strides of each axis, inner first."""
-    kind, value = ("v2.u64", "{%v0, %v1}") if word == 16 else (f"u{8 * word}", "%v0")
-    body = [
-        *_GRID_STRIDE,
-        "NEXT: setp.ge.u64 %p, %i, %a2; @%p bra DONE;",
-        "mov.u64 %rest, %i; mov.u64 %to, %a0; mov.u64 %from, %a1;",
-    ]
-    for first in range(3, 3 + 3 * axes, 3):
-        body += [
-            f"div.u64 %q, %rest, %a{first}; mul.lo.u64 %at, %q, %a{first}; sub.u64 %at, %rest, %at;",
-            f"mad.lo.u64 %to, %at, %a{first + 1}, %to; mad.lo.u64 %from, %at, %a{first + 2}, %from;",
-            "mov.u64 %rest, %q;",
-        ]
-    body += [
-        f"ld.{kind} {value}, [%from]; st.{kind} [%to], {value};",
-        "add.u64 %i, %i, %step; bra NEXT;",
-        "DONE:",
-    ]
-    return _entry("dynacuda_copy", 3 + 3 * axes, body)
 
 
 @functools.cache

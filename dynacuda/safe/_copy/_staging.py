@@ -2,12 +2,14 @@
 
 The driver does the same on one thread, whose `memcpy` reaches a fraction of the bus's speed. Every chunk
 is enqueued on the caller's stream while the caller holds it, so ordering is that of one plain copy.
-The threads last for one copy, so an exit or a fork finds none idle.
 
-Python runs signal handlers on the main thread alone. So the caller only starts a leader and waits for it,
-and whatever must be given back (the buffers' lock, events, new pinned memory) is taken on threads that no
-interrupt reaches. They are `_thread`'s: dropping a `threading.Thread` runs a weak reference's callback,
-which would swallow an interrupt.
+A copy of a few megabytes is shared with `_crew`, one piece for each thread at a time. A longer one has
+lanes: each is a new thread, which fills one large chunk while another is on the bus.
+
+Python runs signal handlers on the main thread alone. So the caller of lanes only starts a leader and waits
+for it, and whatever must be given back is taken on threads that no interrupt reaches.
+They are `_thread`'s: dropping a `threading.Thread` runs a weak reference's callback, which would
+swallow an interrupt.
 """
 
 from __future__ import annotations
@@ -17,14 +19,20 @@ import ctypes
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from itertools import repeat
+from typing import Any
 
 from ..._errors import OutOfMemoryError
 from ...sys import OUT, driver
 from .._core._context_state import ContextState
+from . import _crew
 from ._cpus import cpu_allowance
 
-# Below this, starting the threads costs what they gain. Smaller chunks make them queue for the GIL.
-MIN_BYTES = 64 << 20
+# Below these, waking the crew or starting lanes costs what they gain.
+MIN_BYTES, _MIN_BYTES_FOR_LANES = 8 << 20, 64 << 20
+# With fewer threads, the driver's own download is quicker.
+_BYTES_A_MEMBER, _MIN_CREW, _MAX_CREW = 2 << 20, 4, 8
+# Smaller chunks make the lanes queue for the GIL.
 _CHUNK, _MAX_LANES = 4 << 20, 12
 _BYTES_A_LANE = 12 << 20
 # Pinning is several times slower than copying, so a lane is made only for this much copying, past or present.
@@ -36,7 +44,10 @@ class _Buffers:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
+        self.trying = map(self.lock.acquire, repeat(False))
         self._addresses: list[int] = []
+        self._newest: Any = None
+        """Where the driver writes an address, so that an interrupt cannot lose it."""
         self._makers: set[ContextState] = set()
         self._copied = 0
 
@@ -47,20 +58,26 @@ class _Buffers:
             _MAX_LANES, cpu_allowance(), nbytes // _BYTES_A_LANE, self._copied // _BYTES_TO_EARN_A_LANE
         )
 
+    def earn_one(self, nbytes: int) -> bool:
+        """Count a copy, and tell whether it may have the chunks of one lane."""
+        self._copied += nbytes
+        return self._copied >= _BYTES_TO_EARN_A_LANE
+
     def take(self, context: ContextState, wanted: int) -> list[int]:
         """Needs `lock`."""
         if [maker for maker in self._makers if maker.was_reset()]:  # Which freed what it had pinned.
-            self._addresses, self._makers = [], set()
+            self._addresses, self._makers, self._newest = [], set(), None
         try:
             while len(self._addresses) < wanted:
                 self._makers.add(context.primary)
                 with context.primary.current():  # Which outlives every other.
                     flags = driver.CU_MEMHOSTALLOC_PORTABLE
                     # Raw, since making room would wait for the stream that the caller holds.
-                    address = driver.new("void *")
-                    if status := driver.cuMemHostAlloc(address, 2 * _CHUNK, flags):
+                    slot = self._newest = self._newest or driver.new("void *")
+                    if not slot[0] and (status := driver.cuMemHostAlloc(slot, 2 * _CHUNK, flags)):
                         raise driver._error(status, "cuMemHostAlloc")
-                    self._addresses.append(int(driver.cast("uintptr_t", address[0])))
+                    address = int(driver.cast("uintptr_t", slot[0]))
+                    self._addresses, self._newest = [*self._addresses, address], None
         except OutOfMemoryError:
             self._copied = 0
         return self._addresses[:wanted]
@@ -75,10 +92,52 @@ def try_copy(context: ContextState, stream: int, device: int, host: int, nbytes:
         return False
     # Else every lane would spin while earlier work runs, and keep the buffers from other streams.
     driver.checked.cuStreamSynchronize(stream)
+    if nbytes < _MIN_BYTES_FOR_LANES:
+        return _try_with_crew(context, stream, device, host, nbytes, up)
     if _buffers.lock.locked() or (lanes := _buffers.earn_lanes(nbytes)) < 2:
         return False
-    pieces = [(device + at, host + at, min(_CHUNK, nbytes - at)) for at in range(0, nbytes, _CHUNK)]
-    return _Copy(context, stream, pieces, _send if up else _fetch).run(lanes)
+    return _Copy(context, stream, _pieces(device, host, nbytes, _CHUNK), _send if up else _fetch).run(lanes)
+
+
+def _try_with_crew(context: ContextState, stream: int, device: int, host: int, nbytes: int, up: bool) -> bool:
+    """The crew divides one lane's memory among its threads."""
+    threads = min(_MAX_CREW, cpu_allowance(), nbytes // _BYTES_A_MEMBER)
+    if threads < _MIN_CREW or not _buffers.earn_one(nbytes):
+        return False
+    calls, buffers, room = driver.checked, _buffers, 2 * _CHUNK // threads & -64
+
+    def move(pieces: Iterator[Piece], number: int) -> None:
+        chunk = addresses[0] + number * room
+        with context.current():
+            for on_device, on_host, size in pieces:
+                if up:
+                    ctypes.memmove(chunk, on_host, size)
+                    calls.cuMemcpyHtoDAsync(on_device, chunk, size, stream)
+                    calls.cuStreamSynchronize(stream)
+                else:
+                    calls.cuMemcpyDtoHAsync(chunk, on_device, size, stream)
+                    calls.cuStreamSynchronize(stream)
+                    ctypes.memmove(on_host, chunk, size)
+
+    synchronize = driver.cuStreamSynchronize
+    for is_taken in buffers.trying:
+        if not is_taken:
+            break
+        try:
+            if not (addresses := buffers.take(context, 1)):
+                break
+            _crew.share(move, _pieces(device, host, nbytes, room), threads)
+            return True
+        except BaseException:
+            synchronize(stream)  # The next copy must not find a transfer in the chunks.
+            raise
+        finally:
+            buffers.lock.release()
+    return False
+
+
+def _pieces(device: int, host: int, nbytes: int, step: int) -> list[Piece]:
+    return [(device + at, host + at, min(step, nbytes - at)) for at in range(0, nbytes, step)]
 
 
 def _is_known_to_cuda(address: int) -> bool:
@@ -212,11 +271,4 @@ def _start(job: Callable[..., None], *arguments: object) -> _thread.LockType | N
         finally:
             ended.release()
 
-    try:
-        _thread.start_new_thread(run, ())
-    except RuntimeError as error:
-        # Python's words at exit and at the limit of threads. Any other error is a signal handler's.
-        if "new thread" not in str(error):
-            raise
-        return None
-    return ended
+    return ended if _crew.try_start(run) else None

@@ -15,8 +15,7 @@ from .._core._stream_owner import StreamOwner
 from .._core._work import refuse_if_captured
 from .._interop._export import HostView
 from ._contiguous import download, upload
-from ._host_data import as_element
-from ._on_device import copy, dense_copy, try_memset
+from ._on_device import copy, dense_copy
 
 
 class _ArrayView(HostView):
@@ -90,12 +89,3 @@ def read_host(host: NDArray[Any], source: Span, owner: StreamOwner) -> None:
             {"names": ["run"], "formats": [f"V{size}"], "offsets": [start], "itemsize": host.itemsize}
         )
         host.view(run)["run"] = dense.view(run)["run"]
-
-
-def fill(target: Span, value: Any, owner: StreamOwner) -> None:
-    layout = target.layout
-    element = as_element(value, layout.dtype)
-    if not try_memset(target, element.tobytes(), owner):
-        seed = allocate(owner, Layout((), layout.dtype), outside=True)
-        upload(seed, element, owner.queue)
-        copy(target, seed._replace(layout=seed.layout.broadcast(layout.shape)), owner)

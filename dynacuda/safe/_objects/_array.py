@@ -20,7 +20,8 @@ from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, MemoryKind, Span
 from .._copy import _host_data, _with_host
 from .._copy._convert import converted
-from .._copy._fast_path import try_copy, try_download, try_upload
+from .._copy._fast_path import try_copy, try_download, try_fill, try_upload
+from .._copy._fill import fill
 from .._copy._on_device import copy, dense_copy
 from .._core._context_state import primary_context
 from .._core._release import Release
@@ -263,8 +264,9 @@ class Array(ArrayBase):
 
     def fill(self, value: object, *, stream: StreamLike | None = None) -> None:
         """Set every element to `value`, which the dtype must be able to hold."""
-        target = self._writable_span()
-        _with_host.fill(target, value, _local_owner(stream, target))
+        if not try_fill(self, value, stream):
+            target = self._writable_span()
+            fill(target, value, _local_owner(stream, target))
 
     def unsafe_detach(self) -> int:
         """Close the array and return `ptr`. The memory is never freed here; views must no longer be used.

@@ -21,7 +21,8 @@ from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._copy import _host_data
 from .._copy._fast_path import try_zero
-from .._copy._on_device import dense_copy, try_memset
+from .._copy._fill import zero
+from .._copy._on_device import dense_copy
 from .._core._callback import add_callback
 from .._core._context_state import context_of
 from .._core._free_lists import UNSHARED, FreeList
@@ -185,7 +186,7 @@ class Stream(Handle):
         """A new array of zero bytes."""
         array = self.empty(shape, dtype)
         if not try_zero(array):
-            try_memset(array._span(), b"\0", self._live())
+            zero(array._span(), self._live())
         return array
 
     def to_device(self, source: object, dtype: DTypeLike | None = None) -> Array:

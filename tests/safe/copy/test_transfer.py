@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dynacuda as dc
-from dynacuda.safe._copy import _cpus, _staging
+from dynacuda.safe._copy import _cpus, _crew, _staging
 from dynacuda.sys import OUT, driver
 from tests.safe import kernels
 
@@ -34,6 +34,7 @@ def moves(monkeypatch, device):
     """Scales staging down to kilobytes, and lists the thread of each piece that it moves."""
     sizes = {
         "MIN_BYTES": 128,
+        "_MIN_BYTES_FOR_LANES": 128,
         "_CHUNK": 16,
         "_BYTES_A_LANE": 16,
         "_BYTES_TO_EARN_A_LANE": 16,
@@ -56,13 +57,27 @@ def moves(monkeypatch, device):
             driver.checked.cuMemFreeHost(address)
 
 
+@pytest.fixture
+def crew(moves, monkeypatch):
+    """The same for the copies that are too short for lanes."""
+    monkeypatch.setattr(_staging, "_MIN_BYTES_FOR_LANES", math.inf)
+    monkeypatch.setattr(_staging, "_BYTES_A_MEMBER", 4 * KIB)
+    monkeypatch.setattr(_staging, "_MAX_CREW", LANES)
+    return moves
+
+
+@pytest.fixture(params=["moves", "crew"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
 @given(st.integers(128 * KIB, 400 * KIB), st.integers(0, 9))
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
-def test_a_staged_copy_moves_its_own_bytes_and_no_others(stream, moves, nbytes, offset):
+def test_a_staged_copy_moves_its_own_bytes_and_no_others(stream, either, nbytes, offset):
     source, whole = noise(nbytes + offset)[offset:], stream.zeros(nbytes + 20, "uint8")
-    moves.clear()
+    either.clear()
     whole[offset : offset + nbytes].copy_from(source)
-    assert len(moves) >= 8
+    assert len(either) >= 8
     expected = np.pad(source, (offset, 20 - offset))
     out = np.full(nbytes + 40, 7, np.uint8)
     whole.to_numpy(out=out[offset : offset + nbytes + 20])
@@ -75,7 +90,7 @@ def test_strided_host_arrays_are_staged_too(stream, moves):
     assert moves
 
 
-def test_staged_copies_keep_their_place_among_kernels(device, stream, moves, is_real):
+def test_staged_copies_keep_their_place_among_kernels(device, stream, either, is_real):
     first, second = (noise(256 * KIB, seed).view("i4") >> 1 for seed in (1, 2))
     x, y, z = stream.to_device(first), stream.zeros(first.shape, "i4"), stream.zeros(first.shape, "i4")
     with device.create_stream() as other:
@@ -83,30 +98,30 @@ def test_staged_copies_keep_their_place_among_kernels(device, stream, moves, is_
         x.copy_from(second)
         kernels.add(x, z, pause=kernels.SLOW, stream=other)
         results = z.to_numpy(), y.to_numpy()
-    assert moves
+    assert either
     if is_real:
         np.testing.assert_array_equal(results, (second + 1, first + 1))
 
 
 @pytest.mark.parametrize("kind", ["legacy_stream", "per_thread_stream", "another context"])
-def test_staging_works_on_every_kind_of_stream(device, moves, kind):
+def test_staging_works_on_every_kind_of_stream(device, either, kind):
     stream = device.create_context().create_stream() if " " in kind else getattr(device, kind)
     source = noise(256 * KIB)
     np.testing.assert_array_equal(stream.to_device(source).to_numpy(), source)
-    assert moves
+    assert either
 
 
-def test_a_staged_upload_in_a_capture_keeps_the_values_of_that_moment(stream, moves):
+def test_a_staged_upload_in_a_capture_keeps_the_values_of_that_moment(stream, either):
     source, x = noise(256 * KIB), stream.zeros(256 * KIB, "uint8")
     with stream.capture() as graph:
         x.copy_from(source)
-    assert moves
+    assert either
     source[:] = 0
     graph.launch()
     np.testing.assert_array_equal(x.to_numpy(), noise(256 * KIB))
 
 
-def test_copies_on_several_threads_do_not_mix(device, moves):
+def test_copies_on_several_threads_do_not_mix(device, either):
     def is_intact(seed):
         source = noise(256 * KIB, seed)
         with device.create_stream() as stream:
@@ -114,7 +129,7 @@ def test_copies_on_several_threads_do_not_mix(device, moves):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(is_intact, range(16)))
-    assert moves
+    assert either
 
 
 @pytest.mark.parametrize(("cpus", "lanes"), [(1, 0), (2, 2), (3, 3), (100, 12)])
@@ -125,7 +140,7 @@ def test_no_more_threads_work_than_there_are_cpus(stream, moves, monkeypatch, cp
     assert min(lanes, 2) <= len(set(moves)) <= lanes
 
 
-def test_pinned_host_memory_is_not_staged(device, stream, moves):
+def test_pinned_host_memory_is_not_staged(device, stream, either):
     source = noise(256 * KIB)
     with device._context.current():
         address = driver.checked.cuMemHostAlloc(OUT, source.nbytes, 0)
@@ -135,7 +150,7 @@ def test_pinned_host_memory_is_not_staged(device, stream, moves):
         pinned[:] = 0
         is_intact = np.array_equal(x.to_numpy(out=pinned), source)
         driver.checked.cuMemFreeHost(address)
-    assert is_intact and not moves
+    assert is_intact and not either
 
 
 @pytest.mark.parametrize("allowed", [0, 1, 2])
@@ -156,11 +171,42 @@ def test_a_copy_goes_ahead_when_threads_cannot_start(stream, moves, monkeypatch,
     np.testing.assert_array_equal(x.to_numpy(), source)
 
 
-def test_a_copy_goes_ahead_when_no_memory_can_be_pinned(stream, moves, fake):
+def test_the_crew_is_kept_between_copies_and_is_not_needed(stream, crew, monkeypatch):
+    source = noise(256 * KIB)
+    x = stream.to_device(source)
+    assert len(set(crew)) > 1
+
+    def refuse(*arguments):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(_thread, "start_new_thread", refuse)
+    crew.clear()
+    np.testing.assert_array_equal(x.to_numpy(), source)
+    assert len(set(crew)) > 1
+    time.sleep(_crew._IDLE_SECONDS + 0.3)
+    crew.clear()
+    np.testing.assert_array_equal(x.to_numpy(), source)
+    assert set(crew) == {threading.get_ident()}
+
+
+@pytest.mark.parametrize("nth", [1, 3, 9])
+@pytest.mark.parametrize("is_upload", [True, False])
+def test_a_failure_in_the_crew_is_raised(stream, crew, fake, nth, is_upload):
+    source = noise(256 * KIB)
+    x = stream.to_device(source)
+    fake.fail("cuMemcpy*", nth=nth)
+    with pytest.raises(dc.CudaError, match="cuMemcpy"):
+        x.copy_from(source) if is_upload else x.to_numpy()
+    crew.clear()
+    np.testing.assert_array_equal(x.to_numpy(), source)
+    assert crew
+
+
+def test_a_copy_goes_ahead_when_no_memory_can_be_pinned(stream, either, fake):
     source = noise(256 * KIB)
     fake.fail("cuMemHostAlloc", "OUT_OF_MEMORY", times=100)
     np.testing.assert_array_equal(stream.to_device(source).to_numpy(), source)
-    assert fake.stop_failing() and not moves
+    assert fake.stop_failing() and not either
 
 
 @pytest.mark.parametrize("call", ["cuMemcpy*", "cuEventCreate", "cuEventRecord", "cuEventSynchronize"])
@@ -179,13 +225,13 @@ def test_a_failure_in_any_lane_is_raised_and_leaks_nothing(stream, moves, fake, 
 
 @pytest.mark.parametrize("presses", [1, 3])
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="Windows cannot signal a thread")
-def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, moves, monkeypatch, presses):
+def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, either, monkeypatch, presses):
     source = noise(4 * MIB)
     x, out = stream.to_device(source), np.zeros_like(source)
     move, first = ctypes.memmove, threading.Lock()
 
     def press_and_dawdle(*arguments):
-        if first.acquire(blocking=False):
+        if threading.get_ident() != threading.main_thread().ident and first.acquire(blocking=False):
             for _ in range(presses):
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
                 time.sleep(0.1)
@@ -207,14 +253,14 @@ def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, moves, monkeypatch,
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
-def test_an_interrupt_at_any_point_of_staging_arrives_and_leaves_nothing(stream, moves, fake, error):
-    source = noise(256 * KIB)
+def test_an_interrupt_at_any_point_of_staging_arrives_and_leaves_nothing(stream, either, fake, error):
+    source = noise(128 * KIB)
     x = stream.to_device(source)
-    before = fake.live()["events"]
+    before, files = fake.live()["events"], (_staging.__file__, _crew.__file__)
 
     def interrupt(frame, event, argument):
         nonlocal remaining
-        if event in ("call", "return", "c_return") and frame.f_code.co_filename == _staging.__file__:
+        if event in ("call", "return", "c_return") and frame.f_code.co_filename in files:
             remaining -= 1
             if remaining < 0:
                 raise error
@@ -230,15 +276,15 @@ def test_an_interrupt_at_any_point_of_staging_arrives_and_leaves_nothing(stream,
             break
         finally:
             sys.setprofile(None)
-        moved = len(moves)
+        moved = len(either)
         assert not _staging._buffers.lock.locked() and fake.live()["events"] == before
         time.sleep(0.003)
-        assert len(moves) == moved
+        assert len(either) == moved
     assert remaining >= 0 and point > 15, "an interrupt was lost, or none was raised"
     np.testing.assert_array_equal(x.to_numpy(), source)
 
 
-def test_staging_runs_no_callback_that_could_swallow_an_interrupt(stream, moves):
+def test_staging_runs_no_callback_that_could_swallow_an_interrupt(stream, either):
     source, files = noise(256 * KIB), set()
     x = stream.to_device(source)
     sys.setprofile(lambda frame, *_: files.add(os.path.basename(frame.f_code.co_filename)))
@@ -250,7 +296,7 @@ def test_staging_runs_no_callback_that_could_swallow_an_interrupt(stream, moves)
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="Windows cannot signal a thread")
-def test_a_signal_handler_may_make_a_large_copy_during_another(device, stream, moves, monkeypatch):
+def test_a_signal_handler_may_make_a_large_copy_during_another(device, stream, either, monkeypatch):
     source, other, results = noise(512 * KIB), device.create_stream(), []
     move, first = ctypes.memmove, threading.Lock()
 
@@ -272,7 +318,7 @@ LARGE = """
     import _thread, atexit, os, threading, time
     import numpy as np
     import dynacuda as dc
-    from dynacuda.safe._copy import _staging
+    from dynacuda.safe._copy import _crew, _staging
 
     _staging.cpu_allowance = lambda: 64
     stream = dc.Device(0).create_stream()
@@ -294,6 +340,8 @@ def test_threads_and_pinned_memory_come_only_with_much_copying_and_are_bounded(p
     for _ in range(20):
         x.copy_from(source)
     assert round_trip()
+    stream.to_device(source[: 2 << 20])
+    assert _crew._mailboxes
     assert 0 < len(_staging._buffers._addresses) * 2 * _staging._CHUNK <= 128 << 20
     deadline = time.monotonic() + 10
     while _thread._count() and time.monotonic() < deadline:
@@ -305,10 +353,12 @@ def test_threads_and_pinned_memory_come_only_with_much_copying_and_are_bounded(p
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
-def test_a_process_forks_and_exits_in_the_middle_of_staged_copies(python):
+@pytest.mark.parametrize("length", [2 << 20, 16 << 20], ids=["crew", "lanes"])
+def test_a_process_forks_and_exits_in_the_middle_of_staged_copies(python, length):
     result = python(
         LARGE
-        + """
+        + f"""
+    source = source[:{length}]
     import warnings
     warnings.simplefilter("ignore", DeprecationWarning)
     _staging._buffers._copied = 1 << 40

@@ -187,6 +187,16 @@ def fill(s):
 
 
 @kind
+def fill_by_kernel(s):
+    return warm(functools.partial(s.y.view("int64").fill, 7))
+
+
+@kind
+def copy_at_home(s):
+    return warm(lambda: s.y.copy_from(s.x))
+
+
+@kind
 def fill_strided(s):
     return lambda: s.y[::2].fill(7, stream=s.other)
 

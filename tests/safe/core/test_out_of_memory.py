@@ -62,8 +62,8 @@ def test_a_call_that_runs_out_is_tried_again_with_the_caches_empty(
     with fill_cache(device):
         free = device.memory_info().free
         fake.clear_launches()
-        # A launch has two quicker ways to try, before the one that empties the caches.
-        fake.fail(function, "OUT_OF_MEMORY", times=3 if kind.startswith("launch") else 1)
+        # A launch has two quicker ways to try, and a copy one, before the one that empties the caches.
+        fake.fail(function, "OUT_OF_MEMORY", times={"launch": 3, "copy": 2}.get(kind.split("_")[0], 1))
         in_thread(call).result(30) if is_elsewhere else call()
         assert fake.stop_failing()
         assert [each.name for each in fake.launches()] == launched

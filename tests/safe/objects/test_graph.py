@@ -352,7 +352,7 @@ def test_another_librarys_capture_never_records_a_temporary(device):
         x = theirs.zeros(64, "int32")
         uses = [
             lambda: x.copy_from(np.ones(64, "int32")),
-            lambda: x[::2].fill(1),
+            lambda: x.view("u1")[:70].view("V35").fill(np.void(bytes(range(35)))),  # Too long for the kernel.
             lambda: x[1:].copy_from(x[:-1]),
         ]
         for use in uses:
@@ -364,6 +364,7 @@ def test_another_librarys_capture_never_records_a_temporary(device):
                     with pytest.raises(dc.Error, match="another library is capturing"):
                         use()
                 x.fill(1)
+                x[::2].fill(1)
             finally:
                 driver.checked.cuGraphDestroy(driver.checked.cuStreamEndCapture(handle, dc.sys.OUT))
     destroy(device, handle)
