@@ -40,7 +40,8 @@ class Timing(NamedTuple):
 
     def __str__(self) -> str:
         factor, unit = (1e3, "us") if self.median_ms < 1 else (1, "ms")
-        parts = [f"{self.median_ms * factor:.4g} {unit} +/- {self.spread_ms * factor:.2g}"]
+        spread = float(f"{self.spread_ms * factor:.2g}")
+        parts = [f"{self.median_ms * factor:.4g} {unit} +/- {spread:g}"]
         if self.bytes_per_second is not None:
             parts.append(f"{self.bytes_per_second / 1e9:.4g} GB/s")
         if self.flops_per_second is not None:
@@ -165,7 +166,10 @@ def _streams_of(call: Callable[[], object]) -> list[Stream]:
         if not streams or (stream not in streams and stream.device is streams[0].device):
             streams.append(stream)
     if not streams:
-        raise ValueError("the call queued no work through dynacuda, PyTorch or CuPy; name its stream=")
+        raise ValueError(
+            "the call queued no work through dynacuda, PyTorch or CuPy on a stream that existed before it; "
+            "make its stream beforehand, or name it as stream="
+        )
     return streams
 
 

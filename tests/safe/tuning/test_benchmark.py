@@ -64,3 +64,7 @@ def test_a_kernel_that_pauses_for_a_known_time_takes_no_less(device, stream, how
     timing = dc.benchmark(call, repeat=5, flops=1e6)
     assert min(timing.samples_ms) > 2.9
     assert np.isclose(timing.flops_per_second, 1e9 / timing.median_ms)
+
+
+def test_a_wide_spread_is_written_out():
+    assert str(dc.Timing(0.5, 0.183, ())) == "500 us +/- 180"
