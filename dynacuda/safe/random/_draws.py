@@ -55,11 +55,10 @@ class Draw(NamedTuple):
     bounds: tuple[int, int] | None = None
     """The lowest integer and the number of integers, over which the raw bits are spread."""
 
-    def call(self, generator: int, address: int) -> None:
-        generate = getattr(curand.checked, self.function)
-        for start in range(0, self.units, _MAX_UNITS):
-            count = min(self.units - start, _MAX_UNITS)
-            generate(generator, address + start * self.unit.itemsize, count, *self.parameters)
+    def pieces(self) -> list[tuple[int, int]]:
+        """The offset in bytes and the count, for each call of cuRAND."""
+        starts = range(0, self.units, _MAX_UNITS)
+        return [(start * self.unit.itemsize, min(self.units - start, _MAX_UNITS)) for start in starts]
 
 
 class Settings:

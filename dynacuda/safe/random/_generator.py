@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-import math
 import threading
+from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
 from ..._errors import CaptureError, UnsupportedError
 from ..._public_names import public
-from ...sys import OUT, curand
-from .._allocation._layout import ShapeLike
+from .._allocation._layout import ShapeLike, as_shape
 from .._core._handle import Handle
-from .._core._resource import Resource, own
+from .._core._interrupts import is_interrupt
+from .._core._process import process
+from .._core._resource import Resource
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array
 from .._objects._stream import Stream, stream_for, stream_of
-from .._wrapping._checks import deliver, stream_reaching
+from .._wrapping._checks import stream_reaching
 from .._wrapping._dense import as_out
+from .._wrapping._operation import Routines
 from ._draws import Draw, Kind, Settings
-from ._steps import scale, spread
+from ._filling import CAPTURABLE, GROUP, POISSON, Job, Source, fill
 
-# cuRAND stores up to four numbers at once.
-_ALIGNMENT = 32
+_CACHED_JOBS = 256
+
+
 # A graph's launch moves on only the part of a generator's position that lies in device memory. That is all
 # of it for xorwow and mrg32k3a. Philox makes four values at a time, and the host counts those left over.
 # mtgp32 and a Philox with some left over would repeat, so in a graph a spare Philox draws for them.
-_GROUP = 4
-_CAPTURABLE = ("philox", "xorwow", "mrg32k3a", "mtgp32")
+class _State(NamedTuple):
+    source: Source
+    spare: Source | None
+    routines: Routines
 
 
 @public(".safe.random")
@@ -40,7 +45,7 @@ class Generator(Handle):
     on `out`'s, else on this one.
     """
 
-    __slots__ = ("_settings", "_owner", "_spare", "_is_aligned", "_is_in_graph", "_choosing")
+    __slots__ = ("_settings", "_owner", "_state", "_jobs", "_is_aligned", "_is_in_graph", "_choosing")
     _resource: Resource | None
 
     def __init__(
@@ -60,14 +65,17 @@ class Generator(Handle):
                 "a Generator must be made before the capture, or each launch would seed it again"
             )
         self._owner = chosen._live()
-        self._resource = _create(self._settings, chosen)
-        self._spare = _create(self._settings.for_graphs(), chosen) if kind in ("philox", "mtgp32") else None
-        self._is_aligned = kind == "philox" and self._settings.offset % _GROUP == 0
+        source = Source(self._settings, chosen)
+        spare = Source(self._settings.for_graphs(), chosen) if kind in ("philox", "mtgp32") else None
+        self._state: _State | None = _State(source, spare, {})
+        self._resource = source._live()
+        self._jobs: dict[object, Job] = {}
+        self._is_aligned = kind == "philox" and self._settings.offset % GROUP == 0
         self._is_in_graph = False
         self._choosing = threading.RLock()
 
     def close(self) -> None:
-        self._spare = None
+        self._resource = self._state = None
         super().close()
 
     @property
@@ -86,7 +94,7 @@ class Generator(Handle):
         stream: StreamLike | None = None,
     ) -> Array:
         """Uniform numbers. The default range excludes 0 and includes 1; another may round to either end."""
-        return self._run(self._settings.uniform(shape, dtype, low, high), out, stream)
+        return self._run("Uniform", shape, dtype, low, high, out, stream)
 
     def normal(
         self,
@@ -99,7 +107,7 @@ class Generator(Handle):
         stream: StreamLike | None = None,
     ) -> Array:
         """Normal numbers."""
-        return self._run(self._settings.normal("Normal", shape, dtype, mean, std), out, stream)
+        return self._run("Normal", shape, dtype, mean, std, out, stream)
 
     def lognormal(
         self,
@@ -112,13 +120,13 @@ class Generator(Handle):
         stream: StreamLike | None = None,
     ) -> Array:
         """Numbers whose logarithm is normal, with this `mean` and `std`."""
-        return self._run(self._settings.normal("LogNormal", shape, dtype, mean, std), out, stream)
+        return self._run("LogNormal", shape, dtype, mean, std, out, stream)
 
     def poisson(
         self, shape: ShapeLike, *, lam: float = 1, out: object = None, stream: StreamLike | None = None
     ) -> Array:
         """Poisson counts with the mean `lam`, as uint32."""
-        return self._run(self._settings.poisson(shape, lam), out, stream)
+        return self._run("Poisson", shape, None, lam, None, out, stream)
 
     def integers(
         self,
@@ -131,70 +139,74 @@ class Generator(Handle):
         stream: StreamLike | None = None,
     ) -> Array:
         """Integers from `low`, by default 0, up to but not including `high`. With neither, any of `dtype`."""
-        return self._run(self._settings.integers(shape, dtype, low, high), out, stream)
+        return self._run("Integers", shape, dtype, low, high, out, stream)
 
-    def _run(self, draw: Draw, out: object, stream: StreamLike | None) -> Array:
-        generator, target, size = self._live(), as_out(out, draw.shape, draw.dtype), math.prod(draw.shape)
-        chosen = self._stream_for(draw, target, stream)
-        if not size:
-            return chosen.empty(draw.shape, draw.dtype) if target is None else target
-        if (spare := self._spare) is not None:
-            is_captured = chosen.is_capturing
-            with self._choosing:
-                if is_captured and not self._is_aligned:
-                    generator = spare
-                self._is_in_graph |= is_captured and self._is_aligned
-                if is_captured or self._is_in_graph:
-                    draw = draw._replace(units=-(-draw.units // _GROUP) * _GROUP)
-                if not is_captured and (draw.units % _GROUP or draw.function == "curandGeneratePoisson"):
-                    self._is_aligned = False
-        dense = target if target is not None and target.is_contiguous else None
-        fits = dense is not None and dense.nbytes == draw.units * draw.unit.itemsize and not draw.bounds
-        values = (
-            dense
-            if dense is not None and fits and dense.ptr % _ALIGNMENT == 0
-            else chosen.empty(draw.units, draw.unit)
+    def _run(
+        self, name: str, shape: ShapeLike, dtype: Any, a: Any, b: Any, out: object, stream: StreamLike | None
+    ) -> Array:
+        # 2.0 equals 2, but is no bound for integers, so the key has the types too.
+        key = name, shape if type(shape) is int else as_shape(shape), dtype, a, b, type(a), type(b)
+        try:
+            job = self._jobs.get(key)
+        except TypeError as error:  # The checks name the argument that has no hash.
+            if is_interrupt(error):
+                raise
+            job = None
+        if job is None:
+            job = Job(self._check(name, shape, dtype, a, b))
+            if len(self._jobs) >= _CACHED_JOBS:
+                self._jobs.clear()
+            self._jobs[key] = job
+        state: Any = self._state or self._live()
+        source, spare, routines = state
+        if process.captures or (job.is_ragged and (self._is_aligned or self._is_in_graph)):
+            job, source = self._for_graphs(job, source, spare, out, stream)
+        form = job.form
+        if is_new := out is None:
+            if type(stream) is not Stream:
+                stream = stream_of(self._owner) if stream is None else stream_for(stream=stream)
+            if job.room == job.size:
+                out = stream.empty(form.shape, form.dtype)
+            else:
+                out = stream.empty(job.room, form.dtype)[: job.size].reshape(form.shape)
+        result: Array = fill(stream, (source, form, is_new), out, job.first, job.second, routines)
+        return result
+
+    def _check(self, name: str, shape: ShapeLike, dtype: DTypeLike, a: Any, b: Any) -> Draw:
+        settings = self._settings
+        if name == "Poisson":
+            return settings.poisson(shape, a)
+        if name.endswith("Normal"):
+            return settings.normal(name, shape, dtype, a, b)
+        return (settings.uniform if name == "Uniform" else settings.integers)(shape, dtype, a, b)
+
+    def _for_graphs(
+        self, job: Job, source: Source, spare: Source | None, out: object, stream: StreamLike | None
+    ) -> tuple[Job, Source]:
+        """What to draw, and from where, so that no graph repeats a number."""
+        draw = job.draw
+        target = as_out(out, draw.shape, draw.dtype)
+        chosen = stream_reaching(
+            stream_of(self._owner) if stream is None and out is None else stream, out=target
         )
-        with chosen.enqueue(writes=[values, Handle._wrap(generator)]) as raw_stream:
-            curand.checked.curandSetStream(generator.handle, raw_stream)
-            draw.call(generator.handle, values.ptr)
-        if draw.affine:
-            scale(values, draw.affine[0], chosen, shift=draw.affine[1])
-        if draw.bounds:
-            result = chosen.empty(draw.shape, draw.dtype) if dense is None else dense
-            words = 1 if draw.bounds[1] <= 2**32 else 2
-            spread(result, values.view("uint64")[: size * words], *draw.bounds, chosen)
-        else:
-            result = values if values is dense else values.view(draw.dtype)[:size].reshape(draw.shape)
-        return deliver(result, target, chosen)
-
-    def _stream_for(self, draw: Draw, out: Array | None, stream: StreamLike | None) -> Stream:
-        own = stream_of(self._owner)
-        chosen = stream_reaching(own if stream is None and out is None else stream, out=out)
-        if chosen.device != own.device:
-            raise ValueError(f"this generator is on {own.device}, but the stream is on {chosen.device}")
-        if chosen.is_capturing:
-            if self._settings.kind not in _CAPTURABLE:
+        source.require_device(chosen.device)
+        if is_captured := chosen.is_capturing:
+            if source.kind not in CAPTURABLE:
                 raise UnsupportedError(
-                    f"a graph would repeat the same {self._settings.kind} numbers at each launch; "
-                    f"a capture needs one of the kinds {', '.join(_CAPTURABLE)}"
+                    f"a graph would repeat the same {source.kind} numbers at each launch; "
+                    f"a capture needs one of the kinds {', '.join(CAPTURABLE)}"
                 )
-            if draw.function == "curandGeneratePoisson":
+            if draw.function == POISSON:
                 raise UnsupportedError(
                     "poisson() cannot be captured: cuRAND frees its tables when lam changes"
                 )
-        return chosen
-
-
-def _create(settings: Settings, stream: Stream) -> Resource:
-    context, calls = stream._live().queue.context, curand.checked
-    generator = own(context.primary, calls.curandDestroyGenerator, blocks=True)
-    # Seeding spoils any capture on the device.
-    with (
-        stream.enqueue(writes=[Handle._wrap(generator)]) as raw_stream,
-        context.device_wide("making a Generator"),
-    ):
-        generator.create(calls.curandCreateGenerator, OUT, settings.c_kind)
-        calls.curandSetStream(generator.handle, raw_stream)
-        settings.apply(generator.handle)
-    return generator
+        if spare is not None and job.size:
+            with self._choosing:
+                if is_captured and not self._is_aligned:
+                    source = spare
+                self._is_in_graph |= is_captured and self._is_aligned
+                if is_captured or self._is_in_graph:
+                    job = Job(draw._replace(units=-(-draw.units // GROUP) * GROUP))
+                if not is_captured and job.is_ragged:
+                    self._is_aligned = False
+        return job, source

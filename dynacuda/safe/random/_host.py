@@ -82,9 +82,10 @@ class HostGenerator(Handle):
         state, size = self._live(), math.prod(draw.shape)
         if not size:
             return np.empty(draw.shape, draw.dtype)
-        values = np.empty(draw.units, draw.unit)
+        values, generate = np.empty(draw.units, draw.unit), getattr(curand.checked, draw.function)
         with state.lock:
-            draw.call(state.handle, values.ctypes.data)
+            for offset, count in draw.pieces():
+                generate(state.handle, values.ctypes.data + offset, count, *draw.parameters)
         if draw.affine:
             values *= draw.affine[0]
             values += draw.affine[1]
