@@ -92,3 +92,79 @@ def test_a_generator_is_refused_during_any_capture_of_its_device(device, stream)
     with device.create_stream() as other, other.capture(), pytest.raises(dc.CaptureError):
         random.Generator(1, stream=stream)
     assert "curandGenerateSeeds" not in libraries.called()[-1:]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, two: dnn.softmax(x, axis=two),
+        lambda x, two: dnn.reduce(x, "sum", axis=two),
+        lambda x, two: dnn.reduce(x, "sum", axis=(0, two)),
+        lambda x, two: dnn.max_pool(x, two),
+        lambda x, two: dnn.average_pool(x, 2, stride=(1, two)),
+        lambda x, two: dnn.convolution(x, x, padding=[two, 1]),
+        lambda x, two: dnn.convolution(x, x[:, :2], groups=two),
+        lambda x, two: fft.fft(x, n=two),
+        lambda x, two: fft.fftn(x, axes=(two,)),
+    ],
+)
+def test_a_float_is_refused_after_the_integer_that_it_equals(stream, call):
+    x = stream.zeros(SHAPE, "float32")
+    call(x, 2)
+    with pytest.raises(TypeError):
+        call(x, 2.0)
+
+
+def test_a_generator_refuses_a_float_after_the_integer_that_it_equals(stream):
+    generator = random.Generator(1, stream=stream)
+    generator.integers((2, 2), high=2)
+    for shape, high in [((2, 2), 2.0), ((2, 2.0), 2)]:
+        with pytest.raises(TypeError):
+            generator.integers(shape, high=high)
+
+
+def test_a_stream_keeps_the_fft_plans_that_it_used_last(stream, census):
+    x = stream.zeros(64, "complex64")
+    census()
+    before = libraries.live()["cufftCreate"]
+    for n in range(1, 50):
+        fft.fft(x, n=n)
+        libraries.clear_calls()
+        fft.fft(x)
+        assert n == 1 or "cufftCreate" not in libraries.called()
+    for _ in range(2):
+        census()
+    assert libraries.live()["cufftCreate"] - before == 32
+
+
+def test_an_engine_that_refuses_to_run_gives_way_to_the_next(stream):
+    x = stream.zeros(SHAPE, "float32")
+    libraries.fail(dc.sys.cudnn, "cudnnBackendExecute", "CUDNN_STATUS_NOT_SUPPORTED")
+    dnn.convolution(x, x)
+    libraries.clear_calls()
+    dnn.convolution(x, x)
+    assert libraries.called().count("cudnnBackendExecute") == 1
+    # The stand-in's two heuristics suggest one engine each.
+    libraries.fail(dc.sys.cudnn, "cudnnBackendExecute", "CUDNN_STATUS_NOT_SUPPORTED")
+    with pytest.raises(dc.UnsupportedError, match="has no engine"):
+        dnn.convolution(x, x)
+
+
+def test_autotuning_measures_at_the_first_call_only(stream):
+    x, runs = stream.zeros(SHAPE, "float32"), []
+    for _ in range(2):
+        libraries.clear_calls()
+        dnn.convolution(x, x, bias=x[0, 0, 0, :2], autotune=True)
+        runs.append(libraries.called().count("cudnnBackendExecute"))
+    assert runs[0] > runs[1] == 1
+
+
+def test_what_cudnn_refuses_is_pooled_by_a_kernel_or_else_explained(fake, stream):
+    x = stream.zeros(SHAPE, "float32")
+    for name in ("cudnnPoolingForward", "cudnnSoftmaxForward"):
+        libraries.fail(dc.sys.cudnn, name, "CUDNN_STATUS_NOT_SUPPORTED")
+    fake.clear_launches()
+    dnn.average_pool(x, 2)
+    assert len(fake.launches()) == 1
+    with pytest.raises(dc.UnsupportedError, match="does not take these float32 arrays"):
+        dnn.softmax(x)
