@@ -13,9 +13,9 @@ from .._wrapping._operation import operation
 from .._wrapping._routine import Routine
 from .._wrapping._scalars import Scalar, packer
 from .._wrapping._session import session_of
-from .._wrapping._view import CONSTANT, FULL_ALIGNMENT, View
+from .._wrapping._view import CONSTANT, FULL_ALIGNMENT, View, counting
 from ._matrix import VALUE_TYPES, Matrix
-from ._structure import Structure
+from ._structure import Format, Structure
 
 # SpMM's grid grows with the width. Past 65,535 blocks it computes nothing, and still reports success.
 _MAX_WIDTH = 32768
@@ -129,6 +129,21 @@ def _gathered(routine: Routine, values: View, places: Array) -> View:
     return gathered
 
 
+def _row_starts(routine: Routine, structure: Structure) -> View:
+    """CSR's offsets for a COO matrix, each from a binary search of its sorted rows."""
+    rows, shape = routine.read(structure.rows), (structure.shape[0] + 1,)
+    starts, size = routine.temporary(shape, rows.dtype), rows.dtype.itemsize
+    body = f"""
+        mov.u64 %n0, 0; mov.u64 %n1, %x3;
+        SEARCH: add.u64 %n2, %n0, %n1; shr.u64 %n2, %n2, 1;
+        mad.lo.u64 %n3, %n2, {size}, %x2; ld.u{8 * size} %n3, [%n3]; setp.lt.u64 %p0, %n3, %x1;
+        @%p0 add.u64 %n0, %n2, 1; @!%p0 mov.u64 %n1, %n2; setp.lt.u64 %p0, %n0, %n1; @%p0 bra SEARCH;
+        st.u{8 * size} [%x0], %n0;
+    """
+    routine.for_each("row_starts", body, starts, counting(0, shape, (1,)), rows[0], counting(rows.size))
+    return starts
+
+
 def _multiply(
     routine: Routine,
     structure: Structure,
@@ -155,8 +170,14 @@ def _multiply(
     algorithm = getattr(cusparse, f"CUSPARSE_{name.upper()}_{choice}")
     plain = cusparse.CUSPARSE_OPERATION_NON_TRANSPOSE
     forms = (cusparse.CUSPARSE_OPERATION_TRANSPOSE if transpose else plain, plain)[: 1 if is_vector else 2]
-    matrix = _describe_sparse(routine, structure, kind)
-    routine.call(cusparse, "cusparseSpMatSetValues", matrix, values)
+    if is_vector or structure.format == "csr":
+        matrix = _describe_sparse(routine, structure, structure.format, kind)
+        routine.call(cusparse, "cusparseSpMatSetValues", matrix, values)
+    else:  # cuSPARSE's SpMM for COO spreads NaN to other rows, so it is given the same entries as CSR.
+        matrix, starts = _describe_sparse(routine, structure, "csr", kind), _row_starts(routine, structure)
+        routine.call(
+            cusparse, "cusparseCsrSetPointers", matrix, starts, routine.read(structure.columns), values
+        )
 
     def prepare(columns: int) -> tuple[int, int, int]:
         """The descriptors of so many columns of `b` and `c`, and the buffer."""
@@ -198,13 +219,11 @@ def _multiply(
         routine.call(cusparse, "cusparseSpMM", handle, *arguments)
 
 
-def _describe_sparse(routine: Routine, structure: Structure, kind: int) -> int:
+def _describe_sparse(routine: Routine, structure: Structure, format: Format, kind: int) -> int:
     """Each call gives it the values' address. Until then another aligned one stands in."""
     calls, rows, columns = cusparse.checked, routine.read(structure.rows), routine.read(structure.columns)
     index = getattr(cusparse, f"CUSPARSE_INDEX_{8 * rows.dtype.itemsize}I")
-    create, indices = (
-        (calls.cusparseCreateCsr, 2) if structure.format == "csr" else (calls.cusparseCreateCoo, 1)
-    )
+    create, indices = (calls.cusparseCreateCsr, 2) if format == "csr" else (calls.cusparseCreateCoo, 1)
     head = OUT, *structure.shape, columns.size, rows.offset, columns.offset, FULL_ALIGNMENT
     tail = *[index] * indices, cusparse.CUSPARSE_INDEX_BASE_ZERO, kind
     return routine.descriptors.make(create, calls.cusparseDestroySpMat, *head, *tail)

@@ -54,12 +54,7 @@ def test_products_equal_scipys(stream, dtype, form, transpose, deterministic):
 @each_way
 @each_mode
 @pytest.mark.parametrize("width", [(), (3,), (64,)], ids=str)
-def test_special_values_reach_only_the_rows_that_use_them(
-    request, stream, form, transpose, deterministic, width
-):
-    if (form, transpose, deterministic, width) == ("coo", False, False, (3,)):
-        reason = "the default SpMM of cuSPARSE for COO can give NaN where SciPy does not"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_special_values_reach_only_the_rows_that_use_them(stream, form, transpose, deterministic, width):
     rng = np.random.default_rng(0)
     for seed in range(6):
         host, b = scattered(rng, (40, 40), "float64", form, 0.1), values(rng, (40, *width), "float64")

@@ -314,6 +314,7 @@ def test_the_kernels_around_the_calls_assemble(stream, dtype):
         solver.lstsq(a, a),
         blas.axpy(a, a, alpha=0),
     )
+    sparse.matmul(matrix, a[0])
     sparse.matmul(matrix, a[0], transpose=True, deterministic=True)
     for activation in ("relu", "gelu"):
         blas.matmul(half, half, bias=stream.zeros(4, "float32"), activation=activation, dtype="float32")
