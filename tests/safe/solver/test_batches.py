@@ -142,6 +142,16 @@ def test_more_matrices_or_columns_than_a_grid_has_rows(gpu, batch, width):
     assert_close(solver.eigvalsh(ga), np.linalg.eigvalsh(a), 1e-13)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("batch", [(), (3,)], ids=str)
+def test_a_hermitian_diagonal_counts_as_real(gpu, dtype, batch):
+    for n in (1, 4, 40):
+        a = stack(definite, np.random.default_rng(n), batch, n, dtype)
+        given = gpu.to_device(a + 3j * np.eye(n, dtype=dtype))
+        assert_close(solver.eigvalsh(given), np.linalg.eigvalsh(exact(a)), TOLERANCE[dtype])
+        assert_close(solver.cholesky(given), np.linalg.cholesky(exact(a)), TOLERANCE[dtype])
+
+
 def test_a_failure_names_its_matrix(gpu):
     a = np.tile(np.eye(3), (2, 4, 1, 1))
     a[1, 2, 1, 1] = 0
