@@ -6,6 +6,7 @@ import scipy.sparse
 
 import dynacuda as dc
 from dynacuda.safe import sparse
+from dynacuda.safe.sparse import _indices
 from tests.safe.strided import LAYOUTS, TOLERANCES, exact, pick, values
 from tests.safe.views import assert_close, check, place
 
@@ -81,6 +82,17 @@ def test_deterministic_products_repeat_bit_for_bit(device, stream, form, transpo
                 sparse.matmul(a, b, transpose=transpose, deterministic=True, stream=on).to_numpy().tobytes()
             )
     assert len(results) == 1
+
+
+@each_way
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+def test_a_coo_matrix_finds_its_rows_among_empty_ones(stream, monkeypatch, index, transpose):
+    monkeypatch.setattr(_indices, "index_dtype", lambda largest: index)
+    for rows in ([0, 0, 0], [6, 6, 6], [2, 2, 5]):
+        host = scipy.sparse.coo_array(([1.0, 2, 3], (rows, [0, 3, 6])), shape=(7, 7))
+        a, b = sparse.Matrix.from_scipy(host, stream=stream), np.arange(21.0).reshape(7, 3)
+        result = sparse.matmul(a, stream.to_device(b), transpose=transpose)
+        assert_close(result, (host.T if transpose else host) @ b, 0)
 
 
 def test_a_sorted_transpose_is_made_before_a_capture(stream):
