@@ -152,6 +152,12 @@ def test_a_hermitian_diagonal_counts_as_real(gpu, dtype, batch):
         assert_close(solver.cholesky(given), np.linalg.cholesky(exact(a)), TOLERANCE[dtype])
 
 
+@pytest.mark.xfail(strict=True, raises=LinAlgError, reason="cuBLAS's batched LU finds a zero pivot")
+def test_a_batch_of_tiny_complex_matrices_is_not_singular(gpu):
+    a = gpu.to_device(stack(definite, np.random.default_rng(0), (3,), 4, "complex64") * 1e-31)
+    assert_close(solver.solve(a, a), np.broadcast_to(np.eye(4), a.shape), TOLERANCE["complex64"])
+
+
 def test_a_failure_names_its_matrix(gpu):
     a = np.tile(np.eye(3), (2, 4, 1, 1))
     a[1, 2, 1, 1] = 0
