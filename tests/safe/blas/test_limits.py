@@ -6,6 +6,7 @@ import pytest
 from dynacuda.safe import blas
 from dynacuda.safe._allocation._layout import Layout
 from tests.safe.blas.test_matmul import require
+from tests.safe.room import require_free
 from tests.safe.strided import assert_close, exact, values
 
 pytestmark = pytest.mark.gpu
@@ -14,8 +15,7 @@ LONGEST = 2**31 - 1
 
 @pytest.fixture(autouse=True)
 def _give_the_memory_back(device):
-    if device.memory_info().free < 10 << 30:
-        pytest.skip("needs 10 GB of free GPU memory")
+    require_free(device, 10)
     yield
     device.synchronize()
     device.trim()

@@ -4,6 +4,7 @@ import functools
 import shutil
 import struct
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -198,9 +199,10 @@ __global__ void k(D d, V *v) {}
 
 def check_bases(binary):
     derived, virtual = (each.type for each in binary.find("k").signature.parameters)
+    tag, union = (12, 16) if sys.platform == "win32" else (9, 12)  # Windows leaves a base's padding empty.
     assert [(each.name, each.offset, each.bits) for each in derived.fields] == [
-        *[("A::tag", 0, None), ("B::tag", 4, None), ("z", 8, None), ("tag", 9, None)],
-        *[("u", 12, None), ("v", 12, None), ("w", 16, (4, 2))],
+        *[("A::tag", 0, None), ("B::tag", 4, None), ("z", 8, None), ("tag", tag, None)],
+        *[("u", union, None), ("v", union, None), ("w", union + 4, (4, 2))],
     ]
     assert virtual.target.fields is None
 

@@ -3,6 +3,7 @@
 import pytest
 
 from dynacuda.safe import dnn
+from tests.safe.room import require_free
 
 LIMIT = 2**31 - 1
 PRELUDE = """
@@ -63,8 +64,7 @@ require(dnn.convolution(last_is_3(1, 1, 1, N), one), 2, 3)
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CALLS)
 def test_the_largest_arrays_work(python, device, name):
-    if device.memory_info().free < 14 << 30:
-        pytest.skip("needs 14 GB of free GPU memory")
+    require_free(device, 14)
     result = python(PRELUDE + CALLS[name])
     assert result.returncode == 0, result.stderr[-1500:]
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dynacuda.safe import fft
+from tests.safe.room import require_free
 from tests.safe.strided import LAYOUTS, values
 from tests.safe.views import module_stream, place, wide
 
@@ -49,8 +50,7 @@ def test_pytorch_loses_the_same_rows(gpu):
 
 
 def test_a_batch_of_more_than_two_to_the_31_numbers(python, device):
-    if device.memory_info().free < 30 << 30:
-        pytest.skip("needs 30 GB of free GPU memory")
+    require_free(device, 30)
     result = python("""
         import numpy as np, dynacuda as dc
         from dynacuda.safe import fft

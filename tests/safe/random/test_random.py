@@ -11,6 +11,7 @@ from scipy import stats
 import dynacuda as dc
 from dynacuda.safe.random import Generator, HostGenerator, _draws
 from dynacuda.safe.random._host import spread
+from tests.safe.room import require_free
 from tests.safe.strided import LAYOUTS, Placed, in_threads, require_library
 
 PSEUDO = ["philox", "xorwow", "mrg32k3a", "mtgp32", "mt19937"]
@@ -219,8 +220,7 @@ def test_each_launch_of_a_graph_draws_new_numbers(stream, kind, count):
 @pytest.mark.gpu
 def test_more_than_two_to_the_31_numbers_are_all_written(device, stream):
     count = 2**31 + 6
-    if device.memory_info().free < 6 * count:
-        pytest.skip("needs 13 GB of free GPU memory")
+    require_free(device, 13)
     out = Generator(1, stream=stream).normal(count, out=stream.zeros(count, "float32"))
     for part in (out[:COUNT], out[-COUNT:], out[:: count // COUNT]):
         assert stats.kstest(host(part), "norm").pvalue > UNLIKELY

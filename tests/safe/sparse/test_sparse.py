@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dynacuda.safe import sparse
+from tests.safe.room import require_free
 from tests.safe.strided import values as normal
 from tests.safe.views import (
     LAYOUTS,
@@ -104,8 +105,7 @@ def test_the_sparse_matrix_may_have_millions_of_rows(gpu, format, layout):
 @each_format
 def test_columns_past_32_bits_are_reached(gpu, format):
     width = 2**31 + 5
-    if gpu.device.memory_info().free < 5 * width:
-        pytest.skip("needs 11 GB of GPU memory")
+    require_free(gpu.device, 11)
     host = scipy.sparse.coo_array((np.float32([2, 3]), ([0, 1], [width - 1, 4])), shape=(2, width))
     x = gpu.zeros(width, "float32")
     x[-1], x[4] = 5, 7

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dynacuda.safe import sparse
+from tests.safe.room import require_free
 
 pytestmark = pytest.mark.gpu
 
@@ -12,8 +13,7 @@ pytestmark = pytest.mark.gpu
 @pytest.mark.parametrize("form", ["csr", "coo"])
 @pytest.mark.parametrize("kind", ["vector", "rows", "columns"])
 def test_the_last_elements_are_reached(device, stream, kind, form, deterministic):
-    if device.memory_info().free < 18 << 30:
-        pytest.skip("needs 18 GB of free GPU memory")
+    require_free(device, 18)
     height, width = (2**31 + 8, ()) if kind == "vector" else (2**25 + 4, (64,))
     order = -1 if kind == "columns" else 1
     b = stream.zeros((height, *width)[::order], "float32").transpose(*range(1 + len(width))[::order])
