@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from ._syntax import Instruction, Routine, Symbol, address_in, elements, integer, type_bytes
@@ -84,6 +85,23 @@ def fixed_registers(routine: Routine) -> set[Symbol]:
         if source.space == "local" or source in fixed:
             fixed.add(result)
     return fixed
+
+
+def rounded_words(routine: Routine) -> dict[Symbol, Instruction]:
+    """The registers that hold an atomic's address, rounded down to a word, each with the `and` that does so.
+
+    A GPU has no atomics on bytes, so `cuda::atomic_ref<char>` updates the word around one.
+    """
+    with_results = [each for each in routine.instructions if each.operands[1:]]
+    counts = Counter(each.symbols.get(each.operands[0]) for each in with_results)
+    atomics = (each for each in with_results if each.parts[0] in ("atom", "red"))
+    bases = {access.base for each in atomics if isinstance(access := access_of(each, set()), Access)}
+    return {
+        result: each
+        for each in with_results
+        if each.parts == ["and", "b64"] and not each.guard and integer(each.operands[2]) == -4
+        if (result := each.symbols.get(each.operands[0])) and result in bases and counts[result] == 1
+    }
 
 
 def _copied(instruction: Instruction) -> str:

@@ -14,7 +14,7 @@ import re
 from collections.abc import Mapping
 
 from . import _verdict
-from ._accesses import Access, access_of, fixed_registers
+from ._accesses import Access, access_of, fixed_registers, rounded_words
 from ._origins import PASSED, TABLE, Origins, passed_words, slot_offset
 from ._syntax import Instruction, Routine, Symbol, Unit, address_in, elements, type_bytes
 from ._table import FIRST_VARIABLE, HEADER, RANGE, SLOT, Checked, KernelTable, Site, tag_of
@@ -165,6 +165,7 @@ class _Rewrite:
         for prototype in routine.prototypes:
             self._extend_function(prototype, named=False)
         stored: dict[tuple[Symbol | None, int], Symbol | None] = {}
+        unrounded = self._keep_unrounded(routine)
         for each in routine.instructions:
             if each.parts[0] == "call":
                 self._pass_on(routine, each, origins, stored)
@@ -176,12 +177,25 @@ class _Rewrite:
             elif isinstance(access := access_of(each, fixed), str):
                 self.unchecked[routine].add(access)
             elif access:
-                self._check(each, access, origins)
+                byte = None
+                if (access.nbytes, access.offset) == (4, 0) and each.parts[0] in ("ld", "atom", "red"):
+                    byte = unrounded.get(access.base)
+                self._check(each, access._replace(nbytes=1, alignment=1) if byte else access, origins, byte)
                 if self.has_heap and not origins.of(access.base):
                     self.unchecked[routine].add(_HEAP)
             elif each.parts[0] == "cvta" and each.parts[1].startswith("shared"):
                 self.unchecked[routine].add("shared memory")
         return origins
+
+    def _keep_unrounded(self, routine: Routine) -> dict[Symbol | None, str]:
+        """Registers for the bytes that are meant. The rest of their words may lie outside the array."""
+        assert routine.body is not None
+        kept: dict[Symbol | None, str] = {}
+        for number, (word, rounding) in enumerate(rounded_words(routine).items()):
+            kept[word] = name = f"%dc_byte{number}"
+            self.insert(routine.body, f" .reg .b64 {name}; ")
+            self.insert(rounding.end, f" mov.b64 {name}, {rounding.operands[1]}; ")
+        return kept
 
     def _pass_on(
         self,
@@ -222,7 +236,8 @@ class _Rewrite:
         text = ", ".join(added)
         self.insert(found.end(), f", ({text})" if arguments is None else text + ", " * bool(arguments))
 
-    def _check(self, instruction: Instruction, access: Access, origins: Origins) -> None:
+    def _check(self, instruction: Instruction, access: Access, origins: Origins, byte: str | None) -> None:
+        """`byte` holds the address to check, if that is not the access's own."""
         base, is_write = access.base, access.verb != "read"
         is_plain = not (access.extent or access.offset % access.alignment)
         if is_plain and base and base in self.variables and 0 <= access.offset <= base.nbytes - access.nbytes:
@@ -234,7 +249,7 @@ class _Rewrite:
         opposite = guard.replace("!", "") if "!" in guard else guard.replace("@", "@!")
         code = [f"{opposite}bra {skip};"] if guard else []
         if base is None or base.space == "reg":
-            code.append(f"mov.b64 %dc_at, {base.name if base else 0};")
+            code.append(f"mov.b64 %dc_at, {byte or (base.name if base else 0)};")
         else:
             code.append(f"cvta.global.u64 %dc_at, {base.name};")
         code.append(f"add.s64 %dc_at, %dc_at, {access.offset};")

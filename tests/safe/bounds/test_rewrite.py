@@ -131,3 +131,11 @@ def test_parameters_that_fill_the_room_are_refused_and_nearly_so_still_assemble(
     assemble(rewrite(kernel(4050)).ptx)
     with pytest.raises(ValueError, match="leave no room"):
         rewrite(kernel(4080))
+
+
+def test_only_the_word_of_an_atomic_is_checked_as_the_byte_that_it_was_rounded_from():
+    plain = "and.b64 c, a, -4; ld.u32 r0, [c]; st.u32 [c], r0;"
+    assert [site.alignment for site in rewrite(KERNEL.format(plain)).sites] == [4, 4]
+    code = rewrite(KERNEL.format(plain + " atom.cas.b32 r1, [c], r0, r2; ld.u32 r0, [c+4];"))
+    assert [site.alignment for site in code.sites] == [1, 4, 1, 4]
+    assemble(code.ptx)

@@ -82,3 +82,21 @@ def test_old_handwritten_ptx(stream):
     assert y.to_numpy().tolist() == [7] * 4
     with pytest.raises(dc.BoundsError, match=r"line 7 of the PTX, thread \(4, 0, 0\).*argument1\[4\]"):
         kernel(y, grid=1, block=5)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        "cuda::atomic_ref<unsigned char, cuda::thread_scope_device>(*p).fetch_add(1)",
+        "atomicAdd((unsigned *)((size_t)p & ~3ull), 1 << 8 * ((size_t)p & 3))",
+    ],
+)
+def test_an_atomic_on_a_byte_is_judged_by_that_byte_not_its_word(stream, update):
+    source = "#include <cuda/atomic>\n" * ("cuda::" in update)
+    source += f"__global__ void k(unsigned char *x) {{ auto p = x + threadIdx.x; {update}; }}"
+    kernel, whole = dc.compile(source, debug=True)["k"], stream.zeros(8, "uint8")
+    kernel(whole[1:6], grid=1, block=5)
+    with pytest.raises(dc.BoundsError) as caught:
+        kernel(whole[1:6], grid=1, block=6)
+    assert (caught.value.index, caught.value.size) == (5, 5)
+    assert whole.to_numpy().tolist() == [0, 2, 2, 2, 2, 2, 0, 0]
