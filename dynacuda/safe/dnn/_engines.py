@@ -32,6 +32,8 @@ _OPERATIONS = {
 }
 _MAX_MEASURED, _MAX_CACHED = 16, 2048
 _SPARE_WORKSPACE = 256 << 20
+_PACKS = 64
+"""Results take turns at a few addresses, and layers of one shape share an engine."""
 _IDENTIFIERS = struct.pack("4q", 1, 2, 3, 4)
 
 
@@ -56,7 +58,7 @@ class RefusedError(Exception):
 class Engine(Descriptors):
     """An execution plan. A graph keeps it, because it may own the kernel's code."""
 
-    __slots__ = ("_plan", "_pack", "_addresses", "_context", "workspace_size", "rank", "is_refused")
+    __slots__ = ("_plan", "_packs", "_places", "_context", "workspace_size", "rank", "is_refused")
 
     def __init__(self, stream: Stream, handle: int, graph: Descriptors, config: int, rank: int) -> None:
         super().__init__(stream.device, keep=graph)
@@ -65,36 +67,42 @@ class Engine(Descriptors):
         )
         (self.workspace_size,) = backend.read(self._plan, "EXECUTION_PLAN_WORKSPACE_SIZE", "INT64", [0])
         self.rank, self.is_refused = rank, False
-        self._context, self._pack = stream._live().queue.context, cudnn.new("uintptr_t[1]")
-        self._addresses: tuple[int, ...] = ()
-        self.own(self._plan, functools.partial(_clear, self._pack))
+        self._context, self._packs = stream._live().queue.context, cudnn.new(f"uintptr_t[{_PACKS}]")
+        self._places: dict[tuple[int, ...], int] = {}
+        """Which of the variant packs lists these addresses."""
+        self.own(self._plan, functools.partial(_clear, self._packs, range(_PACKS)))
 
     def execute(self, handle: int, *addresses: int) -> None:
         """The workspace's address comes first."""
         try:
-            if addresses != self._addresses:
-                self._point_at(addresses)
-            cudnn.checked.cudnnBackendExecute(handle, self._plan, self._pack[0])
+            if (place := self._places.get(addresses)) is None:
+                place = self._add_pack(addresses)
+            cudnn.checked.cudnnBackendExecute(handle, self._plan, self._packs[place])
         except CudaError as error:
             if not calls.is_unsupported(error):
                 raise
             self.is_refused = True
             raise RefusedError from None
 
-    def _point_at(self, addresses: tuple[int, ...]) -> None:
+    def _add_pack(self, addresses: tuple[int, ...]) -> int:
         """A variant pack cannot be changed, so it is replaced. `backend.describe` would take far longer."""
-        self._addresses, library, count = (), cudnn.checked, len(addresses) - 1
+        if len(self._places) == _PACKS:
+            self._places.clear()
+        place, library, count = len(self._places), cudnn.checked, len(addresses) - 1
         put, pointer = library.cudnnBackendSetAttribute, cudnn.CUDNN_TYPE_VOID_PTR
         data = struct.pack("P" * len(addresses), *addresses)
         with self._context.current():
-            _clear(self._pack)
-            library.cudnnBackendCreateDescriptor(cudnn.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, self._pack)
-            pack = self._pack[0]
+            _clear(self._packs, (place,))
+            library.cudnnBackendCreateDescriptor(
+                cudnn.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, self._packs + place
+            )
+            pack = self._packs[place]
             put(pack, cudnn.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, cudnn.CUDNN_TYPE_INT64, count, _IDENTIFIERS)
             put(pack, cudnn.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, pointer, count, data[8:])
             put(pack, cudnn.CUDNN_ATTR_VARIANT_PACK_WORKSPACE, pointer, 1, data)
             library.cudnnBackendFinalize(pack)
-        self._addresses = addresses
+        self._places[addresses] = place
+        return place
 
     def run(
         self, stream: Stream, operands: Sequence[Array], target: Array, scratch: Array, times: int = 1
@@ -105,11 +113,12 @@ class Engine(Descriptors):
                 self.execute(session.on(raw_stream), *[array._ptr for array in (scratch, *operands)])
 
 
-def _clear(slot: Any, _plan: int = 0) -> None:
-    """Destroy the variant pack that `slot` may hold."""
-    pack, slot[0] = slot[0], 0
-    if pack:
-        cudnn.cudnnBackendDestroyDescriptor(pack)
+def _clear(packs: Any, places: Sequence[int], _plan: int = 0) -> None:
+    """Destroy the variant packs that these places may hold."""
+    for place in places:
+        pack, packs[place] = packs[place], 0
+        if pack:
+            cudnn.cudnnBackendDestroyDescriptor(pack)
 
 
 def cache_of(stream: Stream) -> dict[object, Any]:

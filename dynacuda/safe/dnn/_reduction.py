@@ -10,7 +10,7 @@ from typing import Literal
 
 from .._allocation._layout import collapse
 from .._interop._stream_choice import StreamLike
-from .._objects._array import Array, asarray
+from .._objects._array import Array
 from .._objects._stream import stream_for
 from .._wrapping import _dense, _staging
 from .._wrapping._operation import operation
@@ -53,13 +53,13 @@ def reduce(
 
     `axis` and `keepdims` mean what they do in NumPy.
     """
-    source = x if type(x) is Array else asarray(x)
     _, of_nothing = calls.choice("kind", kind, _REDUCTIONS)
     if axis is not None and type(axis) is not int:
         axis = tuple(map(operator.index, axis)) if isinstance(axis, Sequence) else operator.index(axis)
-    result: Array = _reduction(stream, (kind, axis, bool(keepdims)), source, out)
-    if not source._layout.size:
-        result.fill(of_nothing or 0, stream=stream_for(source, out, stream=stream))
+    result: Array | tuple[Array] = _reduction(stream, (kind, axis, bool(keepdims)), x, out)
+    if isinstance(result, tuple):
+        (result,) = result
+        result.fill(of_nothing or 0, stream=stream_for(x, out, stream=stream))
     return result
 
 
@@ -71,8 +71,8 @@ def _plan_reduction(
     *,
     x: View,
     out: View | None,
-) -> View:
-    """It leaves the result of no elements to its caller."""
+) -> View | tuple[View]:
+    """The result of no elements comes in a tuple, for the caller to fill."""
     dtype = calls.checked_dtype(x=x)
     steps, of_nothing = _REDUCTIONS[kind]
     axes = calls.axes_of(range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis, x.ndim)
@@ -85,7 +85,7 @@ def _plan_reduction(
     result_order = tuple(kept.index(each) for each in order if each in kept)
     result = _staging.result_for(routine, out, shape, dtype, result_order)
     if not x.size:
-        return result
+        return (result,)
     target = _staging.target_for(routine, result, result_order)
     kept_axes = _merged(x, [each for each in order if each not in axes])
     folded_axes = _merged(x, [each for each in order if each in axes])

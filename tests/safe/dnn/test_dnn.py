@@ -359,3 +359,32 @@ def test_threads_get_their_own_results(torch, stream):
             assert_close(result, expected, 1e-5)
 
     on_threads(stream, work)
+
+
+def test_a_convolution_follows_more_addresses_than_it_remembers(gpu):
+    x = gpu.to_device(np.arange(150 * 4, dtype="float32").reshape(150, 1, 1, 4))
+    w, out = gpu.to_device(np.full((1, 1, 1), 2, "float32")), gpu.empty(x.shape, "float32")
+    for rows in (range(150), reversed(range(150))):
+        out.fill(-1)
+        for row in rows:
+            dnn.convolution(x[row], w, out=out[row])
+        assert_close(out, 2 * x.to_numpy(), 0)
+
+
+def test_repeated_calls_on_changing_tensors_match_pytorch(torch):
+    torch.manual_seed(0)
+    functional = torch.nn.functional
+    for _ in range(4):
+        x, w = (
+            torch.randn(2, 4, 8, 8, dtype=torch.float64, device="cuda"),
+            torch.randn(4, 4, 3, 3).double().cuda(),
+        )
+        for result, expected in [
+            (dnn.activation(x, "tanh"), x.tanh()),
+            (dnn.softmax(x), x.softmax(-1)),
+            (dnn.reduce(x, "sum"), x.sum()),
+            (dnn.reduce(x[:0], "prod", axis=0), x[:0].prod(0)),
+            (dnn.max_pool(x, 2), functional.max_pool2d(x, 2)),
+            (dnn.convolution(x, w), functional.conv2d(x, w)),
+        ]:
+            assert_close(result, expected.cpu().numpy(), 1e-12)

@@ -133,3 +133,13 @@ def test_cupy_arrays_are_used_in_place(rng):
     out = cupy.zeros((10, 4), "complex128")
     fft.rfft(cupy.asarray(host).T, out=out)
     assert_close(out.get(), np.fft.rfft(host.T))
+
+
+def test_repeated_transforms_of_changing_tensors_equal_numpy(rng):
+    torch = pytest.importorskip("torch")
+    for _ in range(4):
+        host = values(rng, (3, 16), "complex128")
+        x = torch.tensor(host, device="cuda")
+        assert_close(fft.irfft(x), np.fft.irfft(host))
+        fft.fft(x, out=x)
+        assert_close(x.cpu().numpy(), np.fft.fft(host))
