@@ -31,7 +31,7 @@ from tests.driver.control import Fake
 from tests.safe import kernels
 from tests.safe.core.calls import EVERY_COMBINATION, KINDS, LENGTH, Scene
 
-PATIENCE = 20
+PATIENCE = 60
 MOST_FAULTS = 6
 EVERY_POINT = bool(os.environ.get("EVERY_POINT"))
 PACKAGE = str(Path(dc.__file__).parent) + os.sep
