@@ -228,18 +228,26 @@ def test_a_failure_in_any_lane_is_raised_and_leaks_nothing(stream, moves, fake, 
 def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, either, monkeypatch, presses):
     source = noise(4 * MIB)
     x, out = stream.to_device(source), np.zeros_like(source)
-    move, first = ctypes.memmove, threading.Lock()
+    move, first, main = ctypes.memmove, threading.Lock(), threading.main_thread().ident
+    handled, deadline = [], time.monotonic() + 60
+
+    def interrupt(*_):
+        if len(handled) < presses:
+            handled.append(True)
+            raise KeyboardInterrupt
 
     def press_and_dawdle(*arguments):
-        if threading.get_ident() != threading.main_thread().ident and first.acquire(blocking=False):
-            for _ in range(presses):
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        if threading.get_ident() != main and first.acquire(blocking=False):
+            # Python sleeps through a signal that comes just before it blocks on a lock, so press until seen.
+            while len(handled) < presses and time.monotonic() < deadline:
+                signal.pthread_kill(main, signal.SIGINT)
                 time.sleep(0.1)
+        while not handled and time.monotonic() < deadline:  # Else the others could finish the copy first.
+            time.sleep(0.01)
         move(*arguments)
 
     monkeypatch.setattr(_staging.ctypes, "memmove", press_and_dawdle)
-    # A background job starts with the signal ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    previous = signal.signal(signal.SIGINT, interrupt)
     try:
         with pytest.raises(KeyboardInterrupt):
             x.to_numpy(out=out)
@@ -248,7 +256,7 @@ def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, either, monkeypatch
     when_raised = out.copy()
     time.sleep(0.15)
     np.testing.assert_array_equal(out, when_raised)
-    assert not np.array_equal(out, source)
+    assert len(handled) == presses and not np.array_equal(out, source)
     np.testing.assert_array_equal(x.to_numpy(out=out), source)
 
 
