@@ -261,7 +261,12 @@ def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, either, monkeypatch
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
-def test_an_interrupt_at_any_point_of_staging_arrives_and_leaves_nothing(stream, either, fake, error):
+def test_an_interrupt_at_any_point_of_staging_arrives_and_leaves_nothing(
+    stream, either, fake, error, request
+):
+    if sys.version_info >= (3, 14) and request.node.callspec.params["either"] == "crew":
+        # A signal can do so only on 3.14, but the profile hook can on later versions too.
+        pytest.xfail("it would hang: an exception right after a lock's __enter__ skips its __exit__")
     source = noise(128 * KIB)
     x = stream.to_device(source)
     before, files = fake.live()["events"], (_staging.__file__, _crew.__file__)

@@ -12,6 +12,7 @@ import contextlib
 import dis
 import functools
 import gc
+import itertools
 import json
 import os
 import random
@@ -30,6 +31,7 @@ import dynacuda as dc
 from tests.driver.control import Fake
 from tests.safe import kernels
 from tests.safe.core.calls import EVERY_COMBINATION, KINDS, LENGTH, Scene
+from tests.safe.core.known_faults import known_fault
 
 PATIENCE = 60
 MOST_FAULTS = 6
@@ -83,6 +85,13 @@ def stack_of(frame):
     return [(each.f_code, each.f_lasti) for each, _ in traceback.walk_stack(frame)]
 
 
+def site_of(frame):
+    """An instruction and its caller's, in a form that holds for code that each run generates anew."""
+    return tuple(
+        (each.f_code.co_qualname, each.f_code.co_firstlineno, each.f_lasti) for each in (frame, frame.f_back)
+    )
+
+
 def run_tripped(call, visit):
     """Run `call`, and `visit(frame)` at each of its points until that returns true or raises."""
     tripper = Tripper()
@@ -105,7 +114,7 @@ class Prover:
         self.fake = fake
         self.thread = ThreadPoolExecutor(1)
         self.unraisable, self.faults = [], []
-        self.where, self.seen = "the start", set()
+        self.where, self.seen, self.latest = "the start", set(), None
         sys.unraisablehook = lambda info: self.unraisable.append(f"{info.exc_value!r} in {info.object!r}")
         signal.signal(signal.SIGALRM, self.give_up)
 
@@ -124,6 +133,7 @@ class Prover:
         scene = Scene()
         scene.victim = scene.stream.empty(LENGTH, "int32")
         call = KINDS[kind](scene)
+        self.latest = scene, call  # The one before dies only now, which leaves this call releases to run.
         if self.fake:
             self.fake.clear_calls()
             self.fake.clear_launches()
@@ -151,6 +161,7 @@ class Prover:
 
     def census(self):
         signal.alarm(PATIENCE)
+        self.latest = None
         for _ in range(3):
             gc.collect()
             self.fake.finish()
@@ -178,46 +189,62 @@ class Prover:
         assert not violations, violations
 
     def survey(self, kind):
-        """Note what an undisturbed call does, and return its points."""
-        self.where = "with no signal"
+        """Note what an undisturbed call does, and map each of its points to the stack there.
+
+        A point is a site, and which passing of it. Its place among all points would not do, since a call
+        also tidies up after earlier ones, and so has more in some runs than in others.
+        """
+        self.where, points, passings = "with no signal", {}, Counter()
+
+        def note(frame):
+            site = site_of(frame)
+            passings[site] += 1
+            points[site, passings[site]] = stack_of(frame)
+
         for _ in range(10):  # The interpreter specializes code as it runs, which removes some points.
             scene, call = self.prepare(kind)
-            points = []
-            run_tripped(call, lambda frame, points=points: points.append(tuple(stack_of(frame)[:2])))
+            points.clear()
+            passings.clear()
+            run_tripped(call, note)
             self.usual_work, self.usual_transfers = self.work(scene), self.transfers()
             self.usual_contents = self.contents(scene)
             self.require_health(scene, self.thread_state())
         return points
 
     def run_at(self, point, call, label, action):
-        """Run `action` at a point of `call`. Returns whether that was reached, and what `call` raised."""
-        count = -1
+        """Run `action(frame)` at a point of `call`. Returns what `call` raised."""
+        site, remaining = point
 
         def visit(frame):
-            nonlocal count
-            count += 1
-            if count == point:
+            nonlocal remaining
+            if frame.f_lasti == site[0][-1] and site_of(frame) == site:
+                remaining -= 1
+            if not remaining:
                 self.where = Place(label, stack_of(frame))
-                action()
-            return count == point
+                action(frame)
+            return not remaining
 
         try:
             run_tripped(call, visit)
         except BaseException as error:
-            return count == point, error
-        return count == point, None
+            return error
+        return None
 
-    def interrupt(self, kind, point, exception):
-        def throw():
-            raise exception("from the handler")
+    def interrupt(self, kind, point, exception, fault=None):
+        thrown = []
+
+        def throw(frame):
+            if known_fault(stack_of(frame), exception) == fault:
+                thrown.append(True)
+                raise exception("from the handler")
 
         scene, call = self.prepare(kind)
         state = self.thread_state()
-        is_reached, error = self.run_at(point, call, exception.__name__, throw)
+        error = self.run_at(point, call, exception.__name__, throw)
         if self.unraisable:
             self.fault(f"a finalizer swallowed {self.unraisable}")
             self.unraisable.clear()
-        elif is_reached and type(error) is not exception:
+        elif thrown and type(error) is not exception:
             self.fault(f"the caller got {error!r}")
         if (extra := self.work(scene) - self.usual_work) or self.transfers() > self.usual_transfers:
             self.fault(f"work was queued twice, or wrongly: {extra or self.fake.calls()}")
@@ -227,13 +254,13 @@ class Prover:
             error.__traceback__ = None
 
     def reenter(self, kind, point, name):
-        def action():
+        def action(frame):
             with contextlib.suppress(dc.Error):
                 REENTRIES[name](scene)
 
         scene, call = self.prepare(kind)
         state = self.thread_state()
-        _, error = self.run_at(point, call, f"{name} from a handler", action)
+        error = self.run_at(point, call, f"{name} from a handler", action)
         if error or self.unraisable:
             if self.unraisable or not (isinstance(error, dc.ClosedError) and scene.stream.closed):
                 self.fault("".join(traceback.format_exception(error, limit=-4)) + str(self.unraisable))
@@ -251,31 +278,44 @@ class Prover:
             "ordinary": (self.interrupt, ORDINARY),
             "reenter": (self.reenter, list(REENTRIES)),
         }[mode]
-        if EVERY_COMBINATION:
-            runs = [(point, choice) for point in range(len(points)) for choice in choices]
-        elif mode == "interrupt" and EVERY_POINT:
-            runs = [(point, choices[0]) for point in range(len(points))]
-        else:  # Each instruction once, with the choices in turn.
-            distinct = {place[0]: point for point, place in enumerate(points)}
-            if not EVERY_POINT:  # And only in the first kind of call that this process sees it in.
-                distinct = {
-                    place: point for place, point in distinct.items() if (mode, place) not in self.seen
-                }
-                self.seen.update((mode, place) for place in distinct)
-            runs = [(point, choices[turn % len(choices)]) for turn, point in enumerate(distinct.values())]
+        if not (EVERY_COMBINATION or (mode == "interrupt" and EVERY_POINT)):  # Each instruction once.
+            firsts = {}
+            for point in points:
+                firsts.setdefault((mode, point[0][0]), point)
+            # And by default only in the first kind of call that this process sees it in.
+            points = [point for key, point in firsts.items() if EVERY_POINT or key not in self.seen]
+            self.seen.update(firsts)
+        if mode == "reenter" and not EVERY_COMBINATION:
+            runs = list(zip(points, itertools.cycle(choices)))
+        else:
+            runs = list(itertools.product(points, choices))
+        self.attempt_all([functools.partial(attempt, kind, *run) for run in runs])
+
+    def known(self, kind, fault):
+        self.attempt_all(
+            [
+                functools.partial(self.interrupt, kind, point, exception, fault)
+                for point, stack in self.survey(kind).items()
+                for exception in (KeyboardInterrupt, *ORDINARY)
+                if known_fault(stack, exception) == fault
+            ]
+        )
+
+    def attempt_all(self, runs):
         before = self.census()
         for run in runs:
-            attempt(kind, *run)
+            run()
             if len(self.faults) >= MOST_FAULTS:
                 return
         if self.census() - before:
-            self.find_leaks([functools.partial(attempt, kind, *run) for run in runs])
+            self.find_leaks(runs)
 
     def find_leaks(self, runs):
         """Count after each run. What a process makes once and keeps does not show this second time."""
         count = self.census()
         for run in runs:
             run()
+            run()  # This one has the releases of the first to run.
             before, count = count, self.census()
             if count - before:
                 self.fault(f"it leaks {dict(count - before)}")
@@ -316,9 +356,14 @@ class Prover:
                 return self.fault(f"it was lost {self.unraisable}")
             fired.clear()
 
-    def answer(self, mode, kind, *count):
+    def answer(self, mode, kind, detail=None):
         try:
-            self.timed(kind, int(*count)) if mode == "timed" else self.sweep(mode, kind)
+            if mode == "timed":
+                self.timed(kind, int(detail))
+            elif mode == "known":
+                self.known(kind, detail)
+            else:
+                self.sweep(mode, kind)
         except Exception as error:
             self.fault("afterwards, " + "".join(traceback.format_exception(error, limit=-3)))
         signal.alarm(0)

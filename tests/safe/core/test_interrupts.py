@@ -1,8 +1,8 @@
 """Whatever a signal handler does, wherever it runs, the program carries on. `interrupts.py` has the checks.
 
 By default each point is tried once, in the first kind of call that has it. With EVERY_POINT=1, as in CI,
-KeyboardInterrupt is raised each time that each kind passes one. Other exceptions, and the calls a handler
-makes, take turns at the points, unless EVERY_COMBINATION=1 is set.
+KeyboardInterrupt is raised each time that each kind passes one. The calls that a handler makes take turns
+at the points, unless EVERY_COMBINATION=1 is set.
 """
 
 import json
@@ -12,6 +12,7 @@ import sys
 
 import pytest
 
+from dynacuda.safe._launch import _debug_reports
 from tests.conftest import FAKE, ROOT
 
 if not hasattr(signal, "setitimer"):
@@ -19,6 +20,7 @@ if not hasattr(signal, "setitimer"):
 
 from tests.safe.core import interrupts
 from tests.safe.core.calls import KINDS
+from tests.safe.core.known_faults import KIND_THAT_SHOWS
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -81,6 +83,32 @@ def test_an_ordinary_exception_at_each_point(prove, kind):
 @each_kind
 def test_a_handler_that_uses_the_stream_at_each_point(prove, kind):
     prove(f"reenter {kind}")
+
+
+@pytest.mark.stand_in
+@pytest.mark.xfail(strict=True, raises=pytest.fail.Exception, reason="a fault that docs/safety.md lists")
+@pytest.mark.parametrize(("fault", "kind"), KIND_THAT_SHOWS.items())
+def test_an_exception_at_a_point_with_a_known_fault(prove, fault, kind):
+    prove(f"known {kind} {fault}")
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a fault that docs/safety.md lists")
+@pytest.mark.parametrize("moment", ["a page is added", "a place is taken"])
+def test_an_interrupt_loses_no_place_for_a_debug_report(device, stream, fake, monkeypatch, moment):
+    monkeypatch.setattr(_debug_reports, "_pages", pages := [])
+    monkeypatch.setattr(_debug_reports, "_free", free := [])
+    places = _debug_reports._PAGE_BYTES // _debug_reports._SPACING
+
+    def interrupt(frame):
+        if pages if moment == "a page is added" else len(free) == places - 1:
+            raise KeyboardInterrupt
+
+    previous = signal.getsignal(signal.SIGUSR1)
+    with pytest.raises(KeyboardInterrupt):
+        interrupts.run_tripped(lambda: _debug_reports.new_report(stream._resource.queue, None), interrupt)
+    signal.signal(signal.SIGUSR1, previous)
+    device.trim()
+    assert len(free) == places * len(pages)
 
 
 @pytest.mark.stand_in
