@@ -86,7 +86,8 @@ def _typed_array(source: Any) -> NDArray[Any] | None:
     if type(source) in (list, tuple, int, float):
         return None
     if not isinstance(source, np.ndarray):
-        if hasattr(source, "__dlpack__"):
+        # NumPy's scalars offer DLPack from 2.6 on, but it has no type for a record, a date or a string.
+        if hasattr(source, "__dlpack__") and not isinstance(source, np.generic):
             if isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ())):
                 source = _torch_tensors.on_host(source)
             capsule, _, ptr, layout = _dlpack.take(source, None)

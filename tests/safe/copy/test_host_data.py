@@ -132,6 +132,34 @@ def test_data_that_the_dtype_holds_is_copied_quietly(stream, source, dtype):
     assert repr(target.to_numpy()) == repr(expected)
 
 
+@pytest.mark.parametrize(
+    "scalar",
+    [
+        np.float32(0.1),
+        np.bool_(True),
+        np.longdouble(2),
+        np.datetime64(5, "s"),
+        np.timedelta64(5, "ms"),
+        np.str_("ab"),
+        np.void(b"ab"),
+        np.array((1, 2, 3), XYZ)[()],
+        ml_dtypes.bfloat16(1.5),
+        ml_dtypes.int4(3),
+    ],
+    ids=lambda scalar: str(scalar.dtype),
+)
+def test_a_numpy_scalar_is_copied_as_its_own_type(stream, scalar):
+    copied, filled = stream.zeros((), scalar.dtype), stream.zeros((), scalar.dtype)
+    copied.copy_from(scalar)
+    results = [copied, stream.to_device(scalar)]
+    if not isinstance(scalar, str):
+        filled.fill(scalar)
+        results.append(filled)
+    for result in results:
+        host = result.to_numpy()
+        assert (host.dtype, host.shape, host[()]) == (scalar.dtype, (), scalar)
+
+
 @pytest.mark.parametrize("source", [array.array("i", [1, 2]), swapped_ctypes(np.array([1, 2], "i8"))])
 def test_a_conversion_that_changes_no_value_warns_the_caller(stream, source):
     target = stream.zeros(2, "i8")
