@@ -269,7 +269,7 @@ def test_an_installed_wheel_binds_npp(installer, tmp_path):
             "tools/bin/uv",
             "pip",
             "install",
-            "--native-tls",
+            "--system-certs",
             "-p",
             python,
             "--default-index",
