@@ -135,7 +135,9 @@ def _take(owner: StreamOwner, size: int) -> PooledMemory:
     queue = owner.queue
     free_list = queue.free_lists[size]
     try:
-        while free_list:
+        while True:
+            if not free_list:
+                break
             if reused := reuse(owner, free_list):
                 return reused
     except IndexError as error:  # Another thread took the last.

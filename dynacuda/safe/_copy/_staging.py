@@ -68,7 +68,9 @@ class _Buffers:
         if [maker for maker in self._makers if maker.was_reset()]:  # Which freed what it had pinned.
             self._addresses, self._makers, self._newest = [], set(), None
         try:
-            while len(self._addresses) < wanted:
+            while True:
+                if len(self._addresses) >= wanted:
+                    break
                 self._makers.add(context.primary)
                 with context.primary.current():  # Which outlives every other.
                     flags = driver.CU_MEMHOSTALLOC_PORTABLE

@@ -198,7 +198,9 @@ class Capture:
                 self.is_linear &= len(self.members) == 1
                 with self.context.current():
                     self._stop_driver(self.members[0])
-            while self.members:
+            while True:
+                if not self.members:
+                    break
                 _restore(self.members[-1])
                 self.members.pop()
             self.shadows, self.written, self.written_first, self.watches = {}, set(), set(), {}

@@ -7,6 +7,8 @@ leaked, and the exception reaches the program. These habits keep that so:
 - What must be undone is done inside the `try`, or by a `for` over a C iterator, which is no call. It is
   undone by one C call, the first in the `finally`. A cleanup of several steps can be run twice, and is.
 - A `with` block is a `Scope`, or a C lock. Any `__exit__` written in Python can be interrupted on entry.
+- A `while` loop inside a `try` or a `with` is `while True`. Python 3.13 leaves the jump of any other outside
+  the block, so an interrupt there would skip the cleanup (https://github.com/python/cpython/issues/130279).
 - The driver writes a new handle straight into its owner (`Resource.create`), never into a local.
 - No Python runs when an object dies, since a `__del__` would swallow the exception. `_collector` is the one
   exception, and passes it on.

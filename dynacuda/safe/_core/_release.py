@@ -207,7 +207,9 @@ def drain(blocking: Blocking, limit: int | None = None) -> None:
             for release in list(islice(waiting, limit)):
                 _attempt(release, blocking)
             release = None  # type: ignore[assignment]
-            while dropped:  # One release can drop what it kept.
+            while True:  # One release can drop what it kept.
+                if not dropped:
+                    break
                 for release in list(dropped):
                     _attempt(release, blocking)
             return

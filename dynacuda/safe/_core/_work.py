@@ -128,7 +128,9 @@ class JointWork(Scope[list[int]]):
         unlock = map(RLock.release, held)
         with works[0].queue.context.current():
             try:
-                while not _lock_and_order(works, held):
+                while True:
+                    if _lock_and_order(works, held):
+                        break
                     release(held)
                     if [work for work in works if work.queue.member is not None]:
                         raise UnsupportedError(

@@ -27,7 +27,9 @@ def note(span: Span) -> None:
     start, end = ptr + start, ptr + end
     with _lock:
         first = last = bisect_left(ranges, (end,))
-        while first and ranges[first - 1][1] > start:
+        while True:
+            if not first or ranges[first - 1][1] <= start:
+                break
             first -= 1
         # What overlaps is another view of the same memory, or what had these addresses before.
         for low, high, other in ranges[first:last]:

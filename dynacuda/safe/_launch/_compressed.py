@@ -34,7 +34,9 @@ def ask_driver(module: Module, entry: Entry) -> tuple[str, Signature]:
             if error.name != "CUDA_ERROR_NOT_FOUND":
                 raise
             function = Function(context, loaded, symbol := _mangled(loaded, entry.symbol))
-        while not (status := driver.cuFuncGetParamInfo(function.handle, len(layout), offset, size)):
+        while True:
+            if status := driver.cuFuncGetParamInfo(function.handle, len(layout), offset, size):
+                break
             layout.append(untyped(size[0], 1))
     if status != driver.CUDA_ERROR_INVALID_VALUE:  # Which is how the driver says that there are no more.
         raise driver._error(status, "cuFuncGetParamInfo")

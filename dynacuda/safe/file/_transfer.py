@@ -82,7 +82,9 @@ def _by_cufile(handle: int, file: File, data: Array, offset: int, stream: Stream
         driver.checked.cuStreamSynchronize(raw_stream)
         process.require_results()
         done = 0
-        while done < data.size:
+        while True:
+            if done >= data.size:
+                break
             count = function(handle, base, data.size - done, offset + done, done)
             if count == -1:
                 code = cufile._ffi.errno

@@ -39,7 +39,9 @@ class Types:
         if text not in self._finished:
             with self._lock:
                 ctype = self._read(text)
-                while self._without_fields:
+                while True:
+                    if not self._without_fields:
+                        break
                     self._sized(next(iter(self._without_fields)))
                 self._finished[text] = ctype
         return self._finished[text]

@@ -9,8 +9,6 @@ import linecache
 import sys
 
 KIND_THAT_SHOWS = {"buffer": "upload_medium", "symbol": "vector_cold", "release": "event_waits"}
-if sys.version_info[:2] == (3, 13):
-    KIND_THAT_SHOWS |= {"while": "launch_foreign"}
 if sys.version_info[:2] == (3, 14):
     KIND_THAT_SHOWS |= {"with": "capture", "collector": "collect_cycle"}
 
@@ -30,7 +28,6 @@ def _fault_at(code, offset, exception):
         "buffer": code.co_name == "_buffer" and "(_BYTES" in line and issubclass(exception, ValueError),
         "symbol": code.co_name == "address" and "dll[symbol]" in line and exception is AttributeError,
         "release": code.co_name == "_attempt" and "waiting.pop" in line,
-        "while": code.co_name == "drain" and "while dropped" in line and at.opname == "JUMP_BACKWARD",
         "with": before and before.opname == "LOAD_SPECIAL",
         "collector": code.co_name == "_collections" and at.opname == "JUMP_BACKWARD",
     }
