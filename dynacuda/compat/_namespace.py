@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
 from .._errors import LibraryNotFoundError, SymbolNotFoundError, UnsupportedError
+from .._signals import WithLock
 from ..sys._calls._library import Library
 from ..sys._declared._declarations import Declarations, Function, declarations
 from ..sys._loading import DEFAULTS
@@ -37,7 +37,7 @@ class Namespace:
     def __init__(self, library: str, variables: dict[str, Any], *, twin: Any = None) -> None:
         self._name, self._variables, self._twin = library, variables, twin
         self._extras = extras(library, self.find)
-        self._lock = threading.RLock()
+        self._lock = WithLock()
         self._is_open = False
 
     def find(self, name: str) -> Any:

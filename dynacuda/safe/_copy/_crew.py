@@ -13,11 +13,13 @@ from collections.abc import Callable, Iterator
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from ..._signals import WithLock
+
 T = TypeVar("T")
 
 _IDLE_SECONDS = 1.0
 # One each, since threads that share a queue wake one after another.
-_mailboxes: defaultdict[int, SimpleQueue[tuple[list[Callable[[int], None]], _thread.LockType]]]
+_mailboxes: defaultdict[int, SimpleQueue[tuple[list[Callable[[int], None]], WithLock]]]
 _mailboxes = defaultdict(SimpleQueue)
 _members: set[int] = set()
 
@@ -27,7 +29,7 @@ def share(job: Callable[[Iterator[T], int], None], pieces: list[T], threads: int
 
     However it ends, no thread is in `job` afterwards. It empties `pieces`.
     """
-    remaining, locks = iter(pieces), [_thread.allocate_lock() for _ in range(1, threads)]
+    remaining, locks = iter(pieces), [WithLock() for _ in range(1, threads)]
     errors: list[BaseException] = []
 
     def assist(number: int) -> None:

@@ -23,6 +23,7 @@ from itertools import repeat
 from typing import Any
 
 from ..._errors import OutOfMemoryError
+from ..._signals import WithLock
 from ...sys import OUT, driver
 from .._core._context_state import ContextState
 from . import _crew
@@ -191,7 +192,7 @@ class _Copy:
         self._pieces = pieces
         self._next = iter(pieces)
         self._errors: list[BaseException] = []
-        self._leading = threading.Lock()
+        self._leading = WithLock()
         self._is_staged = False
 
     def run(self, lanes: int) -> bool:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..._errors import CaptureError, CudaError, Error, UnsupportedError
+from ..._signals import WithLock
 from ...sys import OUT, driver
 from ._current import RELAXED
 from ._locks import Held, take
@@ -102,7 +103,7 @@ class Capture:
     def __init__(self, context: ContextState) -> None:
         self.context = context
         self.thread = get_ident()
-        self.lock = RLock()
+        self.lock = WithLock()
         self.graph = own(context, driver.checked.cuGraphDestroy)
         self.untouched = Queue(context, None, self.lock)
         """The home of what the capture has not used yet."""
@@ -264,13 +265,18 @@ def stop_capturing(stream: int, graph: Resource) -> Error | None:
 
 def _restore(member: Member) -> None:
     queue, handle = member.base.queue, member.base.handle
-    with queue.lock:
+    held: Held = []
+    unlock = map(RLock.release, held)
+    try:
+        held += filter(RLock.acquire, (queue.lock,))
         if queue.member is member:
             try:
                 queue.lead(member.context, handle)
             except CudaError:
                 driver.cuStreamSynchronize(member.side.handle)
             queue.switch(handle, None)
+    finally:
+        _ = [*unlock]
     member.spares = {}
 
 

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain, starmap
 
+from ..._signals import PASSED_ON, is_interrupt
 from ._held_arrays import release_held_arrays
-from ._interrupts import PASSED_ON, is_interrupt
 from ._process import process
 from ._release import drain, is_fault, is_forbidden
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..._errors import UnsupportedError
+from ..._signals import WithLock
 from ...sys import OUT, driver
 from ._collector import watch_collections
 from ._current import Current
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _primaries: dict[int, ContextState] = {}
 started_primary = _primaries.get
 """`primary_context` at a tenth of its cost, for libraries that do not survive a reset themselves."""
-_listing = threading.RLock()
+_listing = WithLock()
 _new, _IDENTITY = driver._ffi.new, driver._ffi.typeof("unsigned long long *")
 
 
@@ -38,7 +39,7 @@ class ContextState:
         self.handle = handle
         self.ordinal = ordinal
         self._primary = primary
-        self.lock = threading.RLock()
+        self.lock = WithLock()
         """Guards what is made on first use. Its holder never waits for a queue."""
         self.queues: dict[int, Queue] = {}
         """By the stream's handle."""
@@ -233,13 +234,13 @@ def _abandon(primary: ContextState) -> None:
 def _disable_queues() -> None:
     """Send every call in a forked child to the slow path, which explains."""
     global _listing
-    _listing = threading.RLock()
+    _listing = WithLock()
     for queue in process.queues():
         queue.fast_key = None
         if owner := queue.owner():
             owner.shortcuts.clear()
     for context in filter(None, [reference() for reference in process.contexts]):
-        context.lock = threading.RLock()
+        context.lock = WithLock()
 
 
 watch_collections()

@@ -6,7 +6,8 @@ leaked, and the exception reaches the program. These habits keep that so:
 
 - What must be undone is done inside the `try`, or by a `for` over a C iterator, which is no call. It is
   undone by one C call, the first in the `finally`. A cleanup of several steps can be run twice, and is.
-- A `with` block is a `Scope`, or a C lock. Any `__exit__` written in Python can be interrupted on entry.
+- A `with` block is a `Scope` or a `WithLock`. Any `__exit__` written in Python can be interrupted on entry,
+  and Python 3.14 can leave a plain lock held. That is harmless only for a new lock, which nobody else knows.
 - A `while` loop inside a `try` or a `with` is `while True`. Python 3.13 leaves the jump of any other outside
   the block, so an interrupt there would skip the cleanup (https://github.com/python/cpython/issues/130279).
 - The driver writes a new handle straight into its owner (`Resource.create`), never into a local.
@@ -26,14 +27,14 @@ from operator import call, methodcaller
 from typing import TYPE_CHECKING, Generic, ParamSpec, TypeVar
 from weakref import ref
 
+from ..._signals import is_interrupt as is_interrupt
+
 T = TypeVar("T")
 R = TypeVar("R")
 P = ParamSpec("P")
 Steps = Generator[T, None, None]
 """A generator that yields once, and cleans up in a `finally` around the `yield`."""
 
-PASSED_ON = "_dynacuda_passed_on"
-"""The attribute that marks an interrupt which was raised again, without the handler's frame."""
 _watches: set[ref[object]] = set()
 
 
@@ -112,16 +113,3 @@ def on_death(owner: object, function: Callable[[], object]) -> None:
         _watches.discard(watch)
     # `next` takes the dead reference as its default.
     _watches.add(ref(owner, partial(next, map(call, [function]))))
-
-
-def is_interrupt(error: BaseException) -> bool:
-    """Whether a signal handler raised `error`. A handler is known by its argument: the frame before it."""
-    if not isinstance(error, Exception) or PASSED_ON in vars(error):
-        return True
-    entry = error.__traceback__
-    while entry is not None and (inner := entry.tb_next) is not None:
-        for value in list(inner.tb_frame.f_locals.values()):
-            if any([each is entry.tb_frame for each in (value if type(value) is tuple else (value,))]):  # noqa: C419
-                return True
-        entry = inner
-    return False

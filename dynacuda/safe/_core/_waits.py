@@ -58,8 +58,7 @@ def outlast(waits: Iterable[RLock]) -> None:
     for lock in list(waits):
         if lock._is_owned():  # type: ignore[attr-defined]
             raise StateError("a capture cannot begin inside a call that waits for the GPU")
-        with lock:
-            pass
+        _ = [*map(RLock.release, filter(RLock.acquire, (lock,)))]
 
 
 def after_waiting() -> None:

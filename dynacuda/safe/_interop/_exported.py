@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import threading
 from bisect import bisect_left
 from collections.abc import Callable
 from weakref import ref
 
+from ..._signals import WithLock
 from .._allocation._span import Memory, Span
 
 _MIN_SWEEP = 64
 
 ranges: list[tuple[int, int, Callable[[], Memory | None]]] = []
 """The start, the end and the memory. Sorted, and none overlap."""
-_lock = threading.RLock()
+_lock = WithLock()
 _sweep_at = _MIN_SWEEP
 
 
@@ -52,7 +52,7 @@ def memory_at(address: int) -> Memory | None:
 
 def _renew_lock() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = WithLock()
 
 
 if hasattr(os, "register_at_fork"):

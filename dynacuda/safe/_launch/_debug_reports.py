@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._errors import BoundsError
+from ..._signals import WithLock
 from ...sys import OUT, driver
 from .._bounds._table import REPORT
 from .._core._context_state import ContextState
@@ -18,7 +18,7 @@ _SPACING, _PAGE_BYTES = 128, 1 << 16
 _RANK, _SITE = slice(0, 8), slice(12, 16)
 _MAX_NOTES = 5
 
-_lock = threading.RLock()
+_lock = WithLock()
 _pages: list[Resource] = []
 _free: list[int] = []
 _watched: dict[int, Report] = {}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._errors import CompileError, CudaError, Error, StateError, UnsupportedError
+from ..._signals import WithLock
 from ...sys import OUT, driver
 from .._allocation._span import Memory
 from .._compiler import Binary
@@ -52,7 +52,7 @@ class Module:
         self.binary = binary
         self.program: Callable[[], object] = lambda: None
         """A weak reference to a `Program` of it."""
-        self._lock = threading.RLock()
+        self._lock = WithLock()
         self._loaded: dict[ContextState, Loaded] = {}
 
     def load(self, context: ContextState) -> Loaded:

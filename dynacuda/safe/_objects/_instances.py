@@ -7,10 +7,10 @@ before that is loaded.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 
 from ..._errors import CompileError, StateError
+from ..._signals import WithLock
 from .._compiler import Binary, Entry
 from .._launch._module import Module
 
@@ -27,7 +27,7 @@ class Instances:
     def __init__(self, module: Module, build: Callable[..., Binary]) -> None:
         self._module = module
         self._build = build
-        self._lock = threading.RLock()
+        self._lock = WithLock()
         self._joined: list[str] = []
         self._apart: dict[str, tuple[str, Module]] = {}
         """By symbol, the name and the module of each that has its own."""

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 import weakref
 from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
 from ..._errors import StateError, UnsupportedError
+from ..._signals import WithLock
 from ...sys import OUT, driver
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
@@ -66,7 +66,7 @@ class _Mapping:
 
 # A process maps each allocation once, because uses through two mappings would not be ordered.
 _mappings: dict[bytes, weakref.ref[_Mapping]] = {}
-_opening = threading.RLock()
+_opening = WithLock()
 
 
 class _SharedMemory(VirtualMemory):

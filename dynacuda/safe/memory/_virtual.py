@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-import threading
 from itertools import starmap
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from ..._errors import StateError
+from ..._signals import WithLock
 from ...sys import OUT, driver
 from .._allocation._direct import acquire
 from .._allocation._dtypes import as_dtype
@@ -97,7 +97,7 @@ class GrowableMemory(Handle):
         self._max_bytes = operator.index(max_bytes)
         if self._max_bytes <= 0:
             raise ValueError(f"max_bytes must be positive, not {max_bytes}")
-        self._lock = threading.RLock()
+        self._lock = WithLock()
         self._resource = VirtualMemory(context_of(device), self._max_bytes)
 
     @property

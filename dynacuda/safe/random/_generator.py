@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
 from ..._errors import CaptureError, UnsupportedError
 from ..._public_names import public
+from ..._signals import WithLock
 from .._allocation._layout import ShapeLike, as_shape
 from .._core._handle import Handle
 from .._core._interrupts import is_interrupt
@@ -72,7 +72,7 @@ class Generator(Handle):
         self._jobs: dict[object, Job] = {}
         self._is_aligned = kind == "philox" and self._settings.offset % GROUP == 0
         self._is_in_graph = False
-        self._choosing = threading.RLock()
+        self._choosing = WithLock()
 
     def close(self) -> None:
         self._resource = self._state = None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ..._signals import WithLock
 from ...sys import OUT, curand
 from .._allocation._layout import ShapeLike
 from .._core._handle import Handle
@@ -21,7 +21,7 @@ class _State:
     """The C generator. A draw holds it, so closing on another thread cannot free it meanwhile."""
 
     def __init__(self, settings: Settings) -> None:
-        self.lock = threading.RLock()
+        self.lock = WithLock()
         self.handle: int = curand.checked.curandCreateGeneratorHost(OUT, settings.c_kind)
         on_death(self, functools.partial(curand.curandDestroyGenerator, self.handle))
         settings.apply(self.handle)

@@ -6,11 +6,10 @@ or a table of all types at start-up, and cannot express over-aligned or packed s
 
 from __future__ import annotations
 
-import _thread
-
 import _cffi_backend
 
 from ..._errors import SymbolNotFoundError
+from ..._signals import WithLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ class Types:
     def __init__(self, find: Callable[[str], list[str] | None], owner: str) -> None:
         self._find = find
         self._owner = owner
-        self._lock = _thread.RLock()
+        self._lock = WithLock()
         self._finished: dict[str, Any] = {}
         self._named: dict[str, Any] = {}
         # Structs may point to each other, so each gets its fields only once its size is needed.

@@ -261,18 +261,15 @@ def test_ctrl_c_stops_every_lane_before_it_is_raised(stream, either, monkeypatch
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
-def test_an_interrupt_at_any_point_of_staging_arrives_and_leaves_nothing(
-    stream, either, fake, error, request
-):
-    if sys.version_info >= (3, 14) and request.node.callspec.params["either"] == "crew":
-        # A signal can do so only on 3.14, but the profile hook can on later versions too.
-        pytest.xfail("it would hang: an exception right after a lock's __enter__ skips its __exit__")
+def test_an_interrupt_at_any_point_of_staging_arrives_and_leaves_nothing(stream, either, fake, error):
     source = noise(128 * KIB)
     x = stream.to_device(source)
     before, files = fake.live()["events"], (_staging.__file__, _crew.__file__)
 
     def interrupt(frame, event, argument):
         nonlocal remaining
+        if sys.version_info >= (3, 15) and event == "c_return" and argument.__name__ == "__enter__":
+            return  # The hook is called there, but a signal handler is not.
         if event in ("call", "return", "c_return") and frame.f_code.co_filename in files:
             remaining -= 1
             if remaining < 0:

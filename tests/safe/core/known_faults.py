@@ -10,7 +10,7 @@ import sys
 
 KIND_THAT_SHOWS = {"buffer": "upload_medium", "symbol": "vector_cold", "release": "event_waits"}
 if sys.version_info[:2] == (3, 14):
-    KIND_THAT_SHOWS |= {"with": "capture", "collector": "collect_cycle"}
+    KIND_THAT_SHOWS |= {"collector": "collect_cycle"}
 
 
 def known_fault(stack, exception):
@@ -22,13 +22,12 @@ def known_fault(stack, exception):
 
 @functools.cache
 def _fault_at(code, offset, exception):
-    *_, before, at = [None, *(each for each in dis.get_instructions(code) if each.offset <= offset)]
+    *_, at = (each for each in dis.get_instructions(code) if each.offset <= offset)
     line = linecache.getline(code.co_filename, at.positions.lineno or 0)
     matches = {
         "buffer": code.co_name == "_buffer" and "(_BYTES" in line and issubclass(exception, ValueError),
         "symbol": code.co_name == "address" and "dll[symbol]" in line and exception is AttributeError,
         "release": code.co_name == "_attempt" and "waiting.pop" in line,
-        "with": before and before.opname == "LOAD_SPECIAL",
         "collector": code.co_name == "_collections" and at.opname == "JUMP_BACKWARD",
     }
     return next((name for name in KIND_THAT_SHOWS if matches[name]), None)
