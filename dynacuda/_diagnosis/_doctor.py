@@ -46,13 +46,13 @@ def doctor() -> Report:
     settings = examination.settings = config._settings
     for name, meant in _config.unknown_variables().items():
         examination.note("warning", "settings", f"{name} is not a setting.", f"Did you mean {meant}?")
-    libraries = {"driver": examination.examine(KNOWN_LIBRARIES["driver"])}
+    others = dict(KNOWN_LIBRARIES)
+    libraries = {"driver": examination.examine(others.pop("driver"))}
     with ThreadPoolExecutor(1) as pool:  # Starting the driver takes as long as opening all the rest.
         gpus = pool.submit(_gpus, examination)
         examination.architectures = lambda: [int(gpu["arch"].removeprefix("sm_")) for gpu in gpus.result()]
-        for name, facts in list(KNOWN_LIBRARIES.items()):
-            if name != "driver":
-                libraries[name] = examination.examine(facts)
+        for name, facts in others.items():
+            libraries[name] = examination.examine(facts)
     if "nvrtc" in examination.libraries:
         libraries["nvrtc"]["include_dirs"] = examination.libraries["nvrtc"]._include_dirs()
         examination.examine_compiler(examination.architectures())

@@ -55,7 +55,7 @@ class Namespace:
     def names(self) -> list[str]:
         with self._lock:
             self._open()
-            found = {name for name in self._types.names() if self._types.class_named(name)}
+            found = set(filter(self._types.class_named, self._types.names()))
             for api in filter(None, [self._api, self._later, self._older]):
                 found |= {*api.functions, *(api.constants if api is not self._older else ())}
             return sorted(name for name in found | {*self._extras} if not re.search(r"^_|_pt(sz|ds)$", name))

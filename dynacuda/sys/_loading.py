@@ -47,18 +47,22 @@ def configure(
         {key: value for key, value in given.items() if value is not None}, "configure()"
     )
     with _opened.lock:
-        before = _config.config()._settings
-        for name, file in _opened.defaults.items():
-            old, new = (
-                LibraryRequest(KNOWN_LIBRARIES[name], before),
-                LibraryRequest(KNOWN_LIBRARIES[name], before | changes),
-            )
-            if conflict := file.conflict(old, new):
-                raise ConfigError(
-                    f"configure() comes too late: {name} is already in use from {file}, and {conflict}. "
-                    "Call it before the first use of that library."
-                )
+        _require_no_conflict(changes)
         _config.configured.update(changes)
+
+
+def _require_no_conflict(changes: Settings) -> None:
+    before = _config.config()._settings
+    for name, file in _opened.defaults.items():
+        old, new = (
+            LibraryRequest(KNOWN_LIBRARIES[name], before),
+            LibraryRequest(KNOWN_LIBRARIES[name], before | changes),
+        )
+        if conflict := file.conflict(old, new):
+            raise ConfigError(
+                f"configure() comes too late: {name} is already in use from {file}, and {conflict}. "
+                "Call it before the first use of that library."
+            )
 
 
 def load(
@@ -130,7 +134,7 @@ def define(
             if _declarations._table(name)._text == read._text:
                 return DEFAULTS[name]
             raise ConfigError(f"{path}: another library is named {name!r}. Give bindgen another --name.")
-        if unknown := [need for need in read.head.get("needs", []) if need not in KNOWN_LIBRARIES]:
+        if unknown := list(filter(lambda need: need not in KNOWN_LIBRARIES, read.head.get("needs", []))):
             raise ConfigError(f"{path}: {name} needs {unknown[0]!r}, which is not built in. Define it first.")
         _declarations._tables[name] = read
         DEFAULTS[name] = library = Library(facts, bind_default)

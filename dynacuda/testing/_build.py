@@ -71,12 +71,12 @@ def build(cache: str | os.PathLike[str], header: Path | None = None) -> Path:
     if not shutil.which("cc"):
         raise Unavailable("the test driver needs a C compiler named cc")
     library.parent.mkdir(parents=True, exist_ok=True)
+    units = [str(path) for path in sources if path.suffix == ".c"]
     with open(library.with_name("lock"), "w") as lock, tempfile.TemporaryDirectory(dir=cache) as scratch:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not library.exists():
             write_tables(header, Path(scratch))
             output = Path(scratch, library.name)
-            units = [str(path) for path in sources if path.suffix == ".c"]
             command = ["cc", *FLAGS, "-I", scratch, "-isystem", str(header.parent), *units, "-o", str(output)]
             subprocess.run([*command, "-Wl,--no-undefined"], check=True)
             output.replace(library)

@@ -110,10 +110,12 @@ class Nvrtc:
                 return self.run(request._replace(options=[*request.options, _INT128]), suffix, expressions)
             defined = self._headers.get(_DEFINITIONS, "")
             undefined = dict.fromkeys(re.findall(r'identifier "(\w+)" is undefined', error.log))
-            if added := [text for name in undefined if (text := DEFINITIONS.get(name, "")) not in defined]:
+            texts = [DEFINITIONS.get(name, "") for name in undefined]
+            if added := list(filter(lambda text: text not in defined, texts)):
                 self._headers[_DEFINITIONS] = defined + "".join(added)
                 return self.run(request, suffix, expressions)
-            if not (bare := {name: BARE_HEADERS[name] for name in self._supplied if name in BARE_HEADERS}):
+            names = filter(BARE_HEADERS.__contains__, self._supplied)
+            if not (bare := {name: BARE_HEADERS[name] for name in names}):
                 raise
             from ._nvrtc_inputs import write_headers
 

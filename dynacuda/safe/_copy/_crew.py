@@ -49,10 +49,7 @@ def share(job: Callable[[Iterator[T], int], None], pieces: list[T], threads: int
                 pass
 
     try:
-        for number, lock in enumerate(locks, 1):
-            mailbox = _mailboxes[number]
-            if number in _members or try_start(_serve, number):
-                mailbox.put((offer, lock))
+        _invite(offer, locks)
         job(remaining, 0)
         finish()
     except BaseException as first:
@@ -70,6 +67,13 @@ def share(job: Callable[[Iterator[T], int], None], pieces: list[T], threads: int
     if errors:
         del errors[1:]
         raise errors.pop()
+
+
+def _invite(offer: list[Callable[[int], None]], locks: list[WithLock]) -> None:
+    for number, lock in enumerate(locks, 1):
+        mailbox = _mailboxes[number]
+        if number in _members or try_start(_serve, number):
+            mailbox.put((offer, lock))
 
 
 def _serve(number: int) -> None:

@@ -137,6 +137,14 @@ def _typed_parts(source: Any) -> list[NDArray[Any]]:
     return parts
 
 
+def _has_same_values(host: NDArray[Any], converted: NDArray[Any]) -> bool:
+    for old, new in _columns(host, converted):
+        is_same = (new == old) & (_cast(new, old.dtype) == old)
+        if not np.all(is_same | ((new != new) & (old != old))):
+            return False
+    return True
+
+
 def _convert_with_warning(host: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """Programs rely on conversions that change no value, so those are not refused."""
     _require_same_field_order(host.dtype, dtype)
@@ -145,10 +153,8 @@ def _convert_with_warning(host: NDArray[Any], dtype: DType) -> NDArray[Any]:
         raise TypeError(refusal)
     with np.errstate(all="ignore"):
         result = _cast(host, dtype)
-        for old, new in _columns(host, result):
-            is_same = (new == old) & (_cast(new, old.dtype) == old)
-            if not np.all(is_same | ((new != new) & (old != old))):
-                raise TypeError(refusal)
+        if not _has_same_values(host, result):
+            raise TypeError(refusal)
     warnings.warn(
         f"{host.dtype} data was converted to {dtype}, which is refused when a value would change; "
         "convert it first, with numpy.asarray(data, dtype)",

@@ -35,10 +35,7 @@ def _collections() -> Iterator[str]:
             while True:
                 _ = [*interrupts]  # No call may come between this and the `yield`.
                 yield ""
-                if process.is_started and gc.get_count()[1:] == (0, 0) and not is_forbidden():
-                    for queue in process.queues():
-                        release_held_arrays(queue)
-                    drain("never")
+                _release_if_full()
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -46,6 +43,13 @@ def _collections() -> Iterator[str]:
                 interrupts = starmap(_raise_later, [(get_ident(), _raising(error))])
             elif not is_fault(error):
                 traceback.print_exception(error)
+
+
+def _release_if_full() -> None:
+    if process.is_started and gc.get_count()[1:] == (0, 0) and not is_forbidden():
+        for queue in process.queues():
+            release_held_arrays(queue)
+        drain("never")
 
 
 def _raising(error: BaseException) -> type:

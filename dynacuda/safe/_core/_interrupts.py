@@ -8,8 +8,10 @@ leaked, and the exception reaches the program. These habits keep that so:
   undone by one C call, the first in the `finally`. A cleanup of several steps can be run twice, and is.
 - A `with` block is a `Scope` or a `WithLock`. Any `__exit__` written in Python can be interrupted on entry,
   and Python 3.14 can leave a plain lock held. That is harmless only for a new lock, which nobody else knows.
-- A `while` loop inside a `try` or a `with` is `while True`. Python 3.13 leaves the jump of any other outside
-  the block, so an interrupt there would skip the cleanup (https://github.com/python/cpython/issues/130279).
+- No loop inside a `try` or a `with` goes round on a condition. So a `while` is `while True`, a body does not
+  end in an `if`, a comprehension has no `if`, and `any` and `all` get no generator expression. Python 3.13
+  and 3.14 leave such a jump outside the block, where an interrupt would skip the cleanup
+  (https://github.com/python/cpython/issues/130279). Use `filter`, or give the loop a function of its own.
 - The driver writes a new handle straight into its owner (`Resource.create`), never into a local.
 - No Python runs when an object dies, since a `__del__` would swallow the exception. `_collector` is the one
   exception, and passes it on.

@@ -239,7 +239,8 @@ def _attempt(release: Release, blocking: Blocking) -> None:
     if is_over:
         release.keep, release.tails = None, []
         _unreleased.pop(release, None)
-    waiting.pop(release, None)
+    if release in waiting:  # It goes to the back. After a call of `pop`, an interrupt would lose it.
+        del waiting[release]  # noqa: RUF051
     if not is_over:
         waiting[release] = None
     dropped.pop(release, None)

@@ -132,10 +132,7 @@ class JointWork(Scope[list[int]]):
                     if _lock_and_order(works, held):
                         break
                     release(held)
-                    if [work for work in works if work.queue.member is not None]:
-                        raise UnsupportedError(
-                            "in a capture, all communicators of a group must use one stream"
-                        )
+                    self._require_no_capture()
                 try:
                     try:
                         yield [work.queue.handle or 0 for work in works]
@@ -145,6 +142,10 @@ class JointWork(Scope[list[int]]):
                     self._join()
             finally:
                 _ = [*unlock]
+
+    def _require_no_capture(self) -> None:
+        if [work for work in self._works if work.queue.member is not None]:
+            raise UnsupportedError("in a capture, all communicators of a group must use one stream")
 
     def _join(self) -> None:
         # An allocation remembers only its last writer, which must therefore follow its other users here.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from .._allocation._layout import Layout
 from .._allocation._span import Memory, Span
 from .._core._context_state import ContextState, primary_context, started_primary
 from .._core._process import callback_threads
-from .._core._queue import LEGACY
+from .._core._queue import LEGACY, Queue
+from .._core._stream_owner import StreamOwner
 from .._core._work import Work, claim, is_captured_elsewhere
 from . import _dlpack, _exported, _foreign_streams
 
@@ -107,6 +109,15 @@ def _hand_over(memory: Memory, context: ContextState, stream: int) -> None:
         memory.note_export(queue)
 
 
+def _borrowers(lender: Queue, owners: Iterable[StreamOwner]) -> list[Queue]:
+    return [
+        owner.queue
+        for owner in owners
+        if owner.queue is not lender and owner.queue.member is None
+        if not is_captured_elsewhere(owner.queue)
+    ]
+
+
 def to_interface(span: Span) -> dict[str, Any]:
     """Some consumers ignore the stream that this names, so the streams that they work on wait too."""
     memory, ptr, layout = span
@@ -117,12 +128,7 @@ def to_interface(span: Span) -> dict[str, Any]:
     with Work(queue, (), (memory,)) as stream:
         memory.note_export(None)
         if queue.member is None and not is_captured_elsewhere(queue):
-            borrowers = [
-                owner.queue
-                for owner in owners
-                if owner.queue is not queue and owner.queue.member is None
-                if not is_captured_elsewhere(owner.queue)
-            ]
+            borrowers = _borrowers(queue, owners)
             for borrower in borrowers:
                 queue.lead(borrower.context, borrower.handle or LEGACY)
             if borrowers and memory.usage.home is queue:

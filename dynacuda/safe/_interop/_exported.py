@@ -19,27 +19,28 @@ _sweep_at = _MIN_SWEEP
 
 
 def note(span: Span) -> None:
-    global _sweep_at
     memory, ptr, layout = span
     if not layout.size or memory.is_foreign or memory.usage.exported == (ptr, layout):
         return
     start, end = layout.extent()
-    start, end = ptr + start, ptr + end
     with _lock:
-        first = last = bisect_left(ranges, (end,))
-        while True:
-            if not first or ranges[first - 1][1] <= start:
-                break
-            first -= 1
-        # What overlaps is another view of the same memory, or what had these addresses before.
-        for low, high, other in ranges[first:last]:
-            if other() is memory:
-                start, end = min(start, low), max(end, high)
-        ranges[first:last] = [(start, end, ref(memory))]
+        _insert(ptr + start, ptr + end, memory)
         memory.usage.exported = span[1:]
-        if len(ranges) > _sweep_at:
-            ranges[:] = [entry for entry in ranges if entry[2]() is not None]
-            _sweep_at = 2 * len(ranges) + _MIN_SWEEP
+
+
+def _insert(start: int, end: int, memory: Memory) -> None:
+    global _sweep_at
+    first = last = bisect_left(ranges, (end,))
+    while first and ranges[first - 1][1] > start:
+        first -= 1
+    # What overlaps is another view of the same memory, or what had these addresses before.
+    for low, high, other in ranges[first:last]:
+        if other() is memory:
+            start, end = min(start, low), max(end, high)
+    ranges[first:last] = [(start, end, ref(memory))]
+    if len(ranges) > _sweep_at:
+        ranges[:] = [entry for entry in ranges if entry[2]() is not None]
+        _sweep_at = 2 * len(ranges) + _MIN_SWEEP
 
 
 def memory_at(address: int) -> Memory | None:

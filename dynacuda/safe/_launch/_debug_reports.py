@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,8 +20,8 @@ _RANK, _SITE = slice(0, 8), slice(12, 16)
 _MAX_NOTES = 5
 
 _lock = WithLock()
-_pages: list[Resource] = []
-_free: list[int] = []
+_pages: dict[int, Resource] = {}
+_free: deque[int] = deque()
 _watched: dict[int, Report] = {}
 """By address, and in the order of their launches."""
 
@@ -86,17 +87,20 @@ def new_report(queue: Queue, explain: Callable[[Miss], BoundsError]) -> tuple[Re
     context = queue.context.primary
     while True:
         with _lock:
-            if _free:
-                report = Report(_free[-1], queue, explain)
-                _free.pop()
-                break
-        _add_page(context)
-    resource = own(context, report.retire, report.address)
-    with _lock:
-        _watched[report.address] = report
-        if _raise_misses not in process.failures:
-            process.failures.append(_raise_misses)
-    return report, resource
+            address = _free[0] if _free else None
+        if address is None:
+            _add_page(context)
+            continue
+        # The owner comes first, so that an interrupt cannot lose the place. It frees only one that it got.
+        report = Report(address, queue, explain)
+        resource = own(context, report.retire, address)
+        with _lock:
+            if _free and _free[0] == address:
+                del _free[0]
+                _watched[address] = report
+                if _raise_misses not in process.failures:
+                    process.failures.append(_raise_misses)
+                return report, resource
 
 
 def _add_page(context: ContextState) -> None:
@@ -105,8 +109,9 @@ def _add_page(context: ContextState) -> None:
         page = own(context, calls.cuMemFreeHost, blocks=True)
         page.create(calls.cuMemHostAlloc, OUT, _PAGE_BYTES, flags)
     driver._ffi.memmove(driver.cast("char *", page.handle), bytes(_PAGE_BYTES), _PAGE_BYTES)
-    _pages.append(page)
-    _free.extend(range(page.handle, page.handle + _PAGE_BYTES, _SPACING))
+    places = range(page.handle, page.handle + _PAGE_BYTES, _SPACING)
+    _pages[page.handle] = page  # No call may come between keeping the page and offering its places.
+    _free.extend(places)
 
 
 def _raise_misses() -> None:

@@ -96,7 +96,7 @@ class Instances:
         symbols = {entry.symbol for entry in joined.kernels.values()}
         with module._lock:
             # Kernels that were handed out go on asking for their symbols.
-            if module._loaded or any(entry.symbol not in symbols for entry in module.binary.kernels.values()):
+            if module._loaded or {entry.symbol for entry in module.binary.kernels.values()} - symbols:
                 return False
             module.binary = joined
         self._joined.append(name)

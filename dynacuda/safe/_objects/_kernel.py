@@ -106,12 +106,16 @@ class Kernel(functools.partial[None]):
         """The function attributes, such as `num_regs` and `max_threads_per_block`."""
         context, function = self._on(device)
         value = driver.new("int")
-        with context.current():
+
+        def read() -> dict[str, int]:
             return {
                 name: value[0]
                 for name, code in _attribute_codes().items()
                 if not driver.cuFuncGetAttribute(value, code, function.handle)
             }
+
+        with context.current():
+            return read()
 
     def set_attribute(self, name: str, value: int, *, device: Device | None = None) -> None:
         """Set a function attribute, such as `preferred_shared_memory_carveout`."""

@@ -108,7 +108,7 @@ def create(identity: bytes, size: int, ranks: dict[int, ContextState], timeout: 
             handles = [slot[0] for slot in slots]
             settle(handles, timeout, "creating the communicator")
         except BaseException:
-            abort([slot[0] for slot in slots if slot[0]], first)
+            abort(list(filter(None, [slot[0] for slot in slots])), first)
             raise
     return handles
 

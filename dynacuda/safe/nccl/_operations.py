@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
+from _thread import LockType
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import filterfalse
 from operator import attrgetter
 
 import numpy as np
@@ -162,9 +163,10 @@ def _call_or_abort(operations: list[Operation], streams: dict[Watchdog, int]) ->
         for watchdog in watchdogs:
             watchdog.require_sound()
 
-    with ExitStack() as locks:
-        for watchdog in watchdogs:
-            locks.enter_context(watchdog.lock)
+    held: list[LockType] = []
+    unlock = map(LockType.release, held)
+    try:
+        held += filter(LockType.acquire, [watchdog.lock for watchdog in watchdogs])
         require_sound()
         try:
             with calls.grouped():
@@ -174,13 +176,15 @@ def _call_or_abort(operations: list[Operation], streams: dict[Watchdog, int]) ->
             handles = [watchdog.handle for watchdog in watchdogs]
             calls.settle(handles, timeout, "starting an operation", require_sound)
         except BaseException as error:
-            handles = [watchdog.handle for watchdog in watchdogs if not watchdog.is_gone]
+            handles = [watchdog.handle for watchdog in filterfalse(attrgetter("is_gone"), watchdogs)]
             for watchdog in watchdogs:
                 watchdog.condemn(error if isinstance(error, Error) else f"{error!r} interrupted a call")
                 watchdog.is_gone = watchdog.is_reported = True
             if not calls.abort(handles, watchdogs[0].context):
                 _leaked.append(operations)  # NCCL's threads might still start a kernel on these arrays.
             raise
+    finally:
+        _ = [*unlock]
 
 
 def _call(operation: Operation, stream: int) -> None:

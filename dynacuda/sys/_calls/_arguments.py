@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
+from ..._signals import unless_interrupt
 from .._declared._host_memory import allocator, array_of
 from .._declared._types import ffi
 from . import _values
@@ -162,7 +163,7 @@ class Pointer(Argument):
             raise self.refuse(
                 f"it takes an address, a buffer, cffi data, None or OUT, not {type(value).__name__}"
             ) from None
-        except (BufferError, ValueError) as error:
+        except unless_interrupt(BufferError, ValueError) as error:
             wanted = "contiguous" if self.is_const else "contiguous and writable, not read-only"
             raise self.refuse(f"the buffer must be {wanted} ({error})") from None
         if 0 < len(data) < self.size:

@@ -7,6 +7,8 @@ import ctypes
 import os
 import sys
 
+from ..._signals import unless_interrupt
+
 # Decides file names and folders. Tests change it to search another system's folder tree.
 SYSTEM = "windows" if sys.platform == "win32" else "linux"
 
@@ -15,7 +17,7 @@ def address(dll: ctypes.CDLL, symbol: str) -> int:
     """The symbol's address, or 0 if the library does not export it."""
     try:
         return ctypes.c_void_p.from_buffer(dll[symbol]).value or 0
-    except AttributeError:
+    except unless_interrupt(AttributeError):
         return 0
 
 

@@ -31,7 +31,6 @@ import dynacuda as dc
 from tests.driver.control import Fake
 from tests.safe import kernels
 from tests.safe.core.calls import EVERY_COMBINATION, KINDS, LENGTH, Scene
-from tests.safe.core.known_faults import known_fault
 
 PATIENCE = 60
 MOST_FAULTS = 6
@@ -189,17 +188,17 @@ class Prover:
         assert not violations, violations
 
     def survey(self, kind):
-        """Note what an undisturbed call does, and map each of its points to the stack there.
+        """Note what an undisturbed call does, and list its points.
 
         A point is a site, and which passing of it. Its place among all points would not do, since a call
         also tidies up after earlier ones, and so has more in some runs than in others.
         """
-        self.where, points, passings = "with no signal", {}, Counter()
+        self.where, points, passings = "with no signal", [], Counter()
 
         def note(frame):
             site = site_of(frame)
             passings[site] += 1
-            points[site, passings[site]] = stack_of(frame)
+            points.append((site, passings[site]))
 
         for _ in range(10):  # The interpreter specializes code as it runs, which removes some points.
             scene, call = self.prepare(kind)
@@ -230,13 +229,12 @@ class Prover:
             return error
         return None
 
-    def interrupt(self, kind, point, exception, fault=None):
+    def interrupt(self, kind, point, exception):
         thrown = []
 
         def throw(frame):
-            if known_fault(stack_of(frame), exception) == fault:
-                thrown.append(True)
-                raise exception("from the handler")
+            thrown.append(True)
+            raise exception("from the handler")
 
         scene, call = self.prepare(kind)
         state = self.thread_state()
@@ -290,16 +288,6 @@ class Prover:
         else:
             runs = list(itertools.product(points, choices))
         self.attempt_all([functools.partial(attempt, kind, *run) for run in runs])
-
-    def known(self, kind, fault):
-        self.attempt_all(
-            [
-                functools.partial(self.interrupt, kind, point, exception, fault)
-                for point, stack in self.survey(kind).items()
-                for exception in (KeyboardInterrupt, *ORDINARY)
-                if known_fault(stack, exception) == fault
-            ]
-        )
 
     def attempt_all(self, runs):
         before = self.census()
@@ -360,8 +348,6 @@ class Prover:
         try:
             if mode == "timed":
                 self.timed(kind, int(detail))
-            elif mode == "known":
-                self.known(kind, detail)
             else:
                 self.sweep(mode, kind)
         except Exception as error:

@@ -5,10 +5,13 @@ KeyboardInterrupt is raised each time that each kind passes one. The calls that 
 at the points, unless EVERY_COMBINATION=1 is set.
 """
 
+import contextlib
+import itertools
 import json
 import signal
 import subprocess
 import sys
+from collections import deque
 
 import pytest
 
@@ -20,7 +23,6 @@ if not hasattr(signal, "setitimer"):
 
 from tests.safe.core import interrupts
 from tests.safe.core.calls import KINDS
-from tests.safe.core.known_faults import KIND_THAT_SHOWS
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -85,30 +87,34 @@ def test_a_handler_that_uses_the_stream_at_each_point(prove, kind):
     prove(f"reenter {kind}")
 
 
-@pytest.mark.stand_in
-@pytest.mark.xfail(strict=True, raises=pytest.fail.Exception, reason="a fault that docs/safety.md lists")
-@pytest.mark.parametrize(("fault", "kind"), KIND_THAT_SHOWS.items())
-def test_an_exception_at_a_point_with_a_known_fault(prove, fault, kind):
-    prove(f"known {kind} {fault}")
-
-
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a fault that docs/safety.md lists")
-@pytest.mark.parametrize("moment", ["a page is added", "a place is taken"])
-def test_an_interrupt_loses_no_place_for_a_debug_report(device, stream, fake, monkeypatch, moment):
-    monkeypatch.setattr(_debug_reports, "_pages", pages := [])
-    monkeypatch.setattr(_debug_reports, "_free", free := [])
+def test_an_interrupt_loses_no_place_for_a_debug_report(device, stream, fake, monkeypatch):
+    """The sweeps count the driver's objects, so they would not miss a part of a page."""
     places = _debug_reports._PAGE_BYTES // _debug_reports._SPACING
+    previous = signal.getsignal(signal.SIGUSR1)
 
     def interrupt(frame):
-        if pages if moment == "a page is added" else len(free) == places - 1:
+        nonlocal remaining
+        if frame.f_code.co_filename == _debug_reports.__file__ and (remaining := remaining - 1) < 0:
             raise KeyboardInterrupt
 
-    previous = signal.getsignal(signal.SIGUSR1)
-    with pytest.raises(KeyboardInterrupt):
-        interrupts.run_tripped(lambda: _debug_reports.new_report(stream._resource.queue, None), interrupt)
-    signal.signal(signal.SIGUSR1, previous)
-    device.trim()
-    assert len(free) == places * len(pages)
+    try:
+        for point in itertools.count():
+            device.trim()
+            monkeypatch.setattr(_debug_reports, "_pages", pages := {})
+            monkeypatch.setattr(_debug_reports, "_free", free := deque())
+            remaining = point
+            with contextlib.suppress(KeyboardInterrupt):
+                interrupts.run_tripped(
+                    lambda: _debug_reports.new_report(stream._resource.queue, None), interrupt
+                )
+            device.trim()
+            assert len(free) == places * len(pages), f"at point {point}"
+            if remaining >= 0:
+                break
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert point > 10
+    assert pages
 
 
 @pytest.mark.stand_in
