@@ -176,22 +176,26 @@ def _load_needs(facts: LibraryFacts) -> None:
 
 
 def bind_default(library: Library) -> None:
-    from ._discovery._search import LibrarySearch
+    from ._discovery._library_file import usual_driver
 
     _load_needs(library._facts)
+    warning = ""
     with _opened.lock:
         if "path" in vars(library):  # Another thread got here first.
             return
         facts, settings = library._facts, _config.config()._settings
         request = LibraryRequest(facts, settings)
-        search = LibrarySearch(
-            request, _driver_release(facts, settings), shared_major(_opened.defaults.values())
-        )
-        file = search.run()
+        if (file := usual_driver(request)) is None:
+            from ._discovery._search import LibrarySearch
+
+            search = LibrarySearch(
+                request, _driver_release(facts, settings), shared_major(_opened.defaults.values())
+            )
+            file, warning = search.run(), search.warning
         library._bind(file, request)
         _opened.defaults[file.facts.name] = file
         _opened.private.discard(os.path.realpath(file.path))
-    _warn(search.warning)
+    _warn(warning)
 
 
 DEFAULTS = {name: Library(facts, bind_default) for name, facts in KNOWN_LIBRARIES.items()}

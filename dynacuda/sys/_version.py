@@ -18,7 +18,7 @@ class Version(tuple[int, int]):
     def parse(cls, text: str) -> Version:
         """Read "12" (as 12.0), "12.4" or "12.4.1" (as 12.4). Anything else raises `ValueError`."""
         parts = text.strip().split(".")
-        if not all(part.isascii() and part.isdigit() for part in parts):
+        if not all(map(str.isascii, parts)) or not all(map(str.isdigit, parts)):
             raise ValueError(f"{text!r} is not a version such as '12' or '12.4'")
         return cls(*map(int, parts[:2]))
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from dynacuda._errors import ConfigError, SymbolNotFoundError, UnsupportedError
 from dynacuda.sys import Declarations, Version, declarations, versions
 from dynacuda.sys._declared._declarations import LIBRARIES
+from dynacuda.sys._declared._table import built_in
 from dynacuda.sys._declared._types import ffi
 
 
@@ -216,3 +217,13 @@ def test_an_over_aligned_complex_number_passes_by_value(c_function):
 def test_cufile_returns_its_status_by_value(c_function):
     status = c_function("open_driver", declarations("cufile").functions["cuFileDriverOpen"])()
     assert (status.err, status.cu_err) == (5001, 7)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_bisection_finds_each_row_of_a_built_in_table_and_no_other(library):
+    table, rows = built_in(library), {}
+    for line in table._text.partition("\n\n")[2].splitlines():
+        label, *columns = line.split("\t")
+        rows.setdefault(label, []).append(columns)
+    for label in [*rows, *(label[:-1] for label in rows), "a first", "zz last"]:
+        assert table.rows(*label.split(" ", 1)) == rows.get(label, [])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from keyword import iskeyword
-
 from .._declared._host_memory import allocator, array_of
 from .._declared._types import ffi
 from ._out import OUT, Out
@@ -79,6 +77,8 @@ _CHECK = """
 
 
 def _specialise(library: Library, function: Function, name: str) -> Callable[..., Any]:
+    from keyword import iskeyword
+
     from ._arguments import Argument, Pointer, reader
     from ._status import recover
 

@@ -217,8 +217,8 @@ class Declarations:
         """An enum's names and values, by value. Names for one value keep the header's order."""
         while (columns := self._table.find("type", type, self.version)) and columns[0] == "typedef":
             type = columns[1].removeprefix("enum ")
-        constants = self._table.all("constant", self.version)
-        found = [(int(row[0]), row[2:], name) for name, row in constants.items() if row[1:2] == [type]]
+        constants = self._table.enumerators(type, self.version)
+        found = [(int(row[0]), row[2:], name) for name, row in constants.items()]
         return {name: value for value, _, name in sorted(found)}
 
     def _releases_with(self, name: str) -> tuple[Version, ...]:

@@ -9,6 +9,8 @@ from .._version import Version
 
 FORMAT = 1
 _KINDS = ("constant", "function", "type", "windows-type")
+_spans: dict[str, list[tuple[Version, Version | None]]] = {}
+"""The first and the last release of each span, by a row's column of releases."""
 
 
 class Table:
@@ -17,8 +19,9 @@ class Table:
     The text is searched where it lies: splitting it into a dict would cost each process milliseconds.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, is_sorted: bool = False) -> None:
         self._text = text
+        self._is_sorted = is_sorted
         lines = text[: text.index("\n\n")].split("\n")
         self.head = {words[0]: words[1:] for words in map(str.split, lines) if words and words[0][0] != "#"}
         self.versions = tuple(map(Version.parse, self.head["releases"]))
@@ -34,11 +37,35 @@ class Table:
     def rows(self, kind: str, name: str) -> list[list[str]]:
         """Each definition of `name`: the releases that have it, and then its columns."""
         prefix, found = f"\n{kind} {name}\t", []
-        start = self._text.find(prefix)
+        start = self._bisect(prefix) if self._is_sorted else self._text.find(prefix)
         while start >= 0 and self._text.startswith(prefix, start):
             end = self._text.index("\n", start + 1)
             found.append(self._text[start + len(prefix) : end].split("\t"))
             start = end
+        return found
+
+    def _bisect(self, prefix: str) -> int:
+        """Where the first row starts that does not sort before `prefix`. A row starts at its line break."""
+        text = self._text
+        low, high = text.index("\n\n") + 1, len(text) - 1
+        while low < high:
+            start = text.rindex("\n", low, (low + high) // 2 + 1)
+            if text[start : start + len(prefix)] < prefix:
+                low = text.index("\n", start + 1)
+            else:
+                high = start
+        return low
+
+    def enumerators(self, type: str, version: Version) -> dict[str, list[str]]:
+        """The columns of each constant of one enum in a release."""
+        text, found = self._text, {}
+        at = text.find(f"\t{type}")
+        while at >= 0:
+            end = text.index("\n", at)
+            label, releases, *columns = text[text.rindex("\n", 0, at) + 1 : end].split("\t")
+            if label.startswith("constant ") and columns[1:2] == [type] and _covers(releases, version):
+                found[label.removeprefix("constant ")] = columns
+            at = text.find(f"\t{type}", end)
         return found
 
     def all(self, kind: str, version: Version) -> dict[str, list[str]]:
@@ -50,7 +77,7 @@ class Table:
 
 def built_in(library: str) -> Table:
     folder = os.path.dirname(os.path.dirname(__file__))
-    return Table(_read(os.path.join(folder, "_generated", f"{library}.tsv")))
+    return Table(_read(os.path.join(folder, "_generated", f"{library}.tsv")), is_sorted=True)
 
 
 def stored(path: str) -> Table:
@@ -98,8 +125,7 @@ def _read(path: str) -> str:
 
 
 def _covers(releases: str, version: Version) -> bool:
-    for span in releases.split(","):
-        first, _, last = span.partition("-")
-        if Version.parse(first) <= version and (not last or version <= Version.parse(last)):
-            return True
-    return False
+    if releases not in _spans:
+        ends = [span.partition("-")[::2] for span in releases.split(",")]
+        _spans[releases] = [(Version.parse(a), Version.parse(b) if b else None) for a, b in ends]
+    return any(first <= version <= (last or version) for first, last in _spans[releases])

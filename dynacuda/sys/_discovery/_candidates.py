@@ -23,7 +23,7 @@ def candidates(request: LibraryRequest) -> Iterator[LibraryFile]:
     if request.path:
         yield LibraryFile(facts, *request.path)
     elif facts.kind == "driver":
-        yield from (LibraryFile(facts, path, "the system's loader") for path in _places.driver_files(facts))
+        yield from (LibraryFile(facts, path, _places.LOADER) for path in _places.driver_files(facts))
     elif request.root:
         yield from _in_folders(
             facts, _installation.folders_under(request.root[0], facts), request.root[1], seen

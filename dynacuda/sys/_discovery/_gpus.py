@@ -31,6 +31,12 @@ def architectures() -> list[int]:
     return _from_started_driver() or ([] if _has_open_kernel_module() else _from_nvml())
 
 
+def are_known_to_be_served() -> bool:
+    """Whether it is plain, with no need to ask NVML, that `are_too_old` does not hold."""
+    started = _from_started_driver()
+    return not are_too_old(started) if started else _has_open_kernel_module()
+
+
 def _has_open_kernel_module() -> bool:
     """It runs no GPU before Turing, which saves the tens of milliseconds that NVML takes to say so."""
     try:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import os
 
+from ..._signals import unless_interrupt
 from .._declared._declarations import versions
 from .._libraries import LibraryFacts
 from .._version import Version
-from . import _installation, _os, _releases
+from . import _installation, _os, _places, _releases
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -133,3 +134,26 @@ class LibraryFile:
         return (
             f"{self.path} (CUDA {' or '.join(map(str, sorted(self.majors)))})" if self.majors else self.path
         )
+
+
+def usual_driver(request: LibraryRequest) -> LibraryFile | None:
+    """The driver that a `LibrarySearch` would try first, opened, if no setting has a say and it will do.
+
+    Importing the search would add a tenth to a first driver call. On any doubt it decides, and says why.
+    """
+    facts = request.facts
+    if facts.name != "driver" or request.pin or request.path:
+        return None
+    try:
+        dll = _os.open_file(path := _places.driver_files(facts)[0])
+    except unless_interrupt(OSError, IndexError):
+        return None
+    file = LibraryFile(facts, path if os.path.isabs(path) else _os.path_of(dll), _places.LOADER)
+    try:
+        file.identify(dll)
+    except unless_interrupt(OSError):
+        pass
+    if file.release is not None and file.release >= versions(facts.name)[0]:
+        return file
+    _os.close(dll)
+    return None

@@ -13,6 +13,7 @@ from ._installation import join, listing
 TOP = "/"
 
 IN_PROCESS = "this process"
+LOADER = "the system's loader"
 
 
 def sites() -> list[str]:

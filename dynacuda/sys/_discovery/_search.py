@@ -81,7 +81,7 @@ class LibrarySearch:
 
     def _for_old_gpus(self) -> Iterator[LibraryFile]:
         """The copies from before CUDA 13, if there is a choice and the GPUs need one of those."""
-        if self.major or not _gpus.may_be_too_old(self.driver):
+        if self.major or not _gpus.may_be_too_old(self.driver) or _gpus.are_known_to_be_served():
             return
         files = [file for file in self._all_files() if not self._objection(file, pinned=True, runnable=True)]
         older = [file for file in files if 0 < min(file.majors, default=0) <= _gpus.LAST_MAJOR_BEFORE_TURING]

@@ -8,12 +8,13 @@ from ..._errors import ConfigError
 from ..._public_names import public
 from .._libraries import KNOWN_LIBRARIES, LibraryFacts, nearest, row_of
 from . import _config_file
-from ._pin import Pin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container
     from typing import Literal, TypeAlias
+
+    from ._pin import Pin
 
     StrPath: TypeAlias = str | os.PathLike[str]
     VersionLike: TypeAlias = str | int | float | tuple[int, int]
@@ -96,15 +97,21 @@ class LibraryRequest:
         own, general = settings.get(f"versions.{facts.name}"), settings.get("cuda_version")
         # The general pin tells a separate library only which CUDA major to be built for.
         chosen = own or (None if facts.kind == "separate" else general)
-        self.pin = Pin(chosen[0], facts.name, chosen[1]) if chosen else None
+        self.pin = _pin(chosen[0], facts.name, chosen[1]) if chosen else None
         self.cuda_pin = (
-            Pin(general[0], "driver", general[1]) if general and facts.kind == "separate" else None
+            _pin(general[0], "driver", general[1]) if general and facts.kind == "separate" else None
         )
         self.fallback = settings.get("fallback", ("none",))[0] == "latest"
         self.path = settings.get(f"paths.{facts.name}")
         self.root = None if facts.kind == "driver" or self.path else settings.get("root")
         # A library that was singled out neither follows the other defaults' CUDA major nor sets it.
         self.singled_out = bool(self.path or (own and facts.kind != "separate"))
+
+
+def _pin(value: object, library: str, source: str) -> Pin:
+    from ._pin import Pin  # Most processes have none.
+
+    return Pin(value, library, source)
 
 
 def config() -> Config:
@@ -156,7 +163,7 @@ def _validated_value(key: str, value: object, where: str, folder: str = "") -> s
             raise ConfigError(f'{where}: {value!r:.80} is neither "none" nor "latest".')
         return choice
     library = key.partition(".")[2]
-    return Pin(value, "driver" if library in ("", "nvcc") else library, where).text
+    return _pin(value, "driver" if library in ("", "nvcc") else library, where).text
 
 
 def _is_on(value: object, where: str) -> bool:
