@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 from weakref import ref
 
+from ..._signals import unless_interrupt
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout
 from .._allocation._span import Memory, Span
@@ -146,7 +147,7 @@ def inspect(tensor: Any, queue: Queue) -> tuple[int, Layout, Any, Memory | None]
     """
     try:
         ptr, storage = tensor.data_ptr(), tensor.untyped_storage()
-    except RuntimeError as error:
+    except unless_interrupt(RuntimeError) as error:
         raise _no_plain_memory(tensor, error) from None
     known: KnownTensor | None = queue.tensors.get(ptr)
     nbytes = storage.nbytes()
@@ -184,7 +185,7 @@ def on_host(tensor: Any) -> Any:
     try:
         storage, ptr = tensor.untyped_storage(), tensor.data_ptr()
         room = storage.data_ptr() + storage.nbytes() - ptr
-    except RuntimeError as error:
+    except unless_interrupt(RuntimeError) as error:
         raise _no_plain_memory(tensor, error) from None
     last = sum([(length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True)])
     if tensor.numel() and (not storage.data_ptr() or (last + 1) * tensor.element_size() > room):
