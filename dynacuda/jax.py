@@ -10,6 +10,7 @@ from typing import Any
 from . import _operators
 from ._errors import UnsupportedError
 from ._operators import GRADIENT, OUT, RESULT
+from ._signals import unless_interrupt
 
 __all__ = ["operator"]
 
@@ -39,7 +40,7 @@ def operator(
     describe: Any = jax.ShapeDtypeStruct
     try:
         from jax.experimental.buffer_callback import buffer_callback
-    except ImportError:
+    except unless_interrupt(ImportError):
         raise UnsupportedError(
             f"dynacuda.jax needs buffer_callback, which JAX {jax.__version__} lacks"
         ) from None

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from .._errors import StateError
+from .._signals import unless_interrupt
 from . import driver, nvrtc, runtime
 from ._namespace import Namespace
 
@@ -31,7 +32,7 @@ def install() -> None:
             )
     try:
         top = importlib.import_module("cuda")  # Other distributions have packages in this namespace.
-    except ModuleNotFoundError:
+    except unless_interrupt(ModuleNotFoundError):
         top = sys.modules["cuda"] = _package("cuda")
     vars(top).setdefault("__getattr__", _version_of(top, _served["cuda.cuda"]))
     for name, module in _served.items():

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ctypes import addressof, c_int, c_void_p
 from typing import Any
 
+from .._signals import unless_interrupt
 from ._classes import Handle, as_pointer
 from ._memory import Pointer, as_integer
 
@@ -38,7 +39,7 @@ def kernel_arguments(given: Any) -> Pointer:
         elif ctype in _SCALARS:
             try:
                 value = ctype(value)
-            except TypeError:
+            except unless_interrupt(TypeError):
                 if type(value) not in _SCALARS:
                     raise
                 value = ctype(value.value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
+from .._signals import unless_interrupt
 from ..sys._declared._types import ffi
 
 _UINTPTR = ffi.typeof("uintptr_t")
@@ -48,9 +49,9 @@ def as_integer(value: Any, low: int = 0, high: int = 2**64 - 1) -> int:
 def buffer_pointer(value: Any) -> Pointer:
     try:
         data = ffi.from_buffer(value)
-    except TypeError:
+    except unless_interrupt(TypeError):
         raise TypeError(f"expected an address, a buffer or None, not {type(value).__name__}") from None
-    except (BufferError, ValueError):
+    except unless_interrupt(BufferError, ValueError):
         if not getattr(getattr(value, "flags", None), "f_contiguous", False):
             raise ValueError("the buffer is not contiguous") from None
         data = ffi.from_buffer(value.T)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._signals import unless_interrupt
 from ..sys._declared._declarations import Function, Parameter
 from . import _kinds as kinds
 from ._attributes import Attribute
@@ -83,7 +84,7 @@ class Parameters:
         def named(*arguments: Any) -> Any:
             try:
                 return convert(*arguments)
-            except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+            except unless_interrupt(TypeError, ValueError, OverflowError, RuntimeError) as error:
                 raise type(error)(f"{where}: {error}") from None
 
         return self.name_for(named)

@@ -8,6 +8,7 @@ import functools
 import re
 from typing import Any
 
+from .._signals import unless_interrupt
 from ..sys._declared._declarations import Declarations
 from ..sys._declared._types import ffi
 from . import _kinds as kinds
@@ -184,7 +185,7 @@ def _field(kind: Kind, offset: int, label: str) -> property:
     def set(self: Struct, value: Any) -> None:
         try:
             kind.store(self._address + offset, value, self._owner)
-        except (TypeError, ValueError, OverflowError) as error:
+        except unless_interrupt(TypeError, ValueError, OverflowError) as error:
             raise type(error)(f"{label}: {error}") from None
 
     return property(get, set)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 
 from .._errors import ConfigError, LibraryNotFoundError
+from .._signals import unless_interrupt
 from ._calls._library import Library
 from ._declared import _declarations, _table
 from ._discovery import _opened
@@ -163,7 +164,7 @@ def _adopt(request: LibraryRequest, handle: int | ctypes.CDLL) -> LibraryFile:
         if miss := file.missed_pin(request):
             raise OSError(miss)
         open_parts(file)
-    except OSError as error:
+    except unless_interrupt(OSError) as error:
         _os.close(dll)
         raise LibraryNotFoundError(f"Cannot load {name} from the handle of {file}: {error}.") from None
     return file

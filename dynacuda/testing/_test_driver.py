@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._public_names import public
+from .._signals import unless_interrupt
 from ._controls import Controls, constants
 
 if TYPE_CHECKING:
@@ -146,6 +147,6 @@ def _value(ctype: CType, data: bytes) -> Any:
     if ctype.kind in ("scalar", "pointer") and len(data) == ctype.size:
         try:
             return np.frombuffer(data, ctype.numpy_dtype).item()
-        except (TypeError, ImportError):  # NumPy has no such type.
+        except unless_interrupt(TypeError, ImportError):  # NumPy has no such type.
             pass
     return data

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ..._signals import unless_interrupt
+
 DType = np.dtype[Any]
 
 
@@ -17,7 +19,7 @@ def as_dtype(given: DTypeLike | None) -> DType:
     if isinstance(given, str) and given.startswith(("bfloat16", "float8_", "float6_", "float4_")):
         try:
             import ml_dtypes  # noqa: F401 (it registers these names with NumPy)
-        except ImportError:
+        except unless_interrupt(ImportError):
             raise TypeError(f"the dtype {given} needs ml_dtypes: pip install ml_dtypes") from None
     dtype = np.dtype(given)
     if dtype.hasobject or dtype.itemsize == 0 or dtype.subdtype is not None:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex
 
+from ..._signals import unless_interrupt
 from ._dtypes import DType, has_padding
 
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
@@ -231,7 +232,7 @@ def collapse(shape: Iterable[int], *strides: Iterable[int]) -> list[tuple[int, .
 def _integers(given: Any) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, given if isinstance(given, (tuple, list)) else (given,)))
-    except TypeError:
+    except unless_interrupt(TypeError):
         raise TypeError(f"a shape is an integer or a tuple of integers, not {given!r}") from None
 
 

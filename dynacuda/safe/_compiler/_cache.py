@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from ... import __version__
+from ..._signals import unless_interrupt
 from ...sys._settings._config import config
 from . import _saved
 from ._binary import Binary
@@ -52,7 +53,7 @@ def read(key: str) -> bytes | None:
     try:
         with open(path := _path(key), "rb") as file:
             checksum, body = file.read(_DIGEST_SIZE), file.read()
-    except OSError:
+    except unless_interrupt(OSError):
         return None
     if checksum != _checksum(key, body):
         return None
@@ -61,7 +62,7 @@ def read(key: str) -> bytes | None:
         return None
     try:
         os.utime(path)  # The least recently used entries are the first to go.
-    except OSError:
+    except unless_interrupt(OSError):
         pass
     return saved
 
@@ -81,7 +82,7 @@ def write(key: str, saved: bytes, stamps: Sequence[Stamp] = ()) -> None:
         with open(draft, "xb") as file:
             file.write(_checksum(key, body) + body)
         os.replace(draft, path)
-    except OSError:
+    except unless_interrupt(OSError):
         pass
     finally:
         _remove(draft)
@@ -96,7 +97,7 @@ def entries(shards: str = _SHARDS) -> Iterator[tuple[str, os.stat_result]]:
                 path = os.path.join(folder, name)
                 try:
                     yield path, os.stat(path)
-                except FileNotFoundError:
+                except unless_interrupt(FileNotFoundError):
                     continue
 
 
@@ -111,7 +112,7 @@ def _trim(shard: str, room: int, count: int) -> None:
 def _remove(path: str) -> None:
     try:
         os.remove(path)
-    except OSError:
+    except unless_interrupt(OSError):
         pass
 
 

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..._signals import unless_interrupt
 from ._binary import RequiredBlock
 from ._symbols import Parameters, Symbols, untyped
 
@@ -47,7 +48,7 @@ def read_cubin(image: bytes) -> Symbols:
     """Raises `ValueError` if any table or section lies outside `image`."""
     try:
         return _read(image)
-    except (struct.error, LookupError, ValueError, OverflowError):
+    except unless_interrupt(struct.error, LookupError, ValueError, OverflowError):
         raise ValueError("the cubin is cut short or damaged") from None
 
 

@@ -3,6 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
+from ..._signals import unless_interrupt
+
 Form = Literal["builtin", "name", "qualified", "pointer", "array", "function", "value", "pack"]
 
 _BUILTINS = {
@@ -72,7 +74,7 @@ def demangle(symbol: str) -> Symbol | None:
         return None
     try:
         return _Reader(symbol[2:]).symbol()
-    except (ValueError, LookupError, RecursionError):
+    except unless_interrupt(ValueError, LookupError, RecursionError):
         return None
 
 
@@ -82,7 +84,7 @@ def parameter_types(symbol: str) -> tuple[Node, ...] | None:
         return None
     try:
         return _Reader(symbol[2:]).function()
-    except (ValueError, LookupError, RecursionError):
+    except unless_interrupt(ValueError, LookupError, RecursionError):
         return None
 
 

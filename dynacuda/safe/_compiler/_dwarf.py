@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from ..._signals import unless_interrupt
 from ._binary import Binary, Entry
 from ._demangle import Node
 from ._signature import MAX_DEPTH, MAX_PARTS, CType, Field, Parameter
@@ -84,7 +85,7 @@ def read_parameters(ptx: str) -> dict[str, tuple[Parameter, ...]]:
                 missing.remove(symbol)
                 if not missing:
                     break
-    except (DWARFError, ELFError, ConstructError, *_MALFORMED):
+    except unless_interrupt(DWARFError, ELFError, ConstructError, *_MALFORMED):
         pass  # The remaining structs stay known by their sizes.
     return found
 

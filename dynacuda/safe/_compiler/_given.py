@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ..._signals import unless_interrupt
 from ._binary import Binary, Entry
 from ._demangle import Node
 from ._request import listed
@@ -62,10 +63,10 @@ def _kernel_for(binary: Binary, signature: Signature) -> Entry:
     types = ", ".join(each.type.spelling for each in signature.parameters)
     try:
         return binary.find(signature.name)
-    except KeyError as error:
+    except unless_interrupt(KeyError) as error:
         try:
             return binary.find(f"{signature.name}({types})")
-        except KeyError:
+        except unless_interrupt(KeyError):
             raise error from None
 
 

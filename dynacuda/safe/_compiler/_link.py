@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ... import sys as cuda
 from ..._errors import CompileError, CudaError
+from ..._signals import unless_interrupt
 from ...sys._discovery import _headers
 from . import _cache
 from ._binary import Binary
@@ -78,7 +79,7 @@ def _input(given: Binary | bytes | str | os.PathLike[str], index: int, arch: str
     else:
         try:
             data = image_bytes(given)[0]
-        except (TypeError, ValueError) as error:
+        except unless_interrupt(TypeError, ValueError) as error:
             raise type(error)(f"{label}: {error}") from None
         if data.startswith(b"!<arch>\n"):
             return _Input(label, "LIBRARY", data, Binary(label))

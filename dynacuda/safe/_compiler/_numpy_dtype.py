@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._signals import unless_interrupt
 from ._signature import CType
 
 
@@ -35,7 +36,7 @@ def _number(ctype: CType) -> np.dtype[Any]:
         return np.dtype(ctype.dtype)
     try:
         import ml_dtypes
-    except ImportError:
+    except unless_interrupt(ImportError):
         raise TypeError(f"the dtype {ctype.dtype} needs ml_dtypes: pip install ml_dtypes") from None
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, ctype.dtype or ""))
     return dtype

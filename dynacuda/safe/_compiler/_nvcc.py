@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from ..._errors import CompileError
+from ..._signals import unless_interrupt
 from ...sys._discovery import _headers
 from ...sys._discovery._nvcc import find_nvcc, host_compiler
 from ._backend import Output, Reads
@@ -178,7 +179,7 @@ class Nvcc:
         try:
             with open(os.path.join(self._scratch, name), "rb") as file:
                 return file.read()
-        except FileNotFoundError:
+        except unless_interrupt(FileNotFoundError):
             raise CompileError(f"the options make nvcc {self.version} give no code") from None
 
 

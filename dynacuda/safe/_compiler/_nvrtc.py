@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from ..._errors import CompileError, CudaError
+from ..._signals import unless_interrupt
 from ...sys import OUT, Library
 from ._backend import Output, Reads
 from ._options import read_options
@@ -63,7 +64,7 @@ class Nvrtc:
             return Reads([], set(), [], is_pure)
         try:
             reads = self._find_reads(request, own_dirs, scratch())
-        except OSError:
+        except unless_interrupt(OSError):
             # With nowhere to write, as in a read-only container, the compile goes ahead uncached.
             from ._standard_headers import BARE_HEADERS
 
@@ -88,7 +89,7 @@ class Nvrtc:
             try:
                 with open(listing, encoding=_PATH_ENCODING, errors="surrogateescape") as file:
                     return re.findall(r"(?m)^.*?\.o(?:bj)?: (.+)$", file.read()) or None, log
-            except FileNotFoundError:
+            except unless_interrupt(FileNotFoundError):
                 return None, log
 
         os.mkdir(standard_dir := os.path.join(scratch, "standard"))

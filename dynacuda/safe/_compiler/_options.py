@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ..._signals import unless_interrupt
 from ._request import lines
 
 _SHORT = {
@@ -127,5 +128,5 @@ def _words(option: str) -> list[str]:
     reader.whitespace_split, reader.commenters, reader.escape = True, "", ""
     try:
         return list(reader)
-    except ValueError:
+    except unless_interrupt(ValueError):
         raise ValueError(f"the option {option!r} opens a quotation that it does not close") from None

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from ..._signals import unless_interrupt
 from . import _saved
 from ._binary import Binary
 from ._cubin import ELF_MAGIC, is_cubin, read_cubin
@@ -65,7 +66,7 @@ def parse(data: bytes, label: str) -> Binary:
             raise ValueError("it is an ELF file, but no whole cubin; nvcc makes one with -cubin")
         else:
             symbols = read_ptx(ptx := data.rstrip(b"\0").decode("utf-8-sig", "replace").replace("\r\n", "\n"))
-    except ValueError as error:
+    except unless_interrupt(ValueError) as error:
         raise ValueError(f"cannot read {label}: {error}") from None
     return Binary(
         label,

@@ -9,6 +9,7 @@ import json
 import struct
 from typing import Any, TypeVar, get_args
 
+from ..._signals import unless_interrupt
 from ._binary import Binary, Entry, combine
 from ._signature import MAX_DEPTH, MAX_PARAMETER_BYTES, MAX_PARTS, CType, Field, Kind, Parameter, Signature
 
@@ -56,7 +57,7 @@ def load(data: bytes) -> Binary:
         index = json.loads(data[_HEADER.size : code_at])
         reader = _Reader(index["types"], body[code_at:])
         return combine([reader.target(target) for target in index["targets"]])
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except unless_interrupt(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise ValueError("the saved program is damaged: its index is not valid") from None
 
 

@@ -6,6 +6,8 @@ import stat
 import time
 from typing import NamedTuple
 
+from ..._signals import unless_interrupt
+
 # File times are coarse, so a file this young could change again and keep them.
 _SETTLED_NS = 2_000_000_000
 
@@ -33,7 +35,7 @@ def take(path: str) -> tuple[Stamp, bytes]:
         try:
             with open(path, "rb") as file:
                 contents = file.read()
-        except OSError:
+        except unless_interrupt(OSError):
             return Stamp(path), b""
         is_settled = time.time_ns() - max(found.st_ctime_ns, found.st_mtime_ns) > _SETTLED_NS
         digest = hashlib.sha256(contents).hexdigest()
@@ -60,7 +62,7 @@ def is_untouched(stamp: Stamp, since_ns: int) -> bool:
 def _stat(path: str) -> os.stat_result | None:
     try:
         found = os.stat(path)
-    except (OSError, ValueError):
+    except unless_interrupt(OSError, ValueError):
         return None
     return found if stat.S_ISREG(found.st_mode) else None
 

@@ -6,6 +6,8 @@ import functools
 import math
 import os
 
+from ..._signals import unless_interrupt
+
 
 def cpu_allowance() -> int:
     """The least of the calling thread's affinity and its control groups' quotas."""
@@ -40,5 +42,5 @@ def _read(path: str) -> str:
     try:
         with open(path, "rb") as file:
             return os.fsdecode(file.read())
-    except OSError:
+    except unless_interrupt(OSError):
         return ""

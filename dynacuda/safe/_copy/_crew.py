@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from ..._signals import WithLock
+from ..._signals import WithLock, unless_interrupt
 
 T = TypeVar("T")
 
@@ -97,9 +97,6 @@ def try_start(job: Callable[..., None], *arguments: object) -> bool:
     """Run `job` on a new thread, if one can start."""
     try:
         _thread.start_new_thread(job, arguments)
-    except RuntimeError as error:
-        # Python's words at exit and at the limit of threads. Any other error is a signal handler's.
-        if "new thread" not in str(error):
-            raise
+    except unless_interrupt(RuntimeError):  # At exit, and at the limit of threads.
         return False
     return True

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._signals import unless_interrupt
 from .._allocation._dtypes import DType, has_overlapping_fields, is_native
 from .._interop import _dlpack, _torch_tensors
 from .._interop._export import host_view
@@ -68,7 +69,7 @@ def as_element(value: Any, dtype: DType) -> NDArray[Any]:
     element = np.zeros((), dtype)
     try:
         element[()] = value
-    except OverflowError:
+    except unless_interrupt(OverflowError):
         raise ValueError(f"{value!r} is out of range for {dtype}") from None
     # The general check would cost more than the rest of a fill.
     if is_number and (cmath.isfinite(element.item()) if dtype.kind in "fc" else element.item() == value):
@@ -113,7 +114,7 @@ def has_element_type(source: Any) -> bool:
         return True
     try:
         memoryview(source).release()
-    except TypeError:
+    except unless_interrupt(TypeError):
         return False
     return True
 

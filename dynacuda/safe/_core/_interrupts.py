@@ -15,7 +15,8 @@ leaked, and the exception reaches the program. These habits keep that so:
 - The driver writes a new handle straight into its owner (`Resource.create`), never into a local.
 - No Python runs when an object dies, since a `__del__` would swallow the exception. `_collector` is the one
   exception, and passes it on.
-- An `except` that goes on, as a fast path's does, first asks `is_interrupt`.
+- An `except` that goes on, as a fast path's does, or that raises something else, first asks `is_interrupt`.
+  `except unless_interrupt(OSError):` is short for that.
 
 A handler or a `__del__` may also call dynacuda in the middle of a call. `_locks` refuses what would hang.
 """

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._signals import unless_interrupt
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout
 from .._core._interrupts import is_interrupt
@@ -111,7 +112,8 @@ def take(producer: Any, stream: int | None, *, is_readonly: bool = False) -> Tak
         is_readonly |= isinstance(error, BufferError)
         try:
             capsule = producer.__dlpack__(stream=stream, max_version=(1, 1))
-        except TypeError:  # The protocol's way of saying that a producer knows only legacy capsules.
+        except unless_interrupt(TypeError):
+            # The protocol's way of saying that a producer knows only legacy capsules.
             capsule = producer.__dlpack__(stream=stream)
     tensor, flags = _open(capsule)
     if stream is None and tensor.device_type not in (CPU, CUDA_HOST):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from ..._errors import CompileError, LibraryNotFoundError
+from ..._signals import unless_interrupt
 from ...sys import OUT, driver
 from .. import _compiler
 from .._bounds._rewrite import rewrite
@@ -50,7 +51,7 @@ def load_checked(
         loaded = _assemble(
             replace(source, ptx=code.ptx), f"sm_{major}{minor}", min(limits.values(), default=255), load
         )
-    except (ValueError, CompileError) as error:
+    except unless_interrupt(ValueError, CompileError) as error:
         plain.checks = Checks(None, f"its PTX could not be rewritten: {error}")
         return plain
     loaded.binary, loaded.checks = plain.binary, Checks(code)

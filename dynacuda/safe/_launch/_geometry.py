@@ -7,6 +7,7 @@ import operator
 from typing import Any
 
 from ..._errors import UnsupportedError
+from ..._signals import unless_interrupt
 from ...sys import OUT, driver
 from .._core._context_state import ContextState
 from ._module import Function
@@ -22,7 +23,7 @@ def triple(given: Any, name: str, minimum: int = 1) -> Triple:
         return given, 1, 1
     try:
         lengths = [operator.index(n) for n in (given if isinstance(given, tuple | list) else (given,))]
-    except TypeError:
+    except unless_interrupt(TypeError):
         raise TypeError(f"{name} is an integer or a tuple of up to 3, not {given!r}") from None
     if not 1 <= len(lengths) <= 3 or min(lengths) < minimum:
         raise ValueError(f"{name} needs 1 to 3 lengths of at least {minimum}, not {given!r}")
@@ -33,7 +34,7 @@ def triple(given: Any, name: str, minimum: int = 1) -> Triple:
 def count(given: Any, name: str) -> int:
     try:
         number = operator.index(given)
-    except TypeError:
+    except unless_interrupt(TypeError):
         raise TypeError(f"{name} is an integer, not {given!r}") from None
     if number < 0:
         raise ValueError(f"{name} cannot be negative, as {number} is")

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._signals import unless_interrupt
 from .._allocation._dtypes import DType
 
 CODES = {
@@ -34,7 +35,7 @@ def pack_number(dtype: DType, value: Any) -> bytes:
     if dtype.kind in "biu":
         try:
             number = int(value) if isinstance(value, np.bool_) else operator.index(value)
-        except TypeError:
+        except unless_interrupt(TypeError):
             raise TypeError(f"expected an integer, got {kind_of(value)}") from None
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if not low <= number <= high:
@@ -54,7 +55,7 @@ def pack_number(dtype: DType, value: Any) -> bytes:
         if math.isfinite(value) and abs(float(value)) > float(sys.modules["ml_dtypes"].finfo(dtype).max):
             raise OverflowError
         return np.array(float(value), dtype).tobytes()
-    except (OverflowError, struct.error):
+    except unless_interrupt(OverflowError, struct.error):
         raise ValueError(f"{value} is out of range for {dtype}") from None
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ..._signals import unless_interrupt
 from .._allocation._allocator import allocate
 from .._allocation._array_base import ArrayBase
 from .._allocation._dtypes import DType, as_dtype, has_padding
@@ -424,7 +425,7 @@ def _copy_to(span: Span, kind: int, ordinal: int) -> Span:
     if kind != _dlpack.CUDA_HOST and ordinal != context.ordinal:
         try:
             context = Device(ordinal)._context
-        except ValueError as error:
+        except unless_interrupt(ValueError) as error:
             raise BufferError(f"an Array cannot be exported there: {error}") from None
         owner = context.default_owner()
     if kind == _dlpack.CUDA:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from contextlib import suppress
 
+from ..._signals import unless_interrupt
 from ...sys import driver
 from .._core._callback import add_callback
 from .._core._recorded_event import RecordedEvent
@@ -29,5 +30,7 @@ async def until_done(event: RecordedEvent) -> None:
         driver.checked.cuStreamWaitEvent(stream, event.handle, 0)
     add_callback(owner.queue, wake, [], [])
     while not event.is_done():
-        with suppress(TimeoutError):
+        try:
             await asyncio.wait_for(woken.wait(), _POLL_SECONDS)
+        except unless_interrupt(TimeoutError):
+            continue

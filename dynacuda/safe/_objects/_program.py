@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from ..._errors import CudaError
 from ..._public_names import public
+from ..._signals import unless_interrupt
 from ...sys import OUT, driver
 from ...sys._settings._config import config
 from .. import _compiler
@@ -108,7 +109,7 @@ class Program(Handle):
     def _find(self, module: Module, name: str) -> Kernel:
         try:
             entry = module.binary.find(name)
-        except KeyError:
+        except unless_interrupt(KeyError):
             if self._instances is None or "<" not in name:
                 raise
             module, entry = self._instances.find(name)
@@ -125,7 +126,7 @@ class Program(Handle):
             return False
         try:
             return name in self._kernels or bool(ask_driver(module, module.binary.find(name)))
-        except KeyError:
+        except unless_interrupt(KeyError):
             return False
 
     def __iter__(self) -> Iterator[str]:
@@ -145,7 +146,7 @@ class Program(Handle):
             with open(draft, "xb") as file:
                 file.write(data)
             os.replace(draft, path)
-        except OSError as error:
+        except unless_interrupt(OSError) as error:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         finally:
             if os.path.exists(draft):

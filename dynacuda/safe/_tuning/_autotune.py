@@ -14,6 +14,7 @@ from typing import Any, cast
 
 from ..._errors import BoundsError, CompileError, CudaError, UnsupportedError
 from ..._public_names import public
+from ..._signals import unless_interrupt
 from .._compiler import _cache
 from .._compiler._request import listed
 from .._core._interrupts import is_interrupt
@@ -157,13 +158,13 @@ class _Job:
         values, options = self.arguments(config), self.launch(config)
         try:
             kernel = built()
-        except (CompileError, UnsupportedError, KeyError, ValueError) as error:
+        except unless_interrupt(CompileError, UnsupportedError, KeyError, ValueError) as error:
             return _reason_to_skip(error)
         snapshot = Snapshot(kernel, values, options)
         try:
             try:
                 kernel(*values, **options)
-            except _SKIPPED as error:
+            except unless_interrupt(*_SKIPPED) as error:
                 return _reason_to_skip(error)
             # Each run starts from the same data. Else a kernel that appends would run off its array.
             return mismatch(kernel.signature, values, reference, tolerance) or measure(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._signals import unless_interrupt
 from .._compiler._signature import Signature
 from .._interop._foreign_arrays import as_span
 from .._launch._waivers import Waived
@@ -60,8 +60,10 @@ def device_of(values: Sequence[object], options: LaunchOptions) -> Device:
 def _variables(kernel: Kernel, values: Sequence[object], options: LaunchOptions) -> Iterator[Array]:
     module = kernel._entry.module
     for name in module.binary.globals:
-        with contextlib.suppress(KeyError):  # The assembler may drop one that is unused.
+        try:
             yield program_holding(module).get_global(name, "uint8", device=device_of(values, options))
+        except unless_interrupt(KeyError):  # The assembler may drop one that is unused.
+            continue
 
 
 def mismatch(

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from ..._errors import CudaError, UnsupportedError
+from ..._signals import unless_interrupt
 from ...sys import OUT, cudnn
 from .._allocation._dtypes import DType
 from .._objects._stream import Stream
@@ -44,7 +45,7 @@ def whole(name: str, given: Any) -> Any:
         return (
             tuple(map(operator.index, given)) if isinstance(given, (tuple, list)) else operator.index(given)
         )
-    except TypeError:
+    except unless_interrupt(TypeError):
         raise TypeError(f"{name} is an integer or a tuple of integers, not {given!r}") from None
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..._errors import UnsupportedError
+from ..._signals import unless_interrupt
 from ...sys import cudnn
 from .._allocation._dtypes import DType
 from .._allocation._layout import as_shape
@@ -270,7 +271,7 @@ def _engine(
     if autotune:
         try:
             return engines.measured(routine.stream, problem)
-        except KeyError:
+        except unless_interrupt(KeyError):
             if not routine.stream.is_capturing:
                 raise _UnmeasuredError(problem, order, shape) from None
         routine.is_reusable = False

@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from ..._signals import unless_interrupt
 from .._allocation._dtypes import DType
 from .._wrapping._checks import require_dtype
 
@@ -96,5 +97,5 @@ def _lengths(
 def integers(values: Sequence[int] | None, name: str) -> tuple[int, ...] | None:
     try:
         return None if values is None else tuple(map(operator.index, values))
-    except TypeError:
+    except unless_interrupt(TypeError):
         raise TypeError(f"{name} must be an integer for one axis and a tuple of them for several") from None

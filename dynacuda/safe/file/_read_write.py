@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 from ..._errors import CaptureError
 from ..._public_names import public
+from ..._signals import unless_interrupt
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream
@@ -66,7 +67,7 @@ def write(
         try:
             open(path, "xb").close()
             undo.callback(os.remove, path)
-        except FileExistsError:
+        except unless_interrupt(FileExistsError):
             _regular_size(path)
         # Readable too, since cuFile reads the blocks at the edges of an unaligned write.
         with open(path, "r+b") as file:

@@ -10,6 +10,7 @@ from io import BufferedRandom, BufferedReader
 import numpy as np
 
 from ..._errors import CudaError, LibraryNotFoundError, UnsupportedError
+from ..._signals import unless_interrupt
 from ...sys import OUT, cufile, driver
 from .._core._process import process
 from .._objects._array import Array
@@ -63,7 +64,7 @@ def _register(file: File, cleanup: ExitStack) -> int:
             try:
                 fcntl.fcntl(file, fcntl.F_SETFL, flags | direct)
                 handle: int = cufile.checked.cuFileHandleRegister(OUT, description)
-            except (OSError, CudaError) as error:
+            except unless_interrupt(OSError, CudaError) as error:
                 refusal = error.with_traceback(None)
             else:
                 cleanup.callback(cufile.checked.cuFileHandleDeregister, handle)

@@ -7,6 +7,7 @@ import os
 from typing import Literal, get_args
 
 from ..._errors import UnsupportedError
+from ..._signals import unless_interrupt
 from ...sys import OUT, driver
 from .._allocation._direct import acquire
 from .._allocation._dtypes import as_dtype
@@ -59,7 +60,7 @@ def unsafe_import_external(
     if is_fd:
         try:
             source.handle.fd = os.dup(handle)  # The driver takes the descriptor over.
-        except OSError as error:
+        except unless_interrupt(OSError) as error:
             raise ValueError(f"cannot use the file descriptor {handle}: {error.strerror}") from None
     else:
         source.handle.win32.handle = driver.cast("void *", handle)
@@ -85,5 +86,5 @@ def _close_if_open(duplicate: int, original: int) -> None:
     try:
         if os.path.sameopenfile(duplicate, original):
             os.close(duplicate)
-    except OSError:
+    except unless_interrupt(OSError):
         pass

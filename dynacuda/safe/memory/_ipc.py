@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from numpy.typing import DTypeLike
 
 from ..._errors import StateError, UnsupportedError
-from ..._signals import WithLock
+from ..._signals import WithLock, unless_interrupt
 from ...sys import OUT, driver
 from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
@@ -49,7 +49,7 @@ class _Export:
 def _receive(duplicate: Any, name: bytes, gpu: bytes, size: int) -> _Export:
     try:
         fd = duplicate.detach()
-    except (OSError, EOFError) as error:
+    except unless_interrupt(OSError, EOFError) as error:
         raise StateError(
             "cannot receive this shared array: its sender must still be running, "
             "and each pickle of it can be loaded only once"

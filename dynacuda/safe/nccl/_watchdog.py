@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 
 from ..._errors import ClosedError, CommunicationError
+from ..._signals import unless_interrupt
 from ...sys import OUT, driver, nccl
 from .._core._context_state import ContextState
 from .._core._handle import Handle
@@ -88,7 +89,7 @@ class Watchdog:
             self.require_sound()
         try:
             process.failures.remove(self._report)
-        except ValueError:
+        except unless_interrupt(ValueError):
             pass  # Another thread was first.
 
     def _run(self) -> None:

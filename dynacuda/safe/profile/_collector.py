@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..._errors import CudaError, Error, StateError, UnsupportedError
+from ..._signals import unless_interrupt
 from ...sys import OUT, Declarations, cupti
 from .._core._process import process
 from ._activity import Activity
@@ -37,7 +38,7 @@ def record_type(api: Declarations, family: str) -> str:
         name = f"CUpti_Activity{family}{number}"
         try:
             api.sizeof(name)
-        except (Error, LookupError, ValueError):
+        except unless_interrupt(Error, LookupError, ValueError):
             continue
         return name
     raise UnsupportedError(f"CUPTI {api.version} declares no record for {family}")
@@ -197,5 +198,5 @@ def _demangle(symbol: bytes) -> str:
 def _cpp_runtime() -> ctypes.CDLL | None:
     try:
         return ctypes.CDLL("libstdc++.so.6")
-    except OSError:
+    except unless_interrupt(OSError):
         return None

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
+from ..._signals import unless_interrupt
 from ...sys import driver
 from .._allocation._dtypes import DType
 from .._allocation._span import Span
@@ -95,7 +96,7 @@ def _element(dtype: DType, float_mode: str | None) -> int:
 def numbers(name: str, given: Any, count: int, least: int, most: int) -> list[int]:
     try:
         found = [operator.index(item) for item in (given if isinstance(given, Sequence) else [given])]
-    except TypeError:
+    except unless_interrupt(TypeError):
         raise TypeError(f"{name} takes integers, not {given!r}") from None
     if len(found) != count:
         raise ValueError(f"{name} needs {count} integers, one for each of its axes, not {given}")

@@ -62,7 +62,7 @@ class Argument:
     def _adapted(self, ctype: Any, value: Any, spelling: str) -> Any:
         try:
             return _values.adapted(ctype, value, spelling, self.api._spelled_fields)
-        except (TypeError, ValueError, OverflowError, KeyError) as error:
+        except unless_interrupt(TypeError, ValueError, OverflowError, KeyError) as error:
             raise self.refuse(error.args[0], type(error)) from None
 
 
@@ -75,7 +75,7 @@ class Pointer(Argument):
         self.item: Any = self.ctype.item if self.ctype.kind == "pointer" else None
         try:
             self.size = ffi.sizeof(self.item) if self.item else 0
-        except (ValueError, TypeError, ffi.error):  # void, or a struct that is only declared.
+        except unless_interrupt(ValueError, TypeError, ffi.error):  # void, or a struct that is only declared.
             self.size = 0
         self.is_text = self.item is not None and self.item.cname == "char"
         self.takes_bytes = self.is_text or (self.item is not None and self.item.kind == "void")
@@ -159,7 +159,7 @@ class Pointer(Argument):
     def _buffer(self, value: Any) -> Any:
         try:
             data = ffi.from_buffer(_BYTES, value, not self.is_const)
-        except TypeError:
+        except unless_interrupt(TypeError):
             raise self.refuse(
                 f"it takes an address, a buffer, cffi data, None or OUT, not {type(value).__name__}"
             ) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._signals import unless_interrupt
 from .._declared._host_memory import allocator, array_of
 from .._declared._types import ffi
 from ._out import OUT, Out
@@ -150,7 +151,7 @@ def _explain(function: Function, cause: Exception, arguments: tuple[object, ...]
                 ffi.new(array_of(ctype.item), value)
             elif not (isinstance(value, (str, bytes)) and ctype.kind == "pointer"):
                 ffi.new(array_of(ctype), [value])
-        except (TypeError, OverflowError) as error:
+        except unless_interrupt(TypeError, OverflowError) as error:
             why = "it is not a pointer, so it cannot be OUT" if isinstance(value, Out) else error
             return type(error)(f"{describe(function, i)}: {why}")
     return type(cause)(f"{function.name}: {cause}")

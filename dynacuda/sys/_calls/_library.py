@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._errors import CudaError, LibraryNotFoundError, SymbolNotFoundError
+from ..._signals import unless_interrupt
 from .._declared._declarations import Declarations, Function, declarations, lasting_constant
 from .._declared._host_memory import allocator, pointer_to
 from .._declared._types import ffi
@@ -156,7 +157,7 @@ class Library:
         allocate, ctype = self._allocators.get(type) or self._allocator(type)
         try:
             return allocate(ctype, init)
-        except (TypeError, KeyError):
+        except unless_interrupt(TypeError, KeyError):
             filled = ctype if ctype.kind == "array" else ctype.item
         return allocate(ctype, self._adapted(filled, init, type.partition("[")[0].strip()))
 

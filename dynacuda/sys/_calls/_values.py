@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._signals import unless_interrupt
 from .._declared._host_memory import allocator, pointer_to
 from .._declared._types import ffi
 
@@ -86,7 +87,7 @@ def _record(ctype: Any, value: Any, fields_of: Callable[[str], dict[str, str]]) 
             result[name] = adapted(fields[name].type, each, spellings.get(name, ""), fields_of)
             if record is not None:  # cffi does not say which field it refused.
                 setattr(record, name, result[name])
-        except (TypeError, OverflowError) as error:
+        except unless_interrupt(TypeError, OverflowError) as error:
             raise type(error)(f"{ctype.cname}.{name}: {error}") from None
     return result
 

@@ -6,6 +6,7 @@ import sys
 
 from ..._errors import ConfigError, SymbolNotFoundError, UnsupportedError
 from ..._public_names import public
+from ..._signals import unless_interrupt
 from .._libraries import KNOWN_LIBRARIES
 from .._version import Version
 from ._table import Table, built_in
@@ -170,7 +171,7 @@ class Declarations:
         """The offset of a struct's field, in bytes. A nested field is written "outer.inner"."""
         try:
             return int(ffi.offsetof(self._ctype(type), *field.split(".")))
-        except KeyError:
+        except unless_interrupt(KeyError):
             raise SymbolNotFoundError(
                 f"{type} has no field {field!r} in {self.library} {self.version}."
             ) from None
@@ -271,7 +272,7 @@ def _limit(version: str | Version) -> Version:
         raise TypeError(f"version must be a string such as '12.4', not {version!r}.")
     try:
         parsed = Version.parse(version)
-    except ValueError as error:
+    except unless_interrupt(ValueError) as error:
         raise ConfigError(f"{error}.") from None
     return parsed if "." in version else Version(parsed.major, 1 << 30)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from ..._errors import ConfigError
+from ..._signals import unless_interrupt
 from .._version import Version
 
 FORMAT = 1
@@ -84,9 +85,9 @@ def stored(path: str) -> Table:
     """A table that `dynacuda bindgen` wrote, and that editors and version control have handled since."""
     try:
         text = _read(path).removeprefix("\ufeff").rstrip() + "\n"
-    except OSError as error:
+    except unless_interrupt(OSError) as error:
         raise ConfigError(f"The table {path} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
+    except unless_interrupt(UnicodeDecodeError):
         raise ConfigError(f"{path} is not a table from `dynacuda bindgen`: it is not UTF-8 text.") from None
     head, _, body = text.partition("\n\n")
     number = f"\n{head}".partition("\nformat ")[2].partition("\n")[0].strip()
@@ -103,7 +104,7 @@ def stored(path: str) -> Table:
             raise ConfigError(damaged.replace("{}", f"{line!r:.80} is not a declaration"))
     try:
         table = Table(text)
-    except (KeyError, ValueError):
+    except unless_interrupt(KeyError, ValueError):
         table = None
     if not (table and table.versions and table.head.get("name") and table.head.get("files")):
         raise ConfigError(damaged.replace("{}", "it lacks its name, files or releases"))
@@ -114,12 +115,12 @@ def _read(path: str) -> str:
     try:
         with open(path, "rb") as file:
             data = file.read()
-    except OSError as error:
+    except unless_interrupt(OSError) as error:
         from zipimport import ZipImportError, zipimporter
 
         try:
             data = zipimporter(os.path.dirname(path)).get_data(path)
-        except (ZipImportError, OSError):
+        except unless_interrupt(ZipImportError, OSError):
             raise error from None
     return (data.replace(b"\r\n", b"\n") if b"\r" in data else data).decode()
 

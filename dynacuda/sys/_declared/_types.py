@@ -9,7 +9,7 @@ from __future__ import annotations
 import _cffi_backend
 
 from ..._errors import SymbolNotFoundError
-from ..._signals import WithLock
+from ..._signals import WithLock, unless_interrupt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Types:
             self._named[name] = self._define(name)
         try:
             return self._derive(self._named[name], text[start:])
-        except (ValueError, OverflowError) as error:
+        except unless_interrupt(ValueError, OverflowError) as error:
             raise ValueError(f"{text!r} is not a C type: {error}") from None
 
     def _define(self, name: str) -> Any:

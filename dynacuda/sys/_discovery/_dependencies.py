@@ -6,6 +6,7 @@ import ctypes
 import os
 from itertools import chain
 
+from ..._signals import unless_interrupt
 from .._libraries import KNOWN_LIBRARIES, LibraryFacts
 from .._settings._config import LibraryRequest
 from . import _installation, _opened, _os, _places
@@ -85,7 +86,7 @@ def identify(file: LibraryFile, dll: ctypes.CDLL) -> None:
     name = f"cudnn_graph64_{file.number}.dll"
     try:
         part = _os.open_file(os.path.join(os.path.dirname(file.path), name))
-    except OSError as error:
+    except unless_interrupt(OSError) as error:
         raise OSError(f"it needs {name} beside it: {error}") from None
     try:
         file.identify(part)
@@ -121,6 +122,6 @@ def _opened_by_name(file: LibraryFile) -> list[LibraryFile]:
 def _try_to_open(path: str) -> bool:
     try:
         _os.open_file(path)
-    except OSError:
+    except unless_interrupt(OSError):
         return False  # If the library needs it after all, it reports that when it is used.
     return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 
+from ..._signals import unless_interrupt
 from .._libraries import KNOWN_LIBRARIES
 from .._version import Version
 from . import _opened, _os, _places
@@ -42,7 +43,7 @@ def _has_open_kernel_module() -> bool:
     try:
         with open(os.path.join(_places.TOP, "proc/driver/nvidia/version"), "rb") as file:
             return b"Open Kernel Module" in file.read()
-    except OSError:
+    except unless_interrupt(OSError):
         return False
 
 
@@ -64,7 +65,7 @@ def _from_nvml() -> list[int]:
     for path in _places.driver_files(KNOWN_LIBRARIES["nvml"]):
         try:
             nvml = _os.open_file(path)
-        except OSError:
+        except unless_interrupt(OSError):
             continue
         if _os.address(nvml, "nvmlInit_v2") and not nvml.nvmlInit_v2():
             try:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
+from ..._signals import unless_interrupt
 from .._libraries import LibraryFacts
 from . import _os
 from ._releases import Numbers, numbers
@@ -20,7 +21,7 @@ MACHINE = (
 def listing(folder: str) -> list[str]:
     try:
         return os.listdir(folder)
-    except OSError:
+    except unless_interrupt(OSError):
         return []
 
 
@@ -140,7 +141,7 @@ def header_release(home: str) -> Numbers:
         try:
             with open(os.path.join(home, folder, "include", "cuda_runtime_api.h"), "rb") as file:
                 code = int(file.read(32768).partition(b"#define CUDART_VERSION")[2].split()[0])
-        except (OSError, IndexError, ValueError):
+        except unless_interrupt(OSError, IndexError, ValueError):
             continue
         return code // 1000, code % 1000 // 10
     return ()

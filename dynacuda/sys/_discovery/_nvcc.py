@@ -7,6 +7,7 @@ import os
 import sys
 
 from ..._errors import LibraryNotFoundError
+from ..._signals import unless_interrupt
 from .._settings._config import config
 from .._settings._pin import Pin
 from .._version import Version
@@ -33,7 +34,7 @@ class Nvcc:
         """Its whole version, such as 13.0.88."""
         try:
             self.version = Version.parse(self.build)
-        except ValueError:
+        except unless_interrupt(ValueError):
             raise OSError("it is not nvcc") from None
 
     @property
@@ -73,7 +74,7 @@ def find_nvcc() -> Nvcc:
         for path in paths:
             try:
                 here.append(Nvcc(path, place))
-            except OSError as error:
+            except unless_interrupt(OSError) as error:
                 reasons[path] = error.strerror or str(error)
         for nvcc in sorted(here, key=lambda each: each.version, reverse=True):
             is_allowed = pin is None or pin.allows(nvcc.version)

@@ -93,7 +93,7 @@ else:
     def _if_open(name: str | None) -> ctypes.CDLL | None:
         try:
             return ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
-        except OSError:
+        except unless_interrupt(OSError):
             return None
 
     def path_bound_to(name: str) -> str:
@@ -110,7 +110,7 @@ else:
         try:
             with open("/proc/self/maps", "rb") as file:
                 lines = os.fsdecode(file.read()).split("\n")
-        except OSError:
+        except unless_interrupt(OSError):
             return []
         return list(
             {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from ..._signals import unless_interrupt
 from .._libraries import LibraryFacts
 from . import _installation, _os
 from ._installation import join, listing
@@ -62,7 +63,7 @@ def _cached_folders(facts: LibraryFacts) -> list[str]:
     try:
         with open(join(TOP, "etc/ld.so.cache"), "rb") as file:
             strings = file.read().split(b"\0/")
-    except OSError:
+    except unless_interrupt(OSError):
         return []
     names = [f"/lib{stem}.so.".encode() for stem in facts.stems["linux"]]
     paths = [b"/" + text.partition(b"\0")[0] for text in strings[1:]]

@@ -7,6 +7,7 @@ import os
 from itertools import chain
 
 from ..._errors import LibraryNotFoundError
+from ..._signals import unless_interrupt
 from .._declared._declarations import versions
 from .._libraries import KNOWN_LIBRARIES
 from .._settings._config import LibraryRequest
@@ -136,7 +137,7 @@ class LibrarySearch:
                 file.path = _os.path_of(handles[-1])
             identify(file, handles[-1])
             file.reason = self._objection(file, pinned, runnable)
-        except OSError as error:
+        except unless_interrupt(OSError) as error:
             file.reason = (error.strerror or str(error)).removeprefix(f"{file.path}: ")
             if path != files[-1]:
                 file.reason = f"it needs {path}: {file.reason.removeprefix(f'{path}: ')}"

@@ -6,6 +6,7 @@ import ctypes
 import os
 
 from ..._errors import LibraryNotFoundError
+from ..._signals import unless_interrupt
 from . import _installation, _os
 from ._library_file import LibraryFile
 
@@ -33,5 +34,5 @@ def address_in_siblings(file: LibraryFile, symbol: str) -> int:
 def _opened(path: str) -> ctypes.CDLL:
     try:
         return _os.open_file(path)
-    except OSError as error:
+    except unless_interrupt(OSError) as error:
         raise LibraryNotFoundError(f"Cannot load {path}: {error}.") from None

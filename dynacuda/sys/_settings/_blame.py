@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._errors import ConfigError
+from ..._signals import unless_interrupt
 
 
 def warn_if_due_to_a_setting(error: Exception, answer: str) -> None:
@@ -14,6 +15,7 @@ def warn_if_due_to_a_setting(error: Exception, answer: str) -> None:
 
     try:
         warnings.warn(f"{answer} because of a setting. {error}", RuntimeWarning, stacklevel=3)
-    except RuntimeWarning as warning:  # Warnings are errors here, but these calls promise an answer.
+    except unless_interrupt(RuntimeWarning) as warning:
+        # Warnings are errors here, but these calls promise an answer.
         caller = sys._getframe(2)
         warnings.showwarning(warning, RuntimeWarning, caller.f_code.co_filename, caller.f_lineno)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from ..._errors import ConfigError
+from ..._signals import unless_interrupt
 
 _LIMIT = 1_000_000
 _DEEPEST_KEY = 100
@@ -14,7 +15,7 @@ def find() -> tuple[str, dict[str, object]] | None:
     """The nearest file at or above the working directory that has settings, and those settings."""
     try:
         folder = os.getcwd()
-    except OSError:  # It was deleted.
+    except unless_interrupt(OSError):  # It was deleted.
         return None
     while True:
         for name in ("dynacuda.toml", "pyproject.toml"):
@@ -33,7 +34,7 @@ def read(path: str, *, skim: bool = False) -> dict[str, object] | None:
     try:
         with open(path, "rb") as file:
             data = file.read(_LIMIT + 1)
-    except OSError as error:
+    except unless_interrupt(OSError) as error:
         raise ConfigError(
             f"The config file {path} cannot be read: {error.strerror}. To use another, set DYNACUDA_CONFIG."
         ) from None
@@ -68,7 +69,7 @@ def _parse(path: str, data: bytes) -> dict[str, object]:
 
     try:
         text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
+    except unless_interrupt(UnicodeDecodeError) as error:
         raise ConfigError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
     # tomllib's time and memory grow with the square of a dotted key's length.
     if re.search(rf"(?m)(?:^|[{{,])[^\n.,={{#]*+(?:\.[^\n.,={{#]++){{{_DEEPEST_KEY}}}", text):
@@ -80,7 +81,7 @@ def _parse(path: str, data: bytes) -> dict[str, object]:
             return tomllib.loads(text, parse_float=str)  # As a float, 9.10 would be 9.1.
         except tomllib.TOMLDecodeError:
             return tomllib.loads(quoted, parse_float=str)
-    except (ValueError, RecursionError) as error:
+    except unless_interrupt(ValueError, RecursionError) as error:
         at = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
         raise ConfigError(

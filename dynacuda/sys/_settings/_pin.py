@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._errors import ConfigError
+from ..._signals import unless_interrupt
 from .._declared._declarations import versions
 from .._libraries import KNOWN_LIBRARIES
 from .._version import Version
@@ -24,7 +25,7 @@ class Pin:
         try:
             for clause in self.text.split(","):
                 self._narrow(clause.strip())
-        except ValueError:
+        except unless_interrupt(ValueError):
             raise ConfigError(
                 f'{origin}: {self.text!r:.80} is not a version. Write a major release ("12"), '
                 'a release ("12.4") or a range (">=12.4,<14").'

@@ -15,6 +15,7 @@ from collections import deque
 
 import pytest
 
+from dynacuda._signals import unless_interrupt
 from dynacuda.safe._launch import _debug_reports
 from tests.conftest import FAKE, ROOT
 
@@ -67,6 +68,27 @@ def test_the_points_are_entries_ends_of_c_calls_and_loops():
     signal.signal(signal.SIGUSR1, previous)
     assert len(seen) == 4
     assert (seen[0], seen[-1]) == (1, 4)
+
+
+def test_a_clause_tells_a_handlers_exception_from_its_blocks_own():
+    def time_out(*arguments):
+        raise TimeoutError
+
+    def catches(kind, function, *arguments):
+        with contextlib.suppress(TimeoutError):
+            try:
+                function(*arguments)
+            except unless_interrupt(kind):
+                return True
+        return False
+
+    previous = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        assert catches(OSError, time_out)
+        assert not catches(ValueError, time_out)
+        assert not catches(OSError, signal.raise_signal, signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
 
 
 @pytest.mark.stand_in
