@@ -11,6 +11,7 @@ import linecache
 from collections.abc import Callable
 from typing import Any
 
+from ..sys._calls._bare import ReturningInt
 from ..sys._declared._declarations import Function
 from . import _kinds as kinds
 from ._parameters import Parameters, Part
@@ -29,12 +30,6 @@ if _result:
 _CPU_DEVICE = -1
 
 
-class _ReturningInt(ctypes._CFuncPtr):  # type: ignore[misc, name-defined]
-    """With no `restype`, ctypes takes the result for an `int`, and spares two look-ups at each call."""
-
-    _flags_ = ctypes.CFUNCTYPE(None)._flags_
-
-
 def make_function(
     function: Function,
     locate: Callable[[], int],
@@ -51,7 +46,7 @@ def make_function(
     restype, ending = _ending(function, [part.result for part in parts if part.result], writer, types, status)
 
     def first_call(*arguments: Any) -> Any:
-        call: Any = (_ReturningInt if restype is ctypes.c_int else ctypes.CFUNCTYPE(restype))(locate())
+        call: Any = (ReturningInt if restype is ctypes.c_int else ctypes.CFUNCTYPE(restype))(locate())
         call.argtypes = None
         scope["_call"] = call
         return call(*arguments)

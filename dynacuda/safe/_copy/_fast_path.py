@@ -16,7 +16,7 @@ from ...sys import OUT, driver
 from .._allocation._allocator import PooledMemory
 from .._allocation._array_base import ArrayBase
 from .._allocation._layout import Layout
-from .._core._current import RELAXED
+from .._core._current import RELAXED, relaxed_mode
 from .._core._process import callback_threads, process
 from .._core._queue import PER_THREAD, Queue, is_capturing
 from .._core._release import dropped, waiting
@@ -43,14 +43,9 @@ class _Landing:
         """Whether the fast path applies. It relies on the driver being done with pageable memory at once."""
         self.downloads = 0
         self.pointer: Any = None
-        self.mode = driver.new("CUstreamCaptureMode", RELAXED)
-        """The second exchange of each download leaves it relaxed again."""
+        self.mode = relaxed_mode()
         self.send = driver.cuMemcpyHtoDAsync
-        self.calls = (
-            driver.cuThreadExchangeStreamCaptureMode,
-            driver.cuMemcpyDtoHAsync,
-            driver.cuStreamSynchronize,
-        )
+        self.calls = queue.context.bare.exchange, driver.cuMemcpyDtoHAsync, queue.context.bare.synchronize
 
     def count(self, queue: Queue) -> None:
         self.downloads += 1
@@ -124,18 +119,18 @@ def try_download(host: Any, array: ArrayBase, stream: object) -> bool:
         if not is_taken:
             return False
         try:
-            if memory.usage.home is not queue or queue.fast_key is None:
+            if memory.usage.home is not queue or queue.fast_key is None or not queue.word:
                 return False
             status = 0
             try:
                 if (status := exchange(mode)) or fetch(target, array._ptr, layout.nbytes, queue.handle):
                     return False
                 # Not left to the plain way: the driver may report a failure of earlier work only once.
-                if failure := synchronize(queue.handle):
+                if failure := synchronize(queue.word):
                     raise driver._error(failure, "cuStreamSynchronize")
             finally:
                 if not status and exchange(mode) and exchange(mode):
-                    mode[0] = RELAXED
+                    mode._obj.value = RELAXED
             if pinned is None:
                 landing.count(queue)
             else:

@@ -235,14 +235,15 @@ class Capture:
         with queue.locked() as handle:
             if queue.member is not None or queue.is_captured_elsewhere():
                 raise CaptureError("this stream is already being captured")
-            outlast(queue.waits)
+            outlast([queue.waiting, *queue.waits])
             side = context.new_stream(driver.checked.cuStreamGetPriority(handle, OUT))
             member = Member(self, owner, side)
             queue.lead(context, side.handle)
             owner.shortcuts.clear()
             try:
                 self.members.append(member)
-                queue.switch(side.handle, member)
+                with queue.waiting:
+                    queue.switch(side.handle, member)
                 begin(handle)
             except BaseException:
                 if not is_capturing(handle):

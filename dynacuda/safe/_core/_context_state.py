@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from ..._errors import UnsupportedError
 from ..._signals import WithLock
 from ...sys import OUT, driver
+from ._bare_calls import BareCalls
 from ._collector import watch_collections
 from ._current import Current
 from ._foreign_captures import forget_framework_streams
@@ -72,6 +73,7 @@ class ContextState:
         self._attributes: dict[str, int] = {}
         self.switch = driver.cuCtxPushCurrent, driver.cuCtxPopCurrent, driver.new("CUcontext")
         """For `try_enqueue`, which has no time to look them up."""
+        self.bare = BareCalls()
         self.is_lost = False
         """Whether the device has been found reset, which destroyed all that was made in this context."""
         self._identity = None if primary else _identity_of(handle)

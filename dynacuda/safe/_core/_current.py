@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from typing import Any
 
@@ -55,6 +56,11 @@ def make_current(handle: int) -> Steps[None]:
     finally:
         if not push_status and pop(popped):
             pop(popped)
+
+
+def relaxed_mode() -> Any:
+    """For a bare `cuThreadExchangeStreamCaptureMode`. Every second exchange leaves it relaxed again."""
+    return ctypes.byref(ctypes.c_int(RELAXED))
 
 
 @functools.cache

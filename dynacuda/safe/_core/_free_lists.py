@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import repeat
+from itertools import repeat, starmap
 from operator import itemgetter
 from sys import getrefcount
 from typing import TYPE_CHECKING
@@ -90,13 +91,16 @@ The collector runs a `__del__` before it frees anything, and another finalizer m
 """
 
 
-class FreeList(list[Block]):
-    """Dropped blocks of one size. `for block in popping:` takes one, or raises `IndexError`."""
+class FreeList(deque[Block]):
+    """Dropped blocks of one size. `for block in popping:` takes one, or raises `IndexError`.
+
+    A list would allocate and free its own storage each time that it stops being empty.
+    """
 
     __slots__ = ("popping",)
 
     def __init__(self) -> None:
-        self.popping = map(list.pop, repeat(self))
+        self.popping = starmap(self.pop, repeat(()))
 
 
 class FreeLists(dict[int, FreeList]):

@@ -5,11 +5,14 @@ from __future__ import annotations
 from _thread import RLock
 from collections import deque
 from collections.abc import Callable
-from itertools import repeat
+from itertools import repeat, starmap
 from typing import TYPE_CHECKING, Any
 
 from ..._errors import CaptureError, ClosedError
+from ..._signals import WithLock
 from ...sys import driver
+from ...sys._calls._bare import word
+from ._current import relaxed_mode
 from ._free_lists import FreeLists
 from ._held_arrays import HeldArrays
 from ._interrupts import Scope, Steps
@@ -35,7 +38,8 @@ class Queue:
     __slots__ = (
         *("context", "handle", "lock", "trying", "is_held_here", "key", "fast_key", "epoch", "waits"),
         *("handoff", "tail", "owner", "member", "mirror", "is_foreign", "is_exposed", "free_lists", "held"),
-        *("events", "timing_events", "capture_mode", "tensors", "torch_stream", "cupy_pool"),
+        *("events", "timing_events", "word", "waiting", "trying_to_wait", "is_waited_for_here"),
+        *("wait_mode", "tensors", "torch_stream", "cupy_pool"),
     )
 
     def __init__(self, context: ContextState, handle: int | None, lock: RLock | None = None) -> None:
@@ -43,7 +47,7 @@ class Queue:
         self.handle = handle
         """`None` once retired. During a capture it is a side stream, which takes the uncaptured work."""
         self.lock = lock = lock or RLock()
-        self.trying = map(lock.acquire, repeat(False))
+        self.trying = starmap(lock.acquire, repeat((False,)))
         """`for is_taken in trying:` tries the lock, with no point for an interrupt before the `try`."""
         self.is_held_here: Callable[[], bool] = lock._is_owned  # type: ignore[attr-defined]
         self.key = object()
@@ -54,13 +58,19 @@ class Queue:
         """Replaced whenever this queue loses a right to some resource."""
         self.waits: list[RLock] = []
         """Each is held by a thread that waits for the stream, which no capture may begin under."""
+        self.waiting = WithLock()
+        """The one that the fast path holds. It does not take `lock`, so a capture holds this to begin."""
+        self.trying_to_wait = starmap(self.waiting.acquire, repeat((False,)))
+        self.is_waited_for_here: Callable[[], bool] = self.waiting._is_owned  # type: ignore[attr-defined]
         self.handoff: RecordedEvent | None = None
         """Recorded anew for each stream that follows this one."""
         self.events: deque[RecordedEvent] = deque(maxlen=4)
         """The latest that `Stream.record` gave out, to be recorded again once they are dropped."""
         self.timing_events: deque[RecordedEvent] = deque(maxlen=4)
-        self.capture_mode = driver.new("CUstreamCaptureMode")
-        """Where a fast path keeps the thread's own."""
+        self.word = word(handle) if handle and handle > PER_THREAD else None
+        """While there is a `fast_key`, the handle for bare calls. A default stream has none."""
+        self.wait_mode = relaxed_mode()
+        """Needs `waiting`."""
         self.tail: RecordedEvent | None = None
         self.owner: Callable[[], StreamOwner | None] = lambda: None
         self.member: Member | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...sys import OUT, driver
+from ...sys._calls._bare import word
 from ._release import Release
 from ._resource import Resource
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 class RecordedEvent(Resource):
     """An event, recorded on `stream`. `context` must be current."""
 
-    __slots__ = ("context", "is_captured")
+    __slots__ = ("context", "is_captured", "word")
 
     def __init__(self, context: ContextState, stream: int, *, timing: bool = False) -> None:
         calls = driver.checked
@@ -24,6 +25,7 @@ class RecordedEvent(Resource):
         self.is_captured = False
         """Whether it is a point in another library's capture, which a query or a wait would spoil."""
         self.create(calls.cuEventCreate, OUT, 0 if timing else driver.CU_EVENT_DISABLE_TIMING)
+        self.word = word(self.handle)
         calls.cuEventRecord(self.handle, stream)
 
     def is_done(self) -> bool:

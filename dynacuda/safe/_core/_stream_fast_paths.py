@@ -6,13 +6,12 @@ a failed call included, and `Work` then does the job or explains.
 
 from __future__ import annotations
 
-from _thread import RLock
 from sys import getrefcount
 
 from ...sys import driver
 from ._current import RELAXED
 from ._process import callback_threads
-from ._queue import PER_THREAD, Queue, is_capturing
+from ._queue import Queue, is_capturing
 from ._recorded_event import RecordedEvent
 
 
@@ -32,13 +31,11 @@ def try_record(queue: Queue, timing: bool) -> RecordedEvent | None:
     for is_taken in queue.trying:
         if is_taken:
             try:
-                if events and queue.fast_key and getrefcount(events[0]) == _UNSHARED:
-                    event, stream = events[0], queue.handle
-                    if not stream or stream <= PER_THREAD:
+                if events and queue.fast_key and queue.word and getrefcount(events[0]) == _UNSHARED:
+                    event = events[0]
+                    if (queue.is_foreign or queue.is_exposed) and is_capturing(queue.handle or 0):
                         break
-                    if (queue.is_foreign or queue.is_exposed) and is_capturing(stream):
-                        break
-                    if not driver.cuEventRecord(event.handle, stream):
+                    if not queue.context.bare.record(event.word, queue.word):
                         events.rotate(-1)
                         return event
             finally:
@@ -58,20 +55,17 @@ def try_follow(queue: Queue, other: Queue) -> bool:
                 if not is_other_taken:
                     break
                 try:
-                    event, source, target = other.handoff, other.handle or 0, queue.handle or 0
-                    if not (queue.fast_key and other.fast_key and source > PER_THREAD < target):
+                    if not (queue.fast_key and other.fast_key and queue.word and other.word):
                         break
-                    if (queue.is_foreign or queue.is_exposed) and is_capturing(target):
+                    if (queue.is_foreign or queue.is_exposed) and is_capturing(queue.handle or 0):
                         break
-                    if (other.is_foreign or other.is_exposed) and is_capturing(source):
+                    if (other.is_foreign or other.is_exposed) and is_capturing(other.handle or 0):
                         break
-                    if event is None:
+                    if (event := other.handoff) is None:
                         queue.follow(other)
                         return True
-                    handle = event.handle
-                    return not (
-                        driver.cuEventRecord(handle, source) or driver.cuStreamWaitEvent(target, handle, 0)
-                    )
+                    bare = queue.context.bare
+                    return not (bare.record(event.word, other.word) or bare.wait(queue.word, event.word, 0))
                 finally:
                     other.lock.release()
             break
@@ -82,33 +76,27 @@ def try_follow(queue: Queue, other: Queue) -> bool:
 
 def try_synchronize(queue: Queue) -> bool:
     """Not for a stream that another library might be capturing, or that holds foreign arrays."""
-    if callback_threads or queue.is_foreign or queue.is_exposed or queue.held.arrays or queue.is_held_here():
+    if callback_threads or queue.is_foreign or queue.is_exposed or queue.held.arrays:
         return False
-    exchange, synchronize = driver.cuThreadExchangeStreamCaptureMode, driver.cuStreamSynchronize
-    waits, mode, lock = queue.waits, queue.capture_mode, RLock()
-    status = 0
-    with lock:
+    if queue.is_held_here() or queue.is_waited_for_here():
+        return False
+    for is_taken in queue.trying_to_wait:
+        if not is_taken:
+            break
         try:
-            waits.append(lock)
-            # A capture begins under the queue's lock, and looks at `waits` first.
-            for is_taken in queue.trying:
-                if not is_taken:
-                    return False
-                stream = queue.handle if queue.fast_key and waits[0] is lock else None
-                queue.lock.release()
+            if not (queue.fast_key and (stream := queue.word)):
                 break
-            if not stream:
-                return False
-            mode[0] = RELAXED  # As the first waiter, this thread has `mode` to itself.
+            bare, mode, status = queue.context.bare, queue.wait_mode, 0
             try:
-                if status := exchange(mode):
-                    return False
+                if status := bare.exchange(mode):
+                    break
                 # Not left to `Work`: the driver may report a failure of earlier work only once.
-                if failure := synchronize(stream):
+                if failure := bare.synchronize(stream):
                     raise driver._error(failure, "cuStreamSynchronize")
                 return True
             finally:
-                if not status and exchange(mode):
-                    exchange(mode)
+                if not status and bare.exchange(mode) and bare.exchange(mode):
+                    mode._obj.value = RELAXED
         finally:
-            waits.remove(lock)
+            queue.waiting.release()
+    return False

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..._errors import CaptureError
 from ...sys import driver
+from ...sys._calls._bare import word
 from ._held_arrays import release_held_arrays
 from ._queue import Queue
 from ._recorded_event import RecordedEvent
@@ -56,6 +57,7 @@ class StreamOwner(Resource):
         queue = self.queue
         context = queue.context
         successor, key = context.new_stream(), object()
+        successor_word = word(successor.handle)
         with queue.locked() as handle:
             if queue.member is not None:
                 raise CaptureError("a stream cannot be given up while it is being captured")
@@ -66,6 +68,7 @@ class StreamOwner(Resource):
             if old is not None:
                 old.usage.function = None
             self.handle = queue.handle = successor.handle
+            queue.word = successor_word
             queue.key = queue.fast_key = queue.epoch = key
             queue.is_foreign = False
             context.queues[successor.handle] = queue

@@ -7,6 +7,8 @@ from typing import Any
 
 from ..._errors import CudaError, SymbolNotFoundError
 from ...sys import OUT, driver
+from ...sys._calls._bare import word
+from .._core._bare_calls import bare
 from .._core._capture import capture_front
 from .._core._handle import Handle
 from .._core._process import callback_threads
@@ -54,20 +56,14 @@ class Binding(Launch):
             and self.function.portable is not None
             and is_at_home(queue, self.reads, self.writes)
         ):
-            call: Callable[..., int] = driver.cuLaunchKernelEx
-            packed: tuple[object, ...] = (
-                self.frame.config,
-                self.function.handle_for(queue),
-                self.frame.table,
-                driver.NULL,
-            )
+            name, packed = "cuLaunchKernelEx", self.frame.words(self.function.handle_for(queue))
             # Another library that knows the stream might capture it, which a graph's launch would break.
             if not (queue.is_foreign or queue.is_exposed):
                 if self.calls == _HOT and self.graph is None:
                     self._make_graph()
                 if self.graph is not None:
-                    call, packed = driver.cuGraphLaunch, (self.graph.handle, queue.handle)
-            self.call, self.packed, self.key, self.epoch = call, packed, queue.key, queue.epoch
+                    name, packed = "cuGraphLaunch", (word(self.graph.handle), word(queue.handle))
+            self.call, self.packed, self.key, self.epoch = bare(name), packed, queue.key, queue.epoch
 
     def _make_graph(self) -> None:
         context, calls = self.queue.context, driver.checked

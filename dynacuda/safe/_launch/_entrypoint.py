@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...sys import driver
+from ...sys._calls._bare import word
 from .._compiler._signature import Signature
 from .._core._context_state import ContextState
 from ._arguments import converter
@@ -28,6 +29,10 @@ class Frame:
         self.view = view = driver._ffi.from_buffer(self.buffer)
         self.config: Any = driver.cast("CUlaunchConfig *", view) if driver.has("cuLaunchKernelEx") else None
         self.table = driver.new(f"void *[{len(offsets)}]", [view + CONFIG_BYTES + at for at in offsets])
+
+    def words(self, function: int) -> tuple[object, ...]:
+        """The arguments of a bare `cuLaunchKernelEx`, for as long as this lives."""
+        return word(self.config), word(function), word(self.table), None
 
 
 class Entrypoint:

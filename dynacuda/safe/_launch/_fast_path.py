@@ -17,13 +17,13 @@ import struct
 import weakref
 from collections.abc import Callable, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from ...sys import driver
 from .._allocation._layout import element_key
 from .._compiler._signature import CType
+from .._core._bare_calls import bare
 from .._core._context_state import primary_context
 from .._core._interrupts import is_interrupt
 from .._core._process import callback_threads
@@ -50,14 +50,14 @@ _REALS = frozenset({int, np.float16, np.float32, np.float64, np.int32, np.int64}
 
 _HEAD = """
 def launch({parameters}*surplus, grid=None, block=None, total_threads=None, shared_memory=0, stream=None,
-           **options):
+           {geometry}**options):
 """
 # This is `Work` for arrays that are at home. `_interrupts` explains the `for` and the `except`.
 _BRANCH = """
     try:
-        if {select}not (surplus or callback_threads or {other_options}){numbers}:
+        if {select}not (surplus or callback_threads or options){numbers}:
             {find_queue}
-            trying, unlock, buffer, attributes, arguments = routes[{route}]
+            trying, unlock, buffer, attributes, arguments, _ = routes[{route}]
             if total_threads is None:
                 blocks, threads = grid, block
             else:
@@ -87,18 +87,22 @@ _BRANCH = """
             raise
 """
 # Only a kernel that has been launched with a cluster or cooperatively pays for telling those apart.
-_PLAIN = {"other_options": "options", "route": "queue.fast_key", "pack": "pack", "attributes": ""}
+_PLAIN = dict.fromkeys(("geometry", "or_geometry", "pass_geometry", "attributes"), "")
+_PLAIN |= {"route": "queue.fast_key", "pack": "pack"}
 _WITH_GEOMETRY = {
-    "other_options": "not GEOMETRY.issuperset(options)",
-    "route": """(
-                queue.fast_key, grid, block, total_threads, shared_memory, not options.get("cooperative"),
-                cluster if type(cluster := options.get("cluster")) is int or cluster is None or gcd(*cluster)
-                else 0,
-            ) if options else queue.fast_key""",
+    "geometry": "cluster=None, cooperative=False, ",
+    "or_geometry": " or cluster is not None or cooperative",
+    "pass_geometry": """
+    if cluster is not None or cooperative:
+        options["cluster"], options["cooperative"] = cluster, cooperative""",
+    "route": """queue.fast_key if cluster is None and not cooperative else (
+                queue.fast_key, grid, block, total_threads, shared_memory, not cooperative,
+                cluster if type(cluster) is int or cluster is None or gcd(*cluster) else 0,
+            )""",
     "pack": "pack_attributes",
     "attributes": "attributes, ",
 }
-_TAIL = """
+_TAIL = """{pass_geometry}
     options["grid"], options["block"], options["total_threads"] = grid, block, total_threads
     options["shared_memory"], options["stream"] = shared_memory, stream
     return slow(({arguments}*surplus,), options)
@@ -106,7 +110,7 @@ _TAIL = """
 # Structs that are given as dicts or tuples go, field by field, to a function of their own.
 _UNPACK = """
     try:
-        if {conditions} and not (surplus or options) and not fields{form}(
+        if {conditions} and not (surplus or options{{or_geometry}}) and not fields{form}(
             {values}grid=grid, block=block, total_threads=total_threads, shared_memory=shared_memory,
             stream=stream,
         ):
@@ -154,7 +158,6 @@ class Launcher:
             "is_interrupt": is_interrupt,
             **_mixes.NAMES,
             "claim": claim,
-            "GEOMETRY": _GEOMETRY,
             "gcd": math.gcd,
             "REALS": _REALS,
             "callback_threads": callback_threads,
@@ -167,13 +170,14 @@ class Launcher:
             **{f"accepted{position}": keys for position, keys in self._accepted.items()},
         }
         exec(_compiled(self._source(branches=False)), names)
-        function: Callable[..., None] = names.pop("launch")
+        function = names.pop("launch")
+        function.__kwdefaults__ |= {"cluster": None, "cooperative": False}  # For later versions of its code.
         # As `torch.compiler.disable` marks a function, with the reason that `fullgraph=True` then shows.
         vars(function).update(
             _torchdynamo_disable=True, _torchdynamo_disable_msg=f"torch.compile {_torch_tensors.TRACED}"
         )
         self._function = weakref.ref(function)
-        return function
+        return cast("Callable[..., None]", function)
 
     def _slow(self, values: tuple[Any, ...], options: dict[str, Any]) -> None:
         while values and values[-1] is _MISSING:
@@ -188,7 +192,8 @@ class Launcher:
         """Open the fast path to calls like this one, which has passed every check."""
         queue = launch.queue
         names = self._function().__globals__
-        if self._has_structs and _GEOMETRY.isdisjoint(options):
+        has_geometry = options.get("cluster") is not None or launch.is_cooperative
+        if self._has_structs and not has_geometry:
             self._learn_fields(launch, values, names)
         kinds = {position: _mixes.kind_of(values[position], names) for position in self._pointers}
         for position, kind in kinds.items():
@@ -204,7 +209,7 @@ class Launcher:
         ):
             names[f"queues{ordinal}"] = primary_context(ordinal).queues
             self._mixes = [*self._mixes[1 - _MAX_MIXES :], (ordinal, kinds)]
-        if has_geometry := not _GEOMETRY.isdisjoint(options):
+        if not _GEOMETRY.isdisjoint(options):
             self._geometry = _WITH_GEOMETRY
         wanted = len(self._nullable), self._mixes, len(self._forms), self._geometry
         if self._generated_for != wanted:
@@ -213,7 +218,7 @@ class Launcher:
             for pack, rest in (("pack", "16x" + self._format), ("pack_attributes", "16s" + self._format)):
                 names[f"{pack}_1d"] = struct.Struct(_CONFIG_1D + rest).pack_into
                 names[f"{pack}_3d"] = struct.Struct(_CONFIG_3D + rest).pack_into
-            names["call"] = driver.cuLaunchKernelEx
+            names["call"] = bare("cuLaunchKernelEx")
             for position in self._pointers:
                 if (key := _sole_key(self._types[position])) is not None:
                     names[f"key{position}"] = key
@@ -237,11 +242,11 @@ class Launcher:
         if route not in self._routes:
             frame = Frame(self._entry.offsets)  # The queue's lock guards it.
             self._modules[queue.key] = launch.function.loaded
-            call = frame.config, launch.function.handle_for(queue), frame.table, driver.NULL
+            call = frame.words(launch.function.handle_for(queue))
             # The function keeps the attributes that these bytes point to.
             attributes = bytes(launch.frame.buffer[_ATTRIBUTES])
             locking = queue.trying, queue.lock.release
-            self._routes[route] = *locking, frame.buffer, attributes, call
+            self._routes[route] = *locking, frame.buffer, attributes, call, frame
 
     def _learn_fields(self, launch: Launch, values: Sequence[Any], names: dict[str, Any]) -> None:
         if not any(type(value) in (dict, tuple) for value in values):
@@ -263,14 +268,15 @@ class Launcher:
     def _source(self, *, branches: bool) -> str:
         positions = range(len(self._types))
         parameters = "".join(f"a{position}=MISSING, " for position in positions)
-        source = _HEAD.format(parameters=parameters and parameters + "/, ")
-        source += "".join(text for _, text in self._forms.values())
+        source = _HEAD.format(parameters=parameters and parameters + "/, ", **self._geometry)
+        source += "".join(text.format(**self._geometry) for _, text in self._forms.values())
         reads = {n for n in self._pointers if _is_read(self._types[n])}
         for mix in self._mixes if branches else ():
             source += self._branch(**_mixes.parts_for(*mix, reads, self._fits, self._at_home))
         if branches:
             source += self._branch(**self._array_parts())
-        return source + _TAIL.format(arguments="".join(f"a{position}, " for position in positions))
+        arguments = "".join(f"a{position}, " for position in positions)
+        return source + _TAIL.format(arguments=arguments, **self._geometry)
 
     def _branch(
         self, *, ordered: list[str], layouts: list[str], pointers: dict[int, str], **parts: str

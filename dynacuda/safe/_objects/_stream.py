@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Generator, Hashable, Iterable
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from math import gcd
@@ -25,7 +25,7 @@ from .._copy._fill import zero
 from .._copy._on_device import dense_copy
 from .._core._callback import add_callback
 from .._core._context_state import context_of
-from .._core._free_lists import UNSHARED, FreeList
+from .._core._free_lists import UNSHARED, Block
 from .._core._handle import Handle
 from .._core._interrupts import UserScope, is_interrupt
 from .._core._process import process
@@ -148,24 +148,29 @@ class Stream(Handle):
             owner: Any = self._resource
             if type(shape) is int or gcd(*shape) >= 0:  # type: ignore[misc]  # 2.0 equals 2, but is no length.
                 try:
-                    layout, free_list = owner.shortcuts[dtype][shape]
+                    layout, popping = owner.shortcuts[dtype][shape]
                 except KeyError as error:
                     if is_interrupt(error):
                         raise
-                    layout, free_list = _learn_shape(owner, owner.shortcuts[dtype], shape)
-                memory, array = PooledMemory(), Array()
-                for block in free_list and free_list.popping:
-                    memory.__del__ = block.give_back
-                    if getrefcount(block.token) != UNSHARED:
-                        block.leave_free_list()
-                        break
-                    memory.token = block.token
-                    memory.usage = block
-                    memory.owner = owner
-                    array._resource = memory
-                    array._ptr = memory.handle = block.address
-                    array._layout = layout
-                    return array
+                    layout, popping = _learn_shape(owner, owner.shortcuts[dtype], shape)
+                memory = PooledMemory()
+                array = Array()
+                try:
+                    for block in popping:
+                        memory.__del__ = block.give_back
+                        if getrefcount(block.token) != UNSHARED:
+                            block.leave_free_list()
+                            break
+                        memory.token = block.token
+                        memory.usage = block
+                        memory.owner = owner
+                        array._resource = memory
+                        array._ptr = memory.handle = block.address
+                        array._layout = layout
+                        return array
+                except IndexError as error:
+                    if is_interrupt(error):
+                        raise
                 return array_of(allocate(owner, layout))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             if is_interrupt(error):
@@ -340,14 +345,14 @@ class Stream(Handle):
         return f"<Stream {handle:#x} of Device({owner.queue.context.ordinal})>"
 
 
-def _learn_shape(owner: StreamOwner, shapes: dict[object, Any], shape: Any) -> tuple[Layout, FreeList]:
+def _learn_shape(owner: StreamOwner, shapes: dict[object, Any], shape: Any) -> tuple[Layout, Iterator[Block]]:
     """`shapes[None]` is the dtype."""
     dtype = shapes[None]
     layout = Layout((shape,) if type(shape) is int and shape >= 0 else as_shape(shape), dtype)
     if len(shapes) >= _MAX_REMEMBERED_SHAPES:
         shapes.clear()
         shapes[None] = dtype
-    known = shapes[shape] = layout, owner.queue.free_lists[size_class(layout.nbytes)]
+    known = shapes[shape] = layout, owner.queue.free_lists[size_class(layout.nbytes)].popping
     return known
 
 
