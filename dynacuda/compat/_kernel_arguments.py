@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import struct
+import sys
 from array import array
 from collections.abc import Callable
 from ctypes import addressof, c_int, c_void_p
@@ -73,32 +74,34 @@ def _address(value: Any) -> int | None:
 class Packers(dict[tuple[Any, ...], Callable[[Any], Any]]):
     """`kernel_arguments` without its loop, for each tuple of types. The loop would add 1 µs to a launch.
 
-    A packer returns the table of addresses, and what they point to. It raises for all but the usual values,
-    and the caller then takes the general way.
+    A packer returns the table of addresses and its buffer, which it uses again once the caller has let go.
+    So it needs no `addressof`, which runs every audit hook that any library in the process has added.
+    It raises for all but the usual values, and the caller then takes the general way.
     """
 
     def __missing__(self, types: tuple[Any, ...]) -> Callable[[Any], Any]:
         if not isinstance(types, tuple):
             raise TypeError
-        guards, steps = ["type(values) is tuple"], []
+        guards, values, layout = ["type(values) is tuple"], [], ""
         for i, ctype in enumerate(types):
             if ctype is None:
                 guards.append(f"isinstance(v{i}, Handle)")
-                continue
-            if ctype is c_void_p:
+            elif ctype is c_void_p:
                 guards.append(f"type(v{i}) is int")
             elif ctype not in _SCALARS:
                 raise TypeError
-            steps.append(f"v{i} = t{i}(v{i}); ")
-        names = "".join(f"v{i}, " for i in range(len(types)))
+            code = "Q" if ctype is None else ctype._type_
+            layout += f"{code}{8 - struct.calcsize(code)}x"
+            values.append(f"v{i}.value" if ctype is None else f"v{i}")
         source = _PACKER.format(
-            names=names,
+            names="".join(f"v{i}, " for i in range(len(types))),
             guards=" and ".join(guards),
-            steps="".join(steps),
-            addresses=", ".join(f"addressof(v{i})" for i in range(len(types))),
+            values=", ".join(values),
         )
-        scope = {f"t{i}": ctype for i, ctype in enumerate(types)}
-        scope |= {"Handle": Handle, "addressof": addressof, "table": struct.Struct(f"{len(types)}P").pack}
+        scope: dict[str, Any] = {"buffer": array("Q", [0] * len(types))}
+        first = scope["buffer"].buffer_info()[0]
+        scope["table"] = array("Q", range(first, first + 8 * len(types), 8)).tobytes() or None
+        scope |= {"Handle": Handle, "getrefcount": sys.getrefcount, "fill": struct.Struct(layout).pack_into}
         exec(compile(source, "<kernel arguments>", "exec"), scope)
         if len(self) >= _MOST_PACKERS:
             self.clear()
@@ -107,13 +110,18 @@ class Packers(dict[tuple[Any, ...], Callable[[Any], Any]]):
         return packer
 
 
+# The three references are the global, `taken` and the argument. Another is a launch that is under way.
 _PACKER = """
 def pack(given):
     values, _ = given
     ({names}) = values
-    if not ({guards}):
+    taken = buffer
+    if not ({guards} and getrefcount(buffer) == 3):
         raise TypeError
-    {steps}return table({addresses}) or None, ({names})
+    fill(taken, 0, {values})
+    return table, taken
 """
 _MOST_PACKERS = 1024
 packers = Packers()
+DECLINED = TypeError, ValueError, LookupError, OverflowError, struct.error
+"""What a packer raises."""

@@ -14,7 +14,7 @@ from . import _kinds as kinds
 from ._attributes import Attribute
 from ._classes import Ordinal, blank_of
 from ._exceptions import COUNT, RENAMED, SINGLE, roles
-from ._kernel_arguments import kernel_arguments, packers
+from ._kernel_arguments import DECLINED, kernel_arguments, packers
 from ._memory import Block, Pointer, as_integer
 from ._types import Types, bare
 
@@ -24,7 +24,7 @@ _KERNEL_ARGUMENTS = """\
 if _type({name}) is tuple:
         try:
             {local}, {local}_kept = _packers[{name}[1]]({name})
-        except (TypeError, ValueError, LookupError):
+        except _DECLINED:
             {local} = {general}
     elif _type({name}) is _int and 0 <= {name} <= 0xFFFFFFFFFFFFFFFF:
         {local} = _Pointer({name}) if {name} else None
@@ -50,7 +50,12 @@ class Parameters:
         self._by_name = {parameter.name: parameter for parameter in function.parameters}
         self._roles = roles(function.name)
         self.scope: dict[str, Any] = {"_type": type, "_int": int, "_byref": ctypes.byref}
-        self.scope |= {"_Block": Block, "_Pointer": ctypes.c_void_p, "_packers": packers}
+        self.scope |= {
+            "_Block": Block,
+            "_Pointer": ctypes.c_void_p,
+            "_packers": packers,
+            "_DECLINED": DECLINED,
+        }
 
     def part(self, parameter: Parameter) -> Part:
         role, _, detail = self._role(parameter).partition(":")

@@ -141,6 +141,18 @@ def test_typed_values_stay_where_their_addresses_point(typed):
     ] == typed
 
 
+def test_a_launch_leaves_alone_the_arguments_of_one_that_is_under_way(cu, fake):
+    copy = ok(cu.cuModuleGetFunction(ok(cu.cuModuleLoadData(PTX)), b"copy"))
+    types = ctypes.c_void_p, ctypes.c_size_t
+    table, _kept = packers[types](((1, 2), types))
+    ok(cu.cuLaunchKernel(copy, *ONE_THREAD, ((3, 4), types), 0))
+    assert [ctypes.c_size_t.from_address(at).value for at in struct.unpack("2P", table)] == [1, 2]
+    del _kept
+    ok(cu.cuLaunchKernel(copy, *ONE_THREAD, ((5, -1), types), 0))
+    ok(cu.cuLaunchKernel(copy, *ONE_THREAD, ((7, 8), types), 0))
+    assert [each.unpack("PP") for each in fake.launches()] == [(3, 4), (5, 2**64 - 1), (7, 8)]
+
+
 def test_a_struct_keeps_its_kernel_arguments_alive(cu, fake):
     node = cu.CUDA_KERNEL_NODE_PARAMS()
     node.func = ok(cu.cuModuleGetFunction(ok(cu.cuModuleLoadData(PTX)), b"copy"))
