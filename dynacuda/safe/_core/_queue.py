@@ -106,6 +106,10 @@ class Queue:
     def follow(self, other: Queue) -> None:
         """Make later work here wait for what `other` has queued. Needs both locks."""
         assert self.handle is not None
+        if (event := other.handoff) and self.fast_key and other.fast_key and self.word and other.word:
+            bare = self.context.bare
+            if not (bare.record(event.word, other.word) or bare.wait(self.word, event.word, 0)):
+                return
         other.lead(self.context, self.handle)
 
     def lead(self, context: ContextState, stream: int) -> None:

@@ -198,6 +198,18 @@ def claim(queue: Queue, reads: Sequence[Resource], writes: Sequence[Resource]) -
         return True
     if process.captures:
         return False
+    usage, _, is_write = uses[0]
+    if len(uses) == 1 and (home := usage.home) is not None and not home.is_held_here():
+        for is_taken in home.trying:  # `order` with one blocker, whose lock needs no list.
+            if is_taken:
+                try:
+                    if usage.home is home:
+                        _follow(queue, home)
+                        usage.grant(queue, is_write)
+                        return True
+                finally:
+                    home.lock.release()
+            break
     held: Held = []
     unlock = map(RLock.release, held)
     try:
