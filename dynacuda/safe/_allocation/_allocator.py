@@ -10,7 +10,6 @@ from weakref import ref
 
 from ...sys import OUT, driver
 from ...sys._settings._config import wants_exact_allocations
-from .._core._capture import Capture, Member
 from .._core._context_state import ContextState
 from .._core._free_lists import UNSHARED, Block, FreeList
 from .._core._interrupts import is_interrupt
@@ -23,6 +22,9 @@ from .._core._work import enqueue, is_captured_elsewhere
 from ._layout import Layout
 from ._out_of_memory import explained
 from ._span import Memory, Span
+
+if TYPE_CHECKING:
+    from .._core._capture import Capture, Member
 
 # Held memory grows only when a free list is empty. So each time that much more has come from the driver,
 # each stream's lists are cut back to that much, and the driver's pool reuses the rest for any size.

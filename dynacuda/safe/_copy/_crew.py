@@ -8,9 +8,9 @@ They are `_thread`'s, for the reason that `_staging` gives.
 from __future__ import annotations
 
 import _thread
+from _queue import Empty, SimpleQueue
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from ..._signals import WithLock, unless_interrupt

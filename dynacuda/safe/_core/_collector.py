@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import traceback
+import sys
 from _thread import get_ident
 from collections.abc import Iterator
 from functools import partial
@@ -42,7 +42,7 @@ def _collections() -> Iterator[str]:
             if is_interrupt(error):
                 interrupts = starmap(_raise_later, [(get_ident(), _raising(error))])
             elif not is_fault(error):
-                traceback.print_exception(error)
+                sys.__excepthook__(type(error), error, error.__traceback__)
 
 
 def _release_if_full() -> None:

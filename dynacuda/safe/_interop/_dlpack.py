@@ -66,7 +66,7 @@ _contents = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
 )
 
 
-_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+_HAS_VERSIONS = tuple(map(int, np.__version__.split(".")[:2])) >= (2, 1)
 _TENSOR = struct.Struct("@QiiiBBHPPQ")
 """`_Tensor`, to be written in one step."""
 _FLAGS_AND_TENSOR = struct.Struct("@QQiiiBBHPPQ")
