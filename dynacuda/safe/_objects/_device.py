@@ -218,12 +218,12 @@ def _count() -> int:
 def _constant(enumeration: str, prefix: str, name: str) -> int:
     if not isinstance(name, str):
         raise TypeError(f"expected a name, such as 'warp_size' or 'stack_size', not {name!r}")
-    codes = driver.declarations._enumerators(enumeration)
     key = prefix + name.upper().removeprefix(prefix)
-    if key not in codes or key == prefix + "MAX":
+    code: int | None = driver.declarations.constants.get(key)
+    if code is None or key == prefix + "MAX":
         import difflib
 
-        known = [code.removeprefix(prefix).lower() for code in codes]
+        known = [each.removeprefix(prefix).lower() for each in driver.declarations._enumerators(enumeration)]
         nearest = difflib.get_close_matches(name.lower(), known, 1, 0)[0]
         raise ValueError(f"CUDA {driver.declarations.version} has no {key}; the nearest is {nearest!r}")
-    return codes[key]
+    return code

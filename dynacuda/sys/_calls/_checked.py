@@ -10,6 +10,7 @@ from ._out import OUT, Out
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import CodeType
     from typing import Any
 
     from .._declared._declarations import Function
@@ -61,7 +62,16 @@ def checked({parameters}):
     try:
         _result = _raw({arguments})
     except (TypeError, OverflowError) as _cause:
-        raise _explain(_cause, ({arguments})) from None{check}
+        raise _explain(_cause, ({arguments})) from None{check}{ending}
+"""
+# Compiling is most of what a first call costs, so a function gets the shortest ending that serves it.
+_NO_SLOT = """
+    return {value}"""
+_ONE_SLOT = """
+    if _slots:
+        _slot, _read = _slots[0]
+        return _read(_slot) if _read else _slot[0]"""
+_ANY_SLOTS = """
     if not _slots:
         return {value}
     if {single}:
@@ -70,15 +80,17 @@ def checked({parameters}):
     _values = ({first})
     for _slot, _read in _slots:
         _values += (_read(_slot) if _read else _slot[0],)
-    return _values
-"""
+    return _values"""
 _CHECK = """
     if {failed}:
         _recover(_library, _result, _name, ({arguments}))"""
+# By its source, in which the parameters are only numbered, so that functions of one form share it.
+_codes: dict[str, CodeType] = {}
 
 
 def _specialise(library: Library, function: Function, name: str) -> Callable[..., Any]:
     from keyword import iskeyword
+    from types import FunctionType
 
     from ._arguments import Argument, Pointer, reader
     from ._status import recover
@@ -94,10 +106,11 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
     scope |= {"_type": type, "_int": int, "_cast": ffi.cast, "_CData": type(ffi.NULL)}
     scope["_explain"] = lambda cause, arguments: _explain(function, cause, arguments)
     names, conversions = [], ""
+    numbered = [f"_argument{i}" for i in range(len(ctype.args))]
     for i, (parameter, argument) in enumerate(zip(function.parameters, ctype.args, strict=True)):
         given = parameter.name
         usable = given.isidentifier() and not iskeyword(given) and given[0] != "_" and given not in names
-        names.append(given if usable else f"_argument{i}")
+        names.append(given if usable else numbered[i])
         if argument.kind in ("pointer", "function"):
             pointer = Pointer(api, function, i)
             scope |= {f"_ctype{i}": argument, f"_convert{i}": pointer.convert}
@@ -106,32 +119,40 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
             out = ""
             if pointer.holds_one:
                 scope |= {f"_read{i}": reader(argument.item), f"_new{i}": allocator(argument.item)}
-                out = _BARE_OUT.format(name=names[i], i=i)
-            conversions += _POINTER.format(name=names[i], i=i, out=out)
+                out = _BARE_OUT.format(name=numbered[i], i=i)
+            conversions += _POINTER.format(name=numbered[i], i=i, out=out)
             continue
         scope[f"_adapt{i}"] = Argument(api, function, i).adapt
         if argument.cname == "uintptr_t" or parameter.type == "CUdeviceptr":
-            conversions += _HANDLE.format(name=names[i], i=i)
+            conversions += _HANDLE.format(name=numbered[i], i=i)
         elif argument.kind in ("struct", "union") or parameter.type == "CUdevice":
-            conversions += _ADAPTED.format(name=names[i], i=i)
-    listed = "".join(f"{name}, " for name in names)
+            conversions += _ADAPTED.format(name=numbered[i], i=i)
+    listed = "".join(f"{name}, " for name in numbered)
     rest = "*_rest," if ctype.cname.endswith("...)") else ""
     has_status = function.result in library._facts.statuses
     has_value = not has_status and ctype.result.kind != "void"
     scope["_value"] = reader(ctype.result)
     value = "None" if not has_value else "_value([_result])" if scope["_value"] else "_result"
     failed = "_result.err" if ctype.result.kind == "struct" else "_result"
+    pointers = sum(argument.kind in ("pointer", "function") for argument in ctype.args)
+    ending = _NO_SLOT if not pointers else _ONE_SLOT if pointers == 1 and not has_value else _ANY_SLOTS
     source = _FUNCTION.format(
         parameters=f"{listed}/, {rest}" if names else rest,
         arguments=listed + rest,
         conversions=conversions,
         check=_CHECK.format(failed=failed, arguments=listed + rest) if has_status else "",
-        value=value,
-        single="False" if has_value else "_slots[-1] is _slots[0]",
-        first=f"{value}, " if has_value else "",
+        ending=ending.format(
+            value=value,
+            single="False" if has_value else "_slots[-1] is _slots[0]",
+            first=f"{value}, " if has_value else "",
+        ),
     )
-    exec(compile(source, f"<checked {name}>", "exec"), scope)
-    checked: Callable[..., Any] = scope.pop("checked")
+    if source not in _codes:
+        exec(source, scope)
+        _codes[source] = scope.pop("checked").__code__
+    code = _codes[source]
+    variables = *names, *code.co_varnames[len(names) :]
+    checked = FunctionType(code.replace(co_varnames=variables, co_filename=f"<checked {name}>"), scope)
     checked.__name__ = checked.__qualname__ = name
     parameters = ", ".join(f"{parameter.type} {parameter.name}".strip() for parameter in function.parameters)
     checked.__doc__ = f"{function.result} {name}({parameters})"

@@ -140,7 +140,7 @@ def header_release(home: str) -> Numbers:
     for folder in ("", *targets()):
         try:
             with open(os.path.join(home, folder, "include", "cuda_runtime_api.h"), "rb") as file:
-                code = int(file.read(32768).partition(b"#define CUDART_VERSION")[2].split()[0])
+                code = int(file.read(32768).partition(b"#define CUDART_VERSION")[2].split(None, 1)[0])
         except unless_interrupt(OSError, IndexError, ValueError):
             continue
         return code // 1000, code % 1000 // 10
