@@ -1,8 +1,6 @@
 """Compiled device code, with the kernels and variables in it."""
 
-import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ._request import arch_number
@@ -19,40 +17,41 @@ class RequiredBlock(NamedTuple):
     grid_counts_clusters: bool
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """One kernel. `signature` is `None` where the image does not tell its parameters."""
 
     symbol: str
     signature: Signature | None
 
 
-@dataclass(frozen=True)
-class Binary:
+class Binary(NamedTuple):
     """The result of compiling, linking or reading. Each form of the code is `None` if it is absent."""
 
     producer: str
     """What made it, for messages, such as `NVRTC 13.0`."""
     arch: str | None = None
-    cubin: bytes | None = field(default=None, repr=False)
-    ptx: str | None = field(default=None, repr=False)
-    ltoir: bytes | None = field(default=None, repr=False)
-    fatbin: bytes | None = field(default=None, repr=False)
+    cubin: bytes | None = None
+    ptx: str | None = None
+    ltoir: bytes | None = None
+    fatbin: bytes | None = None
     log: str = ""
     is_loadable: bool = True
     """False for code that must be linked first."""
-    kernels: Mapping[str, Entry] = field(default_factory=dict)
+    kernels: Mapping[str, Entry] = {}
     """By the name that a user writes. Overloads carry their parameter types, as in `k(float *)`."""
-    globals: Mapping[str, str] = field(default_factory=dict)
+    globals: Mapping[str, str] = {}
     """The symbol of each `__device__` and `__constant__` variable, by the name that a user writes."""
-    exports: tuple[str, ...] = field(default=(), repr=False)
+    exports: tuple[str, ...] = ()
     """The symbols that no other input of a link may define too."""
     is_opaque: bool = False
     """True if the image may hold more than `kernels` and `globals` list, as a compressed fatbin does."""
     is_debug: bool = False
     """Whether it is to be loaded with its accesses checked. The code here is the same either way."""
-    members: tuple["Binary", ...] = field(default=(), repr=False)
+    members: tuple["Binary", ...] = ()
     """The code for each architecture, if there are several. `combine` makes such a binary."""
+
+    def __repr__(self) -> str:
+        return f"<Binary from {self.producer} for {self.archs}: {list(self.kernels)}>"
 
     @property
     def archs(self) -> list[str]:
@@ -68,10 +67,9 @@ class Binary:
                 return member
         for member in newest_first:
             if member.ptx is not None and _runs_on(member.arch, major, minor, is_ptx=True):
-                return replace(member, cubin=None)
+                return member._replace(cubin=None)
         return None
 
-    @functools.cached_property
     def required_blocks(self) -> Mapping[str, RequiredBlock]:
         """By symbol, for the kernels that can be launched with only one block."""
         # Few have one, and a look for its mark spares the rest the readers' import.
@@ -112,7 +110,7 @@ def combine(binaries: Sequence[Binary], *, keep_ptx: bool = True) -> Binary:
 
     Without `keep_ptx`, only the `compute_` architectures hold PTX.
     """
-    members = [each if keep_ptx or each.cubin is None else replace(each, ptx=None) for each in binaries]
+    members = [each if keep_ptx or each.cubin is None else each._replace(ptx=None) for each in binaries]
     if len(members) == 1:
         return members[0]
     if not members:

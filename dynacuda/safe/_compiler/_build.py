@@ -126,8 +126,6 @@ def _build(request: Request, compiler: Backend, cache: bool) -> Binary:
             return binary
 
     # Imported only now, so that a cache hit does not pay for building their regular expressions.
-    import tempfile
-
     from ._includes import gather
     from ._passes import compile_with_signatures
     from ._stamps import is_untouched
@@ -137,6 +135,8 @@ def _build(request: Request, compiler: Backend, cache: bool) -> Binary:
     with contextlib.ExitStack() as stack:
 
         def scratch() -> str:
+            import tempfile
+
             folder = tempfile.TemporaryDirectory(prefix="dynacuda-", ignore_cleanup_errors=True)
             return stack.enter_context(folder)
 

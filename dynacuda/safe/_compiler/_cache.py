@@ -1,6 +1,5 @@
 """The disk cache of compiled code. Whatever goes wrong here, compiling still works."""
 
-import hashlib
 import json
 import os
 import sys
@@ -11,6 +10,7 @@ from ..._signals import unless_interrupt
 from ...sys._settings._config import config
 from . import _saved
 from ._binary import Binary
+from ._digest import sha256
 from ._stamps import Stamp, is_current
 
 # Raise this whenever the same request would give another entry.
@@ -36,7 +36,7 @@ def directory() -> str:
 
 def key_of(*request: object) -> str:
     """A name for a request made of plain data."""
-    return hashlib.sha256(json.dumps([_FORMAT, __version__, *request]).encode()).hexdigest()
+    return sha256(json.dumps([_FORMAT, __version__, *request]).encode()).hex()
 
 
 def load(key: str) -> Binary | None:
@@ -75,9 +75,10 @@ def write(key: str, saved: bytes, stamps: Sequence[Stamp] = ()) -> None:
         return
     draft = ""
     try:
-        path, draft = _path(key), _path(f"{key}-{os.urandom(8).hex()}")
-        os.makedirs(directory(), mode=0o700, exist_ok=True)
-        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+        shard = os.path.dirname(path := _path(key))
+        draft = os.path.join(shard, f"{key}-{os.urandom(8).hex()}{_SUFFIX}")
+        os.makedirs(os.path.dirname(shard), mode=0o700, exist_ok=True)
+        os.makedirs(shard, mode=0o700, exist_ok=True)
         _trim(key[0], room, MAX_ENTRIES // len(_SHARDS) - 1)
         with open(draft, "xb") as file:
             file.write(_checksum(key, body) + body)
@@ -122,4 +123,4 @@ def _path(key: str) -> str:
 
 def _checksum(key: str, body: bytes) -> bytes:
     """Covers the key too, so that an entry under another's name is refused."""
-    return hashlib.sha256(key.encode() + body).digest()
+    return sha256(key.encode() + body)

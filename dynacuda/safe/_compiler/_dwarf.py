@@ -66,7 +66,7 @@ def with_fields(binary: Binary, debug_ptx: Callable[[str], str | None]) -> Binar
                 for known, full in zip(signature.parameters, described, strict=True)
             )
             kernels[name] = Entry(symbol, replace(signature, parameters=parameters))
-    return replace(binary, kernels=kernels)
+    return binary._replace(kernels=kernels)
 
 
 def read_parameters(ptx: str) -> dict[str, tuple[Parameter, ...]]:

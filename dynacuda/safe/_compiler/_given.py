@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
 from ..._signals import unless_interrupt
 from ._binary import Binary, Entry
@@ -48,15 +47,14 @@ def with_signatures(binary: Binary, signatures: Iterable[str | Signature]) -> Bi
         signature = fitted(signature, entry.signature)
         kernels[names.get(entry.symbol, signature.name)] = Entry(entry.symbol, signature)
     members = tuple(
-        replace(
-            member,
+        member._replace(
             kernels={
                 name: Entry(entry.symbol, kernels[name].signature) for name, entry in member.kernels.items()
             },
         )
         for member in binary.members
     )
-    return replace(binary, kernels=kernels, members=members)
+    return binary._replace(kernels=kernels, members=members)
 
 
 def _kernel_for(binary: Binary, signature: Signature) -> Entry:

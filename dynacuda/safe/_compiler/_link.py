@@ -1,10 +1,8 @@
 """Links relocatable code and LTO-IR with nvJitLink."""
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from ... import sys as cuda
@@ -14,6 +12,7 @@ from ...sys._discovery import _headers
 from . import _cache
 from ._binary import Binary
 from ._cubin import ELF_MAGIC, is_cubin
+from ._digest import sha256
 from ._fatbin import has_ltoir
 from ._nvrtc import identity_of
 from ._read import image_bytes, parse
@@ -46,6 +45,8 @@ def link(
     arch_number(arch)
     options = lines(options, "options")
     refuse_arch_option(options)
+    if isinstance(inputs, Binary):  # Being a tuple, it would pass for a list.
+        raise TypeError("inputs must be a list; put a single one in brackets")
     parts = [_input(each, index, arch) for index, each in enumerate(listed(inputs, "inputs"))]
     if not parts:
         raise ValueError("there is nothing to link: inputs is empty")
@@ -62,11 +63,11 @@ def link(
         raise TypeError(f"nvjitlink must come from dynacuda.sys.load('nvjitlink'), not be {nvjitlink!r}")
 
     runtime = _headers.device_runtime(library.path, library.version)
-    digests = [hashlib.sha256(part.data).hexdigest() for part in parts]
+    digests = [sha256(part.data).hex() for part in parts]
     key = _cache.key_of(identity_of(library), options, digests, runtime, status_of(runtime))
     linked = _cache.load(key) if cache else None
     if linked is None:
-        linked = replace(_run_with_runtime(library, parts, options, runtime), arch=arch)
+        linked = _run_with_runtime(library, parts, options, runtime)._replace(arch=arch)
         if cache:
             _cache.store(key, linked)
     return _with_names(linked, [part.binary for part in parts])
@@ -158,7 +159,7 @@ def _run(library: cuda.Library, parts: list[_Input], options: list[str]) -> Bina
             api.nvJitLinkAddData(handle[0], kind, part.data, len(part.data), part.label)
         api.nvJitLinkComplete(handle[0])
         image = fetch("LinkedPtx" if "-ptx" in options else "LinkedCubin")
-        return replace(parse(image, producer), log=log("InfoLog", "ErrorLog"))
+        return parse(image, producer)._replace(log=log("InfoLog", "ErrorLog"))
     except CudaError as error:
         errors = log("ErrorLog") if handle[0] else ""
         message = f"{producer} could not link with {' '.join(options)}: {error}\n{errors}".rstrip()
@@ -185,8 +186,7 @@ def _with_names(linked: Binary, inputs: list[Binary]) -> Binary:
                     chosen[name] = entry.symbol
     layouts = {symbol: signature.parameters if signature else None for symbol, signature in kernels.items()}
     variables = {name: symbol for binary in inputs for name, symbol in binary.globals.items()}
-    return replace(
-        linked,
+    return linked._replace(
         kernels=name_kernels(layouts, chosen),
         globals=name_variables(linked.globals.values(), variables),
     )

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -124,6 +123,8 @@ def _words(option: str) -> list[str]:
     flag, value = _split(first)
     if flag in _MAY_HOLD_SPACES or (flag.startswith("-X") and value):
         return [option] if value else [first, *rest]
+    import shlex
+
     reader = shlex.shlex(option, posix=True)
     reader.whitespace_split, reader.commenters, reader.escape = True, "", ""
     try:

@@ -10,7 +10,6 @@ from ..._errors import CompileError, UnsupportedError
 from ._backend import Backend, Output
 from ._binary import Binary
 from ._demangle import demangle, spell_list
-from ._dwarf import with_fields
 from ._probe import Answer, Probe, parameters
 from ._ptx import read_ptx
 from ._request import Request
@@ -79,6 +78,12 @@ def compile_with_signatures(backend: Backend, request: Request, texts: list[str]
         globals=name_variables(symbols.variables, chosen),
         exports=symbols.exports,
     )
+    signatures = filter(None, (entry.signature for entry in binary.kernels.values()))
+    types = (each.type.target or each.type for signature in signatures for each in signature.parameters)
+    if all(ctype.kind != "struct" for ctype in types):
+        return binary
+    from ._dwarf import with_fields
+
     return with_fields(binary, lambda suffix: _debug_ptx(backend, ptx_only, binary, suffix))
 
 

@@ -21,11 +21,9 @@ from .._allocation._span import Span
 from .._compiler._signature import CType, Signature
 from .._core._interrupts import is_interrupt
 from .._interop._foreign_arrays import foreign_span
-from ._by_value import CONTAINERS, ByValue
 from ._conversion import Argument, Converter, KernelArgument, refusal_in
 from ._numbers import CODES, kind_of, pack_number
-from ._records import check_dtype
-from ._structs import Members, elements
+from ._structs import CONTAINERS, Members, elements
 from ._waivers import Waived
 
 _NOT_WAIVED = Waived(None)
@@ -75,6 +73,8 @@ def converter(expected: CType) -> Converter:
     if expected.kind == "pointer":
         return _function_address if _is_function_pointer(expected) else _Pointer(expected).convert
     if expected.kind in ("struct", "vector"):
+        from ._by_value import ByValue
+
         return ByValue(expected, converter).convert
     code = CODES.get(expected.dtype or "") if expected.kind == "scalar" else None
     if code is None or code == "?":
@@ -199,17 +199,23 @@ def _check_elements(target: CType, dtype: DType) -> None:
             from .._compiler._types import atomic_dtype  # Which would slow the first launch of any kernel.
 
             if (number := atomic_dtype(target)) is None:
-                check_dtype(target, dtype)
+                _check_records(target, dtype)
             elif dtype != as_dtype(number):
                 raise TypeError(f"expected an array of {number}, got {dtype}")
         elif target.kind in ("struct", "tensor_map") or (has_lanes and dtype.names is not None):
-            check_dtype(target, dtype)
+            _check_records(target, dtype)
         elif dtype not in (accepted := element_dtypes(target)):
             raise TypeError(f"expected an array of {accepted[0]}, got {dtype}")
     except TypeError as error:
         if is_interrupt(error):
             raise
         raise TypeError(f"{error}; to pass its bytes as they are, use dynacuda.reinterpret(array)") from None
+
+
+def _check_records(target: CType, dtype: DType) -> None:
+    from ._records import check_dtype
+
+    check_dtype(target, dtype)
 
 
 def _is_function_pointer(ctype: CType) -> bool:

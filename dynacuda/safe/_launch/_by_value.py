@@ -16,10 +16,7 @@ from .._core._resource import Resource
 from ._conversion import Argument, Converter, KernelArgument, refusal_in
 from ._numbers import kind_of, pack_number
 from ._records import check_ctypes, check_dtype
-from ._structs import Members, elements
-
-CONTAINERS = (Mapping, tuple, list)
-"""What can give a struct's fields."""
+from ._structs import CONTAINERS, Members, elements
 
 
 class ByValue:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ..._errors import CompileError, LibraryNotFoundError
@@ -40,7 +40,7 @@ def load_checked(
     members = program.members or (program,)
     if program.fatbin is not None:
         members = tuple(parse(ptx, program.producer) for ptx in ptx_members(program.fatbin))
-    members = tuple(replace(each, cubin=None) for each in members if each.ptx is not None)
+    members = tuple(each._replace(cubin=None) for each in members if each.ptx is not None)
     source = Binary(program.producer, members=members).member_for(major, minor) if members else None
     if source is None or source.ptx is None:
         plain.checks = Checks(None, "its program has no PTX for this GPU")
@@ -49,7 +49,7 @@ def load_checked(
         limits = _register_limits(plain, source, context)
         code = rewrite(source.ptx, limits)
         loaded = _assemble(
-            replace(source, ptx=code.ptx), f"sm_{major}{minor}", min(limits.values(), default=255), load
+            source._replace(ptx=code.ptx), f"sm_{major}{minor}", min(limits.values(), default=255), load
         )
     except unless_interrupt(ValueError, CompileError) as error:
         plain.checks = Checks(None, f"its PTX could not be rewritten: {error}")

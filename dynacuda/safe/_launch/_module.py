@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..._errors import CompileError, CudaError, Error, StateError, UnsupportedError
 from ..._signals import WithLock
 from ...sys import OUT, driver
 from .._allocation._span import Memory
-from .._compiler import Binary
+from .._compiler._binary import Binary, RequiredBlock
 from .._core._context_state import ContextState
 from .._core._queue import PER_THREAD, Queue
 from .._core._release import Release
@@ -24,12 +24,14 @@ _LOG_BYTES = 1 << 14
 class Loaded(Memory):
     """Code on one device. Launches read it; it is also the memory of its global variables."""
 
-    __slots__ = ("binary", "checks", "is_library", "is_exclusive")
+    __slots__ = ("binary", "required_blocks", "checks", "is_library", "is_exclusive")
 
     def __init__(self, context: ContextState, binary: Binary, *, is_library: bool, keep: object) -> None:
         unload = driver.checked.cuLibraryUnload if is_library else driver.checked.cuModuleUnload
         self.binary = binary
         """The code for this device's architecture."""
+        self.required_blocks: Mapping[str, RequiredBlock] | None = None
+        """Read from the code for its first kernel."""
         self.checks: Checks | None = None
         """Set in debug mode."""
         self.is_library = is_library
@@ -159,7 +161,9 @@ class Function:
         """The context must be current."""
         calls = driver.checked
         self.loaded = loaded
-        self.required_block = loaded.binary.required_blocks.get(symbol)
+        if loaded.required_blocks is None:
+            loaded.required_blocks = loaded.binary.required_blocks()
+        self.required_block = loaded.required_blocks.get(symbol)
         self.portable: int | None = None
         """The `CUkernel`, which takes its context from the stream."""
         if loaded.is_library:

@@ -10,6 +10,9 @@ import numpy as np
 from .._compiler._signature import CType, Field
 from ._numbers import kind_of
 
+CONTAINERS = (Mapping, tuple, list)
+"""What can give a struct's fields."""
+
 
 class Members:
     """The fields of one struct. Of those that overlap, as in a union, one is given."""

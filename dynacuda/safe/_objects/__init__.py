@@ -1,1 +1,35 @@
 """The public classes, from `Device` to `Kernel`."""
+
+from typing import TYPE_CHECKING
+
+from ..._first_use import on_first_use
+
+# The ways into whole features, which a program that does not use them need not load.
+if TYPE_CHECKING:
+    from .._copy._convert import converted
+    from .._launch._bound import Binding, BoundLaunch
+    from ._conditional import conditional
+    from ._graph import capture
+    from ._program import Program, is_debug, program_of
+else:
+    __getattr__ = on_first_use(
+        globals(),
+        {
+            ".._copy._convert": "converted",
+            ".._launch._bound": "Binding BoundLaunch",
+            "._conditional": "conditional",
+            "._graph": "capture",
+            "._program": "Program is_debug program_of",
+        },
+    )
+
+__all__ = [
+    "Binding",
+    "BoundLaunch",
+    "Program",
+    "capture",
+    "conditional",
+    "converted",
+    "is_debug",
+    "program_of",
+]

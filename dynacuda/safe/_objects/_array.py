@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..._signals import unless_interrupt
+from .. import _objects
 from .._allocation._allocator import allocate
 from .._allocation._array_base import ArrayBase
 from .._allocation._dtypes import DType, as_dtype, has_padding
@@ -20,7 +21,6 @@ from .._allocation._host_memory import allocate_managed, allocate_pinned
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, MemoryKind, Span
 from .._copy import _host_data, _with_host
-from .._copy._convert import converted
 from .._copy._fast_path import try_copy, try_download, try_fill, try_upload
 from .._copy._fill import fill
 from .._copy._on_device import copy, dense_copy
@@ -198,7 +198,7 @@ class Array(ArrayBase):
         span = self._span()
         owner = choose_owner(stream, (span.memory,))
         require_reachable(span.memory, owner)
-        return array_of(converted(span, as_dtype(dtype), owner))
+        return array_of(_objects.converted(span, as_dtype(dtype), owner))
 
     def copy_from(self, source: object, *, stream: StreamLike | None = None, wait: bool = True) -> None:
         """Overwrite the elements with those of a host or GPU array of the same shape and dtype.

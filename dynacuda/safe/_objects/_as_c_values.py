@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, TypeVar
+
 from ...sys import OUT, driver
 from ...sys._calls import _values
 from .._core._context_state import ContextState, primary_context
@@ -11,41 +13,50 @@ from ._array import Array
 from ._context import Context
 from ._device import Device
 from ._event import Event
-from ._graph import Graph
-from ._kernel import Kernel
-from ._program import Program
 from ._stream import Stream
 
-_C_TYPES: dict[type, tuple[str, ...]] = {
-    Array: ("CUdeviceptr",),
-    Context: ("CUcontext",),
-    Device: ("CUdevice",),
-    Event: ("CUevent", "cudaEvent_t"),
-    Graph: ("CUgraphExec", "cudaGraphExec_t"),
-    Kernel: ("CUfunction", "cudaFunction_t"),
-    Program: ("CUmodule",),
-    Stream: ("CUstream", "cudaStream_t"),
+_Class = TypeVar("_Class", bound=type)
+_C_TYPES: dict[str, tuple[str, ...]] = {
+    "Array": ("CUdeviceptr",),
+    "Context": ("CUcontext",),
+    "Device": ("CUdevice",),
+    "Event": ("CUevent", "cudaEvent_t"),
+    "Graph": ("CUgraphExec", "cudaGraphExec_t"),
+    "Kernel": ("CUfunction", "cudaFunction_t"),
+    "Program": ("CUmodule",),
+    "Stream": ("CUstream", "cudaStream_t"),
 }
+_classes: list[type] = [Array, Context, Device, Event, Stream]
+_bases: tuple[type[Any], ...] = (Handle, Device)
 
 
-def _c_value(value: object, spelling: str) -> int | None:
+def stands_for_its_handle(kind: _Class) -> _Class:
+    """Adds a class of `_C_TYPES` that is loaded on first use."""
+    global _bases
+    _classes.append(kind)
+    if not issubclass(kind, _bases):
+        _bases += (kind,)
+    return kind
+
+
+def _c_value(value: Any, spelling: str) -> int | None:
     """`spelling` is the parameter's type, with any typedef followed to one of `_C_TYPES` or to a pointer."""
-    if not isinstance(value, (Handle, Device, Kernel)):
+    if not isinstance(value, _bases):
         return None
     name, c_type = type(value).__name__, spelling.removeprefix("const ")
     if isinstance(value, Array) and (c_type == "CUdeviceptr" or ("*" in spelling and "(" not in spelling)):
         if value.is_readonly and "*" in spelling and not spelling.startswith("const "):
             raise TypeError("the function may write there, and this Array is read-only")
         return value.ptr
-    own = next((c_types for kind, c_types in _C_TYPES.items() if isinstance(value, kind)), None)
+    kind = next((kind.__name__ for kind in _classes if isinstance(value, kind)), "")
+    own = _C_TYPES.get(kind)
     if own and c_type not in own:
         raise TypeError(f"this {name} cannot stand for a {spelling}, only for a {own[0]}")
     # Any other handle is some library's, and only its maker knows its C type.
     if not own and any(c_type in c_types for c_types in _C_TYPES.values()):
         raise TypeError(f"this {name} cannot stand for a {spelling}. If it is one, pass its .handle")
-    if isinstance(value, Kernel):
-        return value._entry.function(_current_context()).handle
-    return value.handle
+    handle: int = value._entry.function(_current_context()).handle if kind == "Kernel" else value.handle
+    return handle
 
 
 def _current_context() -> ContextState:

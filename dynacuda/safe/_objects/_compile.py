@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from ..._errors import CudaError, LibraryNotFoundError
-from .. import _compiler
+from .. import _compiler, _objects
 from .._compiler._request import listed
 from .._core._context_state import context_of, current_ordinal
 from ._device import Device
-from ._program import Path, Program, is_debug, program_of
 
 if TYPE_CHECKING:
     from ...sys._calls._library import Library
+    from ._program import Path, Program
 
 _Arch = TypeVar("_Arch")
 _LINE_OPTIONS = frozenset(("-G", "--device-debug", "-lineinfo", "--generate-line-info"))
@@ -46,7 +45,7 @@ def compile(
     `"k<float>"`. `relocatable` and `lto` make input for `link`. With `debug`, which defaults to the setting,
     a bad access raises `BoundsError`.
     """
-    if is_checked := is_debug(debug):
+    if is_checked := _objects.is_debug(debug):
         options = listed(options, "options")
         options += ["-lineinfo"] * _LINE_OPTIONS.isdisjoint(map(str, options))
     recipe = _compiler.recipe_of(
@@ -66,9 +65,9 @@ def compile(
     )
 
     def built(*instances: str) -> _compiler.Binary:
-        return replace(recipe.build(instances), is_debug=is_checked)
+        return recipe.build(instances)._replace(is_debug=is_checked)
 
-    return program_of(built(), built)
+    return _objects.program_of(built(), built)
 
 
 def link(
@@ -81,16 +80,16 @@ def link(
     cache: bool = True,
 ) -> Program:
     """Link programs, PTX text, images and files with nvJitLink, by default for the first program's `arch`."""
-    if isinstance(inputs, Program | bytes | str):
+    if isinstance(inputs, _objects.Program | bytes | str):
         raise TypeError("link() takes a list of inputs")
-    parts = [part._module().binary if isinstance(part, Program) else part for part in inputs]
+    parts = [part._module().binary if isinstance(part, _objects.Program) else part for part in inputs]
     if arch is None and device is None:
         archs = (part.arch for part in parts if isinstance(part, _compiler.Binary))
         arch = next((arch for arch in archs if arch and arch.startswith("sm_")), None)
     arch = _target(arch, device)
     linked = _compiler.link(parts, arch=arch, options=options, nvjitlink=nvjitlink, cache=cache)
     has_debug = any(isinstance(part, _compiler.Binary) and part.is_debug for part in parts)
-    return program_of(replace(linked, is_debug=has_debug or is_debug(None)))
+    return _objects.program_of(linked._replace(is_debug=has_debug or _objects.is_debug(None)))
 
 
 def _device_of(device: Device | None) -> Device:

@@ -15,12 +15,14 @@ from .._core._release import drain
 from .._core._stream_owner import StreamOwner
 from .._interop._stream_choice import as_owner
 from .._launch._bound import BoundLaunch
+from ._as_c_values import stands_for_its_handle
 from ._executable import Executable
 
 if TYPE_CHECKING:
     from .._interop._stream_choice import StreamLike
 
 
+@stands_for_its_handle
 class Graph(Handle):
     """Work recorded by `Stream.capture`. It keeps alive everything that it uses."""
 

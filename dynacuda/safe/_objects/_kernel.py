@@ -10,19 +10,21 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from ...sys import driver
+from .. import _objects
 from .._compiler._signature import Signature
 from .._core._context_state import ContextState, context_of
 from .._launch import _geometry
-from .._launch._bound import Binding, BoundLaunch
 from .._launch._entrypoint import Entrypoint
 from .._launch._fast_path import Launcher
 from .._launch._geometry import Dimensions
 from .._launch._module import Function
+from ._as_c_values import stands_for_its_handle
 
 if TYPE_CHECKING:
     import inspect
 
     from .._interop._stream_choice import StreamLike
+    from .._launch._bound import BoundLaunch
     from ._device import Device
 
 
@@ -49,6 +51,7 @@ class _InstanceSignature:
 
 
 # `partial` forwards a call in C. A `__call__` method would add 0.3 us to every launch.
+@stands_for_its_handle
 class Kernel(functools.partial[None]):
     """A `__global__` function, from `program[name]`. Calling it checks the arguments and launches.
 
@@ -100,7 +103,7 @@ class Kernel(functools.partial[None]):
 
     def bind(self, /, *arguments: object, **options: Unpack[LaunchOptions]) -> BoundLaunch:
         """Check and pack a launch once. Each call of the result launches it."""
-        return BoundLaunch._wrap(Binding(self._entry, arguments, options))
+        return _objects.BoundLaunch._wrap(_objects.Binding(self._entry, arguments, options))
 
     def attributes(self, *, device: Device | None = None) -> dict[str, int]:
         """The function attributes, such as `num_regs` and `max_threads_per_block`."""

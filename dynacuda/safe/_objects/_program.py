@@ -6,7 +6,6 @@ import functools
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
@@ -20,7 +19,6 @@ from .. import _compiler
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike
 from .._allocation._span import Span
-from .._compiler import _saved
 from .._compiler._signature import Signature
 from .._core._context_state import context_of
 from .._core._handle import Handle
@@ -30,6 +28,7 @@ from .._launch._compressed import ask_driver
 from .._launch._entrypoint import Entrypoint
 from .._launch._module import Module
 from ._array import Array, array_of
+from ._as_c_values import stands_for_its_handle
 from ._instances import Instances
 from ._kernel import Kernel, kernel_of
 
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 
 
+@stands_for_its_handle
 class Program(Handle):
     """Compiled code. `program[name]` is a kernel. The code is loaded onto a device on first use there."""
 
@@ -154,7 +154,7 @@ class Program(Handle):
 
     def _saved(self) -> bytes:
         module = self._module()
-        return _saved.dump(self._instances.whole() if self._instances else module.binary)
+        return _compiler.dump(self._instances.whole() if self._instances else module.binary)
 
     def __reduce__(self) -> tuple[Any, ...]:  # type: ignore[override]
         load = functools.partial(load_program, debug=True) if self._module().binary.is_debug else load_program
@@ -233,7 +233,7 @@ def load_program(
         from .._compiler._given import with_signatures
 
         binary = with_signatures(binary, signatures)
-    return program_of(replace(binary, is_debug=is_debug(debug)))
+    return program_of(binary._replace(is_debug=is_debug(debug)))
 
 
 def is_debug(given: bool | None) -> bool:

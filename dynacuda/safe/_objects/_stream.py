@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from ..._errors import CaptureError
 from ...sys import OUT, driver
+from .. import _objects
 from .._allocation._allocator import PooledMemory, allocate, size_class
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike, as_shape
@@ -41,13 +42,12 @@ from .._interop._foreign_arrays import as_span
 from .._interop._stream_choice import StreamLike, as_owner, choose_owner, foreign_event, stream_device
 from .._launch._reads_writes import declared_resources
 from ._array import Array, array_of, asarray
-from ._conditional import conditional
 from ._event import Event
-from ._graph import Graph, capture
 
 if TYPE_CHECKING:
     from ._context import Context
     from ._device import Device
+    from ._graph import Graph
 
 T = TypeVar("T")
 _new = object.__new__
@@ -288,15 +288,15 @@ class Stream(Handle):
 
     def capture(self) -> AbstractContextManager[Graph]:
         """`with stream.capture() as graph:` records the block's work, instead of running it."""
-        return UserScope(partial(capture, self._live()))
+        return UserScope(partial(_objects.capture, self._live()))
 
     def capture_if(self, condition: object) -> AbstractContextManager[None]:
         """In a capture, a block that runs only if the one integer or bool in `condition` is not zero."""
-        return UserScope(partial(conditional, self._live(), asarray(condition)._span(), False))
+        return UserScope(partial(_objects.conditional, self._live(), asarray(condition)._span(), False))
 
     def capture_while(self, condition: object) -> AbstractContextManager[None]:
         """In a capture, a block that repeats while the one integer or bool in `condition` is not zero."""
-        return UserScope(partial(conditional, self._live(), asarray(condition)._span(), True))
+        return UserScope(partial(_objects.conditional, self._live(), asarray(condition)._span(), True))
 
     def enqueue(
         self, *, reads: Iterable[object] = (), writes: Iterable[object] = ()
