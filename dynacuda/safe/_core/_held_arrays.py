@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ._recorded_event import RecordedEvent
 from ._release import Release, drain
@@ -23,7 +23,7 @@ class HeldArrays:
     __slots__ = ("arrays", "nbytes")
 
     def __init__(self) -> None:
-        self.arrays: dict[int, Any] = {}
+        self.arrays: dict[int, object] = {}
         self.nbytes = 0
 
 

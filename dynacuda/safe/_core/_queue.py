@@ -6,7 +6,7 @@ from _thread import RLock
 from collections import deque
 from collections.abc import Callable
 from itertools import repeat, starmap
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..._errors import CaptureError, ClosedError
 from ..._signals import WithLock
@@ -82,11 +82,11 @@ class Queue:
         """Whether another library may capture it: its handle was given out, or it joined such a capture."""
         self.free_lists = FreeLists()
         self.held = HeldArrays()
-        self.tensors: dict[int, Any] = {}
+        self.tensors: dict[int, object] = {}
         """By address, what is known of the PyTorch tensors that were used here. It keeps none alive."""
         self.torch_stream: object = None
         """PyTorch's object for this stream, or False if it does not own the stream."""
-        self.cupy_pool: tuple[object, dict[int, Any], int | None] = None, {}, None
+        self.cupy_pool: tuple[object, dict[int, object], int | None] = None, {}, None
         """The last CuPy pool that served this stream alone, its table of streams, and this one's key."""
 
     def switch(self, handle: int, member: Member | None) -> None:

@@ -149,7 +149,7 @@ def inspect(tensor: Any, queue: Queue) -> tuple[int, Layout, Any, Memory | None]
         ptr, storage = tensor.data_ptr(), tensor.untyped_storage()
     except unless_interrupt(RuntimeError) as error:
         raise _no_plain_memory(tensor, error) from None
-    known: KnownTensor | None = queue.tensors.get(ptr)
+    known: KnownTensor | None = queue.tensors.get(ptr)  # type: ignore[assignment]
     nbytes = storage.nbytes()
     is_told = known is not None and known.storage() is storage and known.nbytes == nbytes
     fresh = KnownTensor()
