@@ -21,7 +21,7 @@ from .._allocation._host_memory import allocate_managed, allocate_pinned
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, MemoryKind, Span
 from .._copy import _host_data, _with_host
-from .._copy._fast_path import try_copy, try_download, try_fill, try_upload
+from .._copy._fast_path import try_copy, try_copy_and_wait, try_fill, try_upload
 from .._copy._fill import fill
 from .._copy._on_device import copy, dense_copy
 from .._core._context_state import primary_context
@@ -230,7 +230,7 @@ class Array(ArrayBase):
         if out is None:
             self._live()
             out = np.empty(self._layout.shape, self._layout.dtype)
-        if wait and try_download(out, self, stream):
+        if wait and try_copy_and_wait(self, out, stream, False):
             return out
         source = self._span()
         if not isinstance(out, np.ndarray):
