@@ -1,4 +1,4 @@
-"""Threads that wait between copies, for those too short to pay for starting any.
+"""Threads that wait between copies, since waking one takes a fraction of the time of starting one.
 
 The caller does whatever no other thread has taken, and waits only for threads that have begun. So nothing
 depends on one that is slow to wake, has just ended, could not start, or was lost to a fork or an exit.
@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import _thread
 from _queue import Empty, SimpleQueue
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 from ..._signals import WithLock, unless_interrupt
@@ -24,17 +26,20 @@ _mailboxes = defaultdict(SimpleQueue)
 _members: set[int] = set()
 
 
-def share(job: Callable[[Iterator[T], int], None], pieces: list[T], threads: int) -> None:
+def share(
+    job: Callable[[Iterator[T], int], None], pieces: deque[T], threads: int, supply: Iterable[T] = ()
+) -> None:
     """Call `job(remaining pieces, number)` on up to `threads` threads, of which the caller is number 0.
 
+    Before it wakes each thread, the caller adds a piece from `supply`, and after the last, all the rest.
     However it ends, no thread is in `job` afterwards. It empties `pieces`.
     """
-    remaining, locks = iter(pieces), [WithLock() for _ in range(1, threads)]
+    take, locks = partial(_take, pieces), [WithLock() for _ in range(1, threads)]
     errors: list[BaseException] = []
 
     def assist(number: int) -> None:
         try:
-            job(remaining, number)
+            job(iter(take, None), number)
         except BaseException as error:
             errors.append(error)
             pieces.clear()
@@ -49,8 +54,8 @@ def share(job: Callable[[Iterator[T], int], None], pieces: list[T], threads: int
                 pass
 
     try:
-        _invite(offer, locks)
-        job(remaining, 0)
+        _invite(offer, locks, pieces, iter(supply))
+        job(iter(take, None), 0)
         finish()
     except BaseException as first:
         latest = first
@@ -69,11 +74,22 @@ def share(job: Callable[[Iterator[T], int], None], pieces: list[T], threads: int
         raise errors.pop()
 
 
-def _invite(offer: list[Callable[[int], None]], locks: list[WithLock]) -> None:
+def _take(pieces: deque[T]) -> T | None:
+    try:
+        return pieces.popleft()
+    except unless_interrupt(IndexError):
+        return None
+
+
+def _invite(
+    offer: list[Callable[[int], None]], locks: list[WithLock], pieces: deque[T], supply: Iterator[T]
+) -> None:
     for number, lock in enumerate(locks, 1):
+        pieces += islice(supply, 1)
         mailbox = _mailboxes[number]
         if number in _members or try_start(_serve, number):
             mailbox.put((offer, lock))
+    pieces += supply
 
 
 def _serve(number: int) -> None:

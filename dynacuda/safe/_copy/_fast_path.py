@@ -124,6 +124,7 @@ def try_copy_and_wait(array: ArrayBase, host: Any, stream: object, is_upload: bo
         return False
     queue, mode, pinned = memory.owner.queue, landing.mode, landing.pointer if nbytes <= SMALL else None
     exchange, copy, synchronize = landing.calls
+    arguments: tuple[object, ...]
     if pinned is None:
         data = _from_buffer(_BYTES, host, not is_upload)
         copy = landing.send if is_upload else driver.cuMemcpyDtoHAsync

@@ -3,8 +3,8 @@
 The driver does the same on one thread, whose `memcpy` reaches a fraction of the bus's speed. Every chunk
 is enqueued on the caller's stream while the caller holds it, so ordering is that of one plain copy.
 
-A copy of a few megabytes is shared with `_crew`, one piece for each thread at a time. A longer one has
-lanes: each is a new thread, which fills one large chunk while another is on the bus.
+The threads are `_crew`'s. In a copy of a few megabytes, they only fill or empty chunks. A longer one has
+lanes: each is a thread that fills one large chunk while another is on the bus.
 
 Python runs signal handlers on the main thread alone. So the caller of lanes only starts a leader and waits
 for it, and whatever must be given back is taken on threads that no interrupt reaches.
@@ -18,8 +18,9 @@ import _thread
 import ctypes
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import repeat
+from itertools import repeat, starmap
 from typing import Any
 
 from ..._errors import OutOfMemoryError
@@ -30,9 +31,9 @@ from . import _crew
 from ._cpus import cpu_allowance
 
 # Below these, waking the crew or starting lanes costs what they gain.
-MIN_BYTES, _MIN_BYTES_FOR_LANES = 8 << 20, 64 << 20
-# With fewer threads, the driver's own download is quicker.
-_BYTES_A_MEMBER, _MIN_CREW, _MAX_CREW = 2 << 20, 4, 8
+MIN_BYTES, _MIN_BYTES_FOR_LANES = 8 << 20, (64 << 20) + 1
+# With fewer threads, the driver's own copy is quicker. Its upload is the harder to beat.
+_BYTES_A_FETCHER, _BYTES_A_SENDER, _MIN_CREW, _MAX_CREW = 2 << 20, 4 << 20, 4, 8
 # Smaller chunks make the lanes queue for the GIL.
 _CHUNK, _MAX_LANES = 4 << 20, 12
 _BYTES_A_LANE = 12 << 20
@@ -59,10 +60,10 @@ class _Buffers:
             _MAX_LANES, cpu_allowance(), nbytes // _BYTES_A_LANE, self._copied // _BYTES_TO_EARN_A_LANE
         )
 
-    def earn_one(self, nbytes: int) -> bool:
-        """Count a copy, and tell whether it may have the chunks of one lane."""
+    def earn_room(self, nbytes: int) -> int:
+        """Count a copy, and tell how many lanes' chunks it may have, to hold all of it at once."""
         self._copied += nbytes
-        return self._copied >= _BYTES_TO_EARN_A_LANE
+        return min(_MAX_CREW, -(-nbytes // (2 * _CHUNK)), self._copied // _BYTES_TO_EARN_A_LANE)
 
     def take(self, context: ContextState, wanted: int) -> list[int]:
         """Needs `lock`."""
@@ -103,33 +104,42 @@ def try_copy(context: ContextState, stream: int, device: int, host: int, nbytes:
 
 
 def _try_with_crew(context: ContextState, stream: int, device: int, host: int, nbytes: int, up: bool) -> bool:
-    """The crew divides one lane's memory among its threads."""
-    threads = min(_MAX_CREW, cpu_allowance(), nbytes // _BYTES_A_MEMBER)
-    if threads < _MIN_CREW or not _buffers.earn_one(nbytes):
+    """Only the caller calls the driver: among threads, each call costs a wait for the GIL."""
+    threads = min(_MAX_CREW, cpu_allowance(), nbytes // (_BYTES_A_SENDER if up else _BYTES_A_FETCHER))
+    if threads < _MIN_CREW or not (lanes := _buffers.earn_room(nbytes)):
         return False
-    calls, buffers, room = driver.checked, _buffers, 2 * _CHUNK // threads & -64
+    calls, buffers = driver.checked, _buffers
 
-    def move(pieces: Iterator[Piece], number: int) -> None:
-        chunk = addresses[0] + number * room
-        with context.current():
-            for on_device, on_host, size in pieces:
-                if up:
-                    ctypes.memmove(chunk, on_host, size)
+    def fetch(piece: Piece, chunk: int) -> Piece:
+        calls.cuMemcpyDtoHAsync(chunk, piece[0], piece[2], stream)
+        calls.cuStreamSynchronize(stream)
+        return piece[1], chunk, piece[2]
+
+    def pass_through(addresses: list[int]) -> None:
+        step = min(-(-nbytes // threads) + 63, 2 * _CHUNK // -(-threads // len(addresses))) & -64
+        chunks = [first + at for first in addresses for at in range(0, 2 * _CHUNK - step + 1, step)]
+        pieces = _pieces(device, host, nbytes, step)
+        for at in range(0, len(pieces), len(chunks)):
+            batch = list(zip(pieces[at : at + len(chunks)], chunks, strict=False))
+            count = min(threads, len(batch))
+            if up:
+                _crew.share(
+                    _move, deque([(chunk, on_host, size) for (_, on_host, size), chunk in batch]), count
+                )
+                for (on_device, _, size), chunk in batch:
                     calls.cuMemcpyHtoDAsync(on_device, chunk, size, stream)
-                    calls.cuStreamSynchronize(stream)
-                else:
-                    calls.cuMemcpyDtoHAsync(chunk, on_device, size, stream)
-                    calls.cuStreamSynchronize(stream)
-                    ctypes.memmove(on_host, chunk, size)
+                calls.cuStreamSynchronize(stream)
+            else:
+                _crew.share(_move, deque(), count, starmap(fetch, batch))
 
     synchronize = driver.cuStreamSynchronize
     for is_taken in buffers.trying:
         if not is_taken:
             break
         try:
-            if not (addresses := buffers.take(context, 1)):
+            if not (addresses := buffers.take(context, lanes)):
                 break
-            _crew.share(move, _pieces(device, host, nbytes, room), threads)
+            pass_through(addresses)
             return True
         except BaseException:
             synchronize(stream)  # The next copy must not find a transfer in the chunks.
@@ -150,10 +160,15 @@ def _is_known_to_cuda(address: int) -> bool:
 
 
 Piece = tuple[int, int, int]
-"""A device address, a host address and a size."""
+"""Two addresses and a size: on the device and on the host, or for `_move` the target and the source."""
 Slot = tuple[int, int]
 """A pinned chunk, and the event that follows its last transfer."""
 Mover = Callable[[Iterator[Piece], int, Slot, Slot], None]
+
+
+def _move(moves: Iterator[Piece], number: int) -> None:
+    for target, source, size in moves:
+        ctypes.memmove(target, source, size)  # Unlike cffi's, it releases the GIL.
 
 
 def _send(pieces: Iterator[Piece], stream: int, slot: Slot, spare: Slot) -> None:
@@ -161,7 +176,7 @@ def _send(pieces: Iterator[Piece], stream: int, slot: Slot, spare: Slot) -> None
     for device, host, size in pieces:
         chunk, event = slot
         calls.cuEventSynchronize(event)
-        ctypes.memmove(chunk, host, size)  # Unlike cffi's, it releases the GIL.
+        ctypes.memmove(chunk, host, size)
         calls.cuMemcpyHtoDAsync(device, chunk, size, stream)
         calls.cuEventRecord(event, stream)
         slot, spare = spare, slot
@@ -189,8 +204,7 @@ class _Copy:
 
     def __init__(self, context: ContextState, stream: int, pieces: list[Piece], move: Mover) -> None:
         self._context, self._stream, self._move = context, stream, move
-        self._pieces = pieces
-        self._next = iter(pieces)
+        self._pieces = deque(pieces)
         self._errors: list[BaseException] = []
         self._leading = WithLock()
         self._is_staged = False
@@ -222,7 +236,10 @@ class _Copy:
         with self._leading:
             if self._pieces and _buffers.lock.acquire(blocking=False):
                 try:
-                    self._on_new_thread(self._run_lanes, lanes)
+                    with self._context.current():
+                        self._run_lanes(lanes)
+                except BaseException as error:
+                    self._errors.append(error)
                 finally:
                     _buffers.lock.release()
 
@@ -231,36 +248,23 @@ class _Copy:
         if len(buffers) < 2:
             return
         self._is_staged = True
-        others = []
         try:
-            for buffer in buffers[1:]:
-                others.append(_start(self._on_new_thread, self._lane, buffer))
-            self._lane(buffers[0])
-        except BaseException:
-            self._pieces.clear()
-            raise
+            _crew.share(
+                lambda pieces, number: self._lane(pieces, buffers[number]), self._pieces, len(buffers)
+            )
         finally:
-            for ended in filter(None, others):  # The lanes that could start have taken all the pieces.
-                ended.acquire()
             driver.checked.cuStreamSynchronize(self._stream)
 
-    def _on_new_thread(self, job: Callable[[int], None], argument: int) -> None:
-        try:
-            with self._context.current():
-                job(argument)
-        except BaseException as error:
-            self._errors.append(error)
-            self._pieces.clear()
-
-    def _lane(self, buffer: int) -> None:
+    def _lane(self, pieces: Iterator[Piece], buffer: int) -> None:
         events: list[int] = []
-        try:
-            for _ in range(2):
-                events.append(driver.checked.cuEventCreate(OUT, driver.CU_EVENT_DISABLE_TIMING))
-            self._move(self._next, self._stream, (buffer, events[0]), (buffer + _CHUNK, events[1]))
-        finally:
-            for event in events:
-                driver.cuEventDestroy(event)
+        with self._context.current():
+            try:
+                for _ in range(2):
+                    events.append(driver.checked.cuEventCreate(OUT, driver.CU_EVENT_DISABLE_TIMING))
+                self._move(pieces, self._stream, (buffer, events[0]), (buffer + _CHUNK, events[1]))
+            finally:
+                for event in events:
+                    driver.cuEventDestroy(event)
 
 
 def _start(job: Callable[..., None], *arguments: object) -> _thread.LockType | None:

@@ -71,7 +71,7 @@ def borrow_jax(array: Any, queue: Queue) -> tuple[Hold, int, Layout]:
 
     It never changes, so one that the queue still holds needs no second export, which costs several launches.
     """
-    held = queue.held.arrays.get(id(array))
+    held: Any = queue.held.arrays.get(id(array))
     if held is None or array.is_deleted():
         if is_captured_elsewhere(queue):
             raise BufferError

@@ -61,8 +61,10 @@ def moves(monkeypatch, device):
 def crew(moves, monkeypatch):
     """The same for the copies that are too short for lanes."""
     monkeypatch.setattr(_staging, "_MIN_BYTES_FOR_LANES", math.inf)
-    monkeypatch.setattr(_staging, "_BYTES_A_MEMBER", 4 * KIB)
+    monkeypatch.setattr(_staging, "_BYTES_A_FETCHER", 4 * KIB)
+    monkeypatch.setattr(_staging, "_BYTES_A_SENDER", 4 * KIB)
     monkeypatch.setattr(_staging, "_MAX_CREW", LANES)
+    monkeypatch.setattr(_staging, "_CHUNK", 8 * KIB)  # So that each copy takes several turns.
     return moves
 
 
@@ -156,6 +158,8 @@ def test_pinned_host_memory_is_not_staged(device, stream, either):
 @pytest.mark.parametrize("allowed", [0, 1, 2])
 def test_a_copy_goes_ahead_when_threads_cannot_start(stream, moves, monkeypatch, allowed):
     start, started = _thread.start_new_thread, []
+    while _crew._members:
+        time.sleep(0.05)
 
     def ration(*arguments):
         if len(started) == allowed:
@@ -332,7 +336,7 @@ LARGE = """
 
     _staging.cpu_allowance = lambda: 64
     stream = dc.Device(0).create_stream()
-    source = np.arange(16 << 20, dtype="i4")
+    source = np.arange(17 << 20, dtype="i4")
     def round_trip():
         return np.array_equal(stream.to_device(source).to_numpy(), source)
 """
@@ -350,7 +354,7 @@ def test_threads_and_pinned_memory_come_only_with_much_copying_and_are_bounded(p
     for _ in range(20):
         x.copy_from(source)
     assert round_trip()
-    stream.to_device(source[: 2 << 20])
+    stream.to_device(source[: 4 << 20])
     assert _crew._mailboxes
     assert 0 < len(_staging._buffers._addresses) * 2 * _staging._CHUNK <= 128 << 20
     deadline = time.monotonic() + 10
@@ -363,7 +367,7 @@ def test_threads_and_pinned_memory_come_only_with_much_copying_and_are_bounded(p
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
-@pytest.mark.parametrize("length", [2 << 20, 16 << 20], ids=["crew", "lanes"])
+@pytest.mark.parametrize("length", [4 << 20, 17 << 20], ids=["crew", "lanes"])
 def test_a_process_forks_and_exits_in_the_middle_of_staged_copies(python, length):
     result = python(
         LARGE
