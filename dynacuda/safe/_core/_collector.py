@@ -40,7 +40,7 @@ def _collections() -> Iterator[str]:
             raise
         except BaseException as error:
             if is_interrupt(error):
-                interrupts = starmap(_raise_later, [(get_ident(), _raising(error))])
+                interrupts = raising_later(error)
             elif not is_fault(error):
                 sys.__excepthook__(type(error), error, error.__traceback__)
 
@@ -52,10 +52,12 @@ def _release_if_full() -> None:
         drain("never")
 
 
-def _raising(error: BaseException) -> type:
-    """The interpreter takes only a class, so this one's instance is `error`."""
+def raising_later(error: BaseException) -> Iterator[object]:
+    """Once this has been unpacked, `error` is raised at the thread's next point for an interrupt."""
     vars(error)[PASSED_ON] = True
-    return type(type(error).__name__, (type(error),), {"__new__": lambda cls: error})
+    # The interpreter takes only a class, so this one's instance is `error`.
+    kind = type(type(error).__name__, (type(error),), {"__new__": lambda cls: error})
+    return starmap(_raise_later, [(get_ident(), kind)])
 
 
 def watch_collections() -> None:

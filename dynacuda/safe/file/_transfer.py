@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-from contextlib import ExitStack
 from io import BufferedRandom, BufferedReader
+from typing import Any
 
 import numpy as np
 
 from ..._errors import CudaError, LibraryNotFoundError, UnsupportedError
 from ..._signals import unless_interrupt
-from ...sys import OUT, cufile, driver
+from ...sys import cufile, driver
 from .._core._process import process
 from .._objects._array import Array
 from .._objects._stream import Stream
@@ -25,16 +25,20 @@ def move(file: File, array: Array, offset: int, stream: Stream, *, is_write: boo
     if not array.size:
         return
     data = array.reshape(-1).view("uint8")
-    with ExitStack() as cleanup:
+    slot = driver._ffi.new("uintptr_t *")  # `cufile.new` would search for a missing library each time.
+    try:
         try:
             with stream.enqueue():
-                handle = _register(file, cleanup)
+                _register(file, slot)
         except (LibraryNotFoundError, UnsupportedError):
             if not fallback:
                 raise
         else:
-            _by_cufile(handle, file, data, offset, stream, is_write)
+            _by_cufile(slot[0], file, data, offset, stream, is_write)
             return
+    finally:
+        if slot[0]:
+            cufile.cuFileHandleDeregister(slot[0])
     _by_host(file, data, offset, stream, is_write)
 
 
@@ -48,13 +52,14 @@ def _start() -> LibraryNotFoundError | CudaError | None:
     return None
 
 
-def _register(file: File, cleanup: ExitStack) -> int:
+def _register(file: File, slot: Any) -> None:
     refusal: Exception | None = _start()
     if isinstance(refusal, LibraryNotFoundError):
         raise LibraryNotFoundError(*refusal.args)
     if refusal is None:
         import fcntl  # cuFile exists only on Linux.
 
+        _ = cufile.cuFileHandleDeregister  # Its first look-up runs Python, which a cleanup must not.
         description = cufile.new("CUfileDescr_t")
         description.type = cufile.CU_FILE_HANDLE_TYPE_OPAQUE_FD
         description.handle.fd = file.fileno()
@@ -63,12 +68,11 @@ def _register(file: File, cleanup: ExitStack) -> int:
         for direct in (os.O_DIRECT, 0):
             try:
                 fcntl.fcntl(file, fcntl.F_SETFL, flags | direct)
-                handle: int = cufile.checked.cuFileHandleRegister(OUT, description)
+                cufile.checked.cuFileHandleRegister(slot, description)
             except unless_interrupt(OSError, CudaError) as error:
-                refusal = error.with_traceback(None)
+                slot[0], refusal = 0, error.with_traceback(None)
             else:
-                cleanup.callback(cufile.checked.cuFileHandleDeregister, handle)
-                return handle
+                return
     raise UnsupportedError(
         f"cuFile refuses {os.fsdecode(file.name)!r}: {refusal} Its log, cufile.log, says why; "
         "fallback=True copies through host memory instead."

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._errors import CommunicationError
 from ...sys import OUT, nccl
 from .._core._context_state import ContextState
+from .._core._interrupts import Outcome, Steps, UserScope
 
 ID_BYTES = 128
 _CONFIG_MAGIC = 0xCAFEBEEF
@@ -64,14 +64,21 @@ def settle(
             nccl.checked.ncclCommCount(handle, OUT)
 
 
-@contextmanager
-def grouped() -> Iterator[None]:
-    check(nccl.ncclGroupStart(), "ncclGroupStart")
+def grouped() -> UserScope[None]:
+    """A group that was left open would take in the thread's later calls, PyTorch's too."""
+    return UserScope(_group)
+
+
+def _group(outcome: Outcome) -> Steps[None]:
+    start, end, refusal = nccl.ncclGroupStart, nccl.ncclGroupEnd, 0
     try:
+        if refusal := start():
+            check(refusal, "ncclGroupStart")
         yield
     finally:
-        status = nccl.ncclGroupEnd()
-    check(status, "ncclGroupEnd")
+        status = refusal or end()
+    if not outcome.has_raised:
+        check(status, "ncclGroupEnd")
 
 
 def abort(handles: Sequence[int], context: ContextState) -> bool:

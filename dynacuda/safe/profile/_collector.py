@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from itertools import starmap
+from types import TracebackType
 from typing import Any
 
 from ..._errors import CudaError, Error, StateError, UnsupportedError
-from ..._signals import unless_interrupt
+from ..._signals import is_interrupt, unless_interrupt
 from ...sys import OUT, Declarations, cupti
+from .._core._collector import raising_later
 from .._core._process import process
 from ._activity import Activity
 
@@ -50,12 +53,15 @@ class Collector:
     current: Collector | None = None
 
     def __init__(self) -> None:
+        self.found: list[Activity | None] = []
+        """`None` stands for work that had not finished, or for whose times the device had no room."""
         self.activities: list[Activity] = []
         self.lost = 0
         self._enabled: list[int] = []
         self._names: dict[bytes, str] = {}
 
     def start(self) -> None:
+        """Even if it raises, `withdraw` must follow."""
         calls = cupti.checked
         self._types, self._copy_names = _tables()
         Collector.current = self
@@ -64,27 +70,31 @@ class Collector:
             calls.cuptiActivityRegisterCallbacks(*_callbacks())
             self._first = _clocks()
             for kind in self._types:
-                calls.cuptiActivityEnable(kind)
                 self._enabled.append(kind)
-        except BaseException as error:
-            for kind in self._enabled:
-                cupti.cuptiActivityDisable(kind)
-            Collector.current = None
-            if isinstance(error, CudaError) and "MULTIPLE_SUBSCRIBERS" in error.name:
+                calls.cuptiActivityEnable(kind)
+        except CudaError as error:
+            del self._enabled[-1:]
+            if "MULTIPLE_SUBSCRIBERS" in error.name:
                 raise StateError(
                     "another profiler, such as Nsight Systems, already has CUPTI; use only one"
                 ) from error
             raise
 
-    def stop(self) -> None:
-        """Afterwards the activities have the times of `perf_counter_ns`."""
-        try:
+    def withdraw(self) -> int:
+        """Take what CUPTI still has, and leave it to others. It can be repeated, and gives a status."""
+        status = 0
+        if Collector.current is self:
             for kind in self._enabled:
                 cupti.cuptiActivityDisable(kind)
-            cupti.checked.cuptiActivityFlushAll(cupti.CUPTI_ACTIVITY_FLAG_FLUSH_FORCED)
-            self.lost += cupti.checked.cuptiActivityGetNumDroppedRecords(None, 0, OUT)
-        finally:
+            if self._enabled:
+                status = cupti.cuptiActivityFlushAll(cupti.CUPTI_ACTIVITY_FLAG_FLUSH_FORCED)
             Collector.current = None
+        return status
+
+    def stop(self) -> None:
+        """Afterwards the activities have the times of `perf_counter_ns`."""
+        cupti.check(self.withdraw(), "cuptiActivityFlushAll")
+        self.lost = self.found.count(None) + cupti.checked.cuptiActivityGetNumDroppedRecords(None, 0, OUT)
         (first, host_first), (last, host_last) = self._first, _clocks()
         # Once PyTorch's profiler has run, CUPTI counts the processor's ticks rather than nanoseconds.
         scale = (host_last - host_first) / max(last - first, 1)
@@ -94,20 +104,20 @@ class Collector:
                 start_ns=host_first + round((item.start_ns - first) * scale),
                 duration_ns=round(item.duration_ns * scale),
             )
-            for item in self.activities
+            for item in filter(None, self.found)
         ]
 
-    def read(self, buffer: Any, size: int) -> None:
-        cursor = cupti.new("CUpti_Activity *")
+    def read(self, buffer: Any, size: int) -> list[Activity | None]:
+        found, cursor = [], cupti.new("CUpti_Activity *")
         while not cupti.cuptiActivityGetNextRecord(buffer, size, cursor):
             if (entry := self._types.get(cursor[0].kind)) is not None:
-                self._add(entry[0], cupti._ffi.cast(entry[1], cursor[0]))
+                found.append(self._activity(entry[0], cupti._ffi.cast(entry[1], cursor[0])))
+        return found
 
-    def _add(self, family: str, record: Any) -> None:
+    def _activity(self, family: str, record: Any) -> Activity | None:
         start, end = record.start, record.end
-        if not 0 < start <= end:  # It had not finished, or the device had no room for its times.
-            self.lost += 1
-            return
+        if not 0 < start <= end:
+            return None
         when = (start, end - start, record.deviceId, record.streamId)
         if family == "Kernel":
             symbol = cupti._ffi.string(record.name) if record.name else b"kernel"
@@ -118,7 +128,7 @@ class Collector:
             item = Activity("fill", "fill", *when, record.bytes)
         else:
             item = Activity("copy", self._copy_names.get(record.copyKind, "copy"), *when, record.bytes)
-        self.activities.append(item)
+        return item
 
 
 @functools.cache
@@ -153,34 +163,45 @@ def _clocks() -> tuple[int, int]:
 def _callbacks() -> tuple[Any, Any]:
     """They live for ever, because CUPTI has no way to withdraw them."""
     return (
-        cupti.callback("CUpti_BuffersCallbackRequestFunc", _lend_buffer),
-        cupti.callback("CUpti_BuffersCallbackCompleteFunc", _take_buffer),
+        _callback("CUpti_BuffersCallbackRequestFunc", _lend_buffer),
+        _callback("CUpti_BuffersCallbackCompleteFunc", _take_buffer),
     )
 
 
-@contextmanager
-def _without_cuda() -> Iterator[None]:
-    """A garbage collection inside a callback must not release anything."""
-    thread = threading.get_ident()
-    process.callback_threads.add(thread)
-    try:
-        yield
-    finally:
-        process.callback_threads.discard(thread)
+def _callback(ctype: str, function: Callable[..., None]) -> Any:
+    """CUPTI may call it on the main thread. Cut short by an interrupt, it runs again and passes that on."""
+
+    def run(*arguments: object) -> None:
+        thread, threads = threading.get_ident(), process.callback_threads
+        try:
+            threads.add(thread)  # A garbage collection in here must not release anything.
+            _is_done = [*starmap(function, [arguments])]  # With no point for an interrupt before the store.
+        finally:
+            threads.discard(thread)
+
+    def recover(kind: type[BaseException], error: BaseException, traceback: TracebackType) -> None:
+        if not is_interrupt(error.with_traceback(traceback)):
+            sys.__excepthook__(kind, error, traceback)
+            return
+        if "_is_done" not in (variables := traceback.tb_frame.f_locals):
+            run(*variables["arguments"])
+        _ = [*raising_later(error)]
+
+    return cupti._ffi.callback(cupti.declarations._ctype(ctype), run, onerror=recover)
 
 
 def _lend_buffer(buffer: Any, size: Any, most_records: Any) -> None:
-    with _without_cuda():
-        memory = cupti.new(f"uint64_t[{_BUFFER_BYTES // 8}]")  # Records are aligned to 8 bytes.
-        _buffers[int(cupti.cast("uintptr_t", memory))] = memory
-        buffer[0], size[0], most_records[0] = cupti.cast("uint8_t *", memory), _BUFFER_BYTES, 0
+    memory = cupti.new(f"uint64_t[{_BUFFER_BYTES // 8}]")  # Records are aligned to 8 bytes.
+    address, start = int(cupti.cast("uintptr_t", memory)), cupti.cast("uint8_t *", memory)
+    _buffers[address] = memory
+    buffer[0], size[0], most_records[0] = start, _BUFFER_BYTES, 0
 
 
 def _take_buffer(context: int, stream: int, buffer: Any, size: int, used: int) -> None:
-    with _without_cuda():
-        if used and (collector := Collector.current):
-            collector.read(buffer, used)
-        _buffers.pop(int(cupti.cast("uintptr_t", buffer)), None)
+    address, collector = int(cupti.cast("uintptr_t", buffer)), Collector.current
+    if collector and used:
+        collector.found += collector.read(buffer, used)
+    _buffers.pop(address, None)
 
 
 def _demangle(symbol: bytes) -> str:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import atexit
 import os
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from ..._errors import CaptureError, StateError
 from ..._public_names import public
 from ...sys import OUT, driver
 from .._core import _context_state
+from .._core._interrupts import Outcome, Steps, UserScope
 from .._core._process import process
 from .._objects._device import devices
 from . import _ranges as ranges
@@ -20,7 +19,8 @@ from . import _report as report
 from ._activity import Activity
 from ._collector import Collector
 
-_recording = threading.Lock()
+_turn: dict[None, Collector] = {}
+"""The collector of the recording in progress. `setdefault` takes the turn, or says whose it is."""
 
 
 @public(".safe.profile")
@@ -53,47 +53,62 @@ class Recording:
 
 
 @public(".safe.profile")
-@contextmanager
-def record(*, trace: str | os.PathLike[str] | None = None, summary: bool = True) -> Iterator[Recording]:
+def record(*, trace: str | os.PathLike[str] | None = None, summary: bool = True) -> UserScope[Recording]:
     """`with profile.record() as recording:` records the GPU work of every thread and library in the process.
 
     The block's end waits for the GPUs, prints the `summary` table, and writes a `trace` file if one is named.
     """
+    return UserScope(partial(_record, trace, summary))
+
+
+def _record(trace: str | os.PathLike[str] | None, summary: bool, outcome: Outcome) -> Steps[Recording]:
     _require_no_capture()
     if trace is not None:
         trace = os.path.abspath(trace)
         _require_writable(trace)
     recording = Recording.__new__(Recording)
     recording._activities = None
-    with ExitStack() as stack:
-        if not _recording.acquire(blocking=False):
-            raise StateError("a recording is already in progress, and a process can have only one")
-        stack.callback(_recording.release)
-        _context_state.start()
-        collector = Collector()
-        collector.start()
-        origin = time.perf_counter_ns()
-        on_host: list[Activity] = []
-        ranges.listen(on_host)
+    collector = Collector()
+    on_host: list[Activity] = []
+    try:
         try:
-            yield recording
-        finally:
-            ranges.listen(None)
+            if _turn.setdefault(None, collector) is not collector:
+                raise StateError("a recording is already in progress, and a process can have only one")
+            _context_state.start()
+            collector.start()
+            origin = time.perf_counter_ns()
+            ranges.listen(on_host)
             try:
-                _wait_for_gpus()
+                yield recording
             finally:
-                collector.stop()
-                items = [*on_host, *collector.activities]
-                items.sort(key=lambda item: (item.start_ns, -item.duration_ns))
-                origin = min([origin, *(item.start_ns for item in items[:1])])
-                recording._activities = tuple(
-                    item._replace(start_ns=item.start_ns - origin) for item in items
-                )
-                recording._lost = collector.lost
-    if trace is not None:
+                ranges.listen(None)
+                try:
+                    _wait_for_gpus()
+                finally:
+                    collector.stop()
+                    recording._activities = _in_order([*on_host, *collector.activities], origin)
+                    recording._lost = collector.lost
+        finally:
+            _end_turn(collector)
+    finally:
+        _end_turn(collector)
+    if trace is not None and not outcome.has_raised:
         recording.write_trace(trace)
-    if summary:
+    if summary and not outcome.has_raised:
         print(recording.summary())
+
+
+def _end_turn(collector: Collector) -> None:
+    if _turn.get(None) is collector:
+        ranges.listen(None)
+        collector.withdraw()
+        del _turn[None]
+
+
+def _in_order(items: list[Activity], origin: int) -> tuple[Activity, ...]:
+    items.sort(key=lambda item: (item.start_ns, -item.duration_ns))
+    origin = min([origin, *[item.start_ns for item in items[:1]]])
+    return tuple([item._replace(start_ns=item.start_ns - origin) for item in items])
 
 
 def _require_writable(path: str) -> None:
@@ -125,4 +140,4 @@ def _wait_for_gpus() -> None:
 def _stop() -> None:
     """A callback into an interpreter that has shut down would crash."""
     if Collector.current and not process.is_forked:
-        Collector.current.stop()
+        Collector.current.withdraw()

@@ -108,6 +108,31 @@ def run_tripped(call, visit):
         visit = None  # The handler outlives this call, and must keep nothing alive.
 
 
+def interrupt_each_point(call, place):
+    """Interrupt `call` at each of its points in a file or folder in turn, and yield after each run."""
+
+    def interrupt(frame):
+        nonlocal remaining
+        if frame.f_code.co_filename.startswith(place) and (remaining := remaining - 1) == -1:
+            raise KeyboardInterrupt
+
+    previous = signal.getsignal(signal.SIGUSR1)
+    try:
+        for point in itertools.count():
+            remaining, has_arrived = point, False
+            try:
+                run_tripped(call, interrupt)
+            except KeyboardInterrupt:
+                has_arrived = True
+            assert has_arrived == (remaining < 0), f"the interrupt at point {point} was lost"
+            if not has_arrived:
+                assert point > 2, "there was hardly a point to interrupt"
+                return
+            yield point
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
 class Prover:
     def __init__(self, fake):
         self.fake = fake

@@ -6,7 +6,6 @@ at the points, unless EVERY_COMBINATION=1 is set.
 """
 
 import contextlib
-import itertools
 import json
 import signal
 import subprocess
@@ -112,31 +111,19 @@ def test_a_handler_that_uses_the_stream_at_each_point(prove, kind):
 def test_an_interrupt_loses_no_place_for_a_debug_report(device, stream, fake, monkeypatch):
     """The sweeps count the driver's objects, so they would not miss a part of a page."""
     places = _debug_reports._PAGE_BYTES // _debug_reports._SPACING
-    previous = signal.getsignal(signal.SIGUSR1)
 
-    def interrupt(frame):
-        nonlocal remaining
-        if frame.f_code.co_filename == _debug_reports.__file__ and (remaining := remaining - 1) < 0:
-            raise KeyboardInterrupt
+    def report():
+        monkeypatch.setattr(_debug_reports, "_pages", {})
+        monkeypatch.setattr(_debug_reports, "_free", deque())
+        _debug_reports.new_report(stream._resource.queue, None)
 
-    try:
-        for point in itertools.count():
-            device.trim()
-            monkeypatch.setattr(_debug_reports, "_pages", pages := {})
-            monkeypatch.setattr(_debug_reports, "_free", free := deque())
-            remaining = point
-            with contextlib.suppress(KeyboardInterrupt):
-                interrupts.run_tripped(
-                    lambda: _debug_reports.new_report(stream._resource.queue, None), interrupt
-                )
-            device.trim()
-            assert len(free) == places * len(pages), f"at point {point}"
-            if remaining >= 0:
-                break
-    finally:
-        signal.signal(signal.SIGUSR1, previous)
+    device.trim()
+    for point in interrupts.interrupt_each_point(report, _debug_reports.__file__):
+        device.trim()
+        assert len(_debug_reports._free) == places * len(_debug_reports._pages), f"at point {point}"
+    device.trim()
     assert point > 10
-    assert pages
+    assert _debug_reports._pages
 
 
 @pytest.mark.stand_in

@@ -1,6 +1,7 @@
 """Each way of moving bytes gives the same files and arrays: cuFile, its stand-in, and the host."""
 
 import math
+import signal
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import dynacuda as dc
 from dynacuda.safe import file, memory
 from dynacuda.safe.file import _transfer
 from tests.conftest import wants_gpu
+from tests.safe.core import interrupts
 
 pytestmark = pytest.mark.any_driver
 same = np.testing.assert_array_equal
@@ -55,6 +57,16 @@ def test_a_write_without_an_offset_replaces_the_file(options, stream, tmp_path):
     for count in (5000, 3, 0):
         file.write(tmp_path / "é ü.bin", stream.to_device(np.arange(count)), **options)
         same(np.fromfile(tmp_path / "é ü.bin", "int64"), np.arange(count))
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="Windows has no such signal")
+def test_no_interrupt_leaves_a_file_registered(cufile, stream, tmp_path):
+    x = stream.zeros(100, "uint8")
+    file.write(tmp_path / "data.bin", x)
+    for point in interrupts.interrupt_each_point(
+        lambda: file.read(tmp_path / "data.bin", x), _transfer.__file__
+    ):
+        assert cufile.get("registered") == 0, f"at point {point}"
 
 
 def test_a_read_leaves_the_neighbours_alone(options, stream, tmp_path):

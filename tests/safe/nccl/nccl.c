@@ -24,6 +24,7 @@ int ncclGetVersion(int *version) { return *version = VERSION, 0; }
 const char *ncclGetErrorString(int code) { return "trouble"; }
 const char *ncclGetLastError(Comm *comm) { return "the socket closed"; }
 int ncclGetUniqueId(Id *id) { return memset(id, 0, sizeof *id), id->bytes[127] = 7, 0; }
+int forget_last_group(void) { return polls = 0, depth; } /* Gives how many are open. */
 int ncclGroupStart(void) { return polls ? INVALID_USAGE : (depth++, 0); }
 int ncclGroupEnd(void) { return --depth ? 0 : (polls = 3, IN_PROGRESS); }
 int ncclCommCount(Comm *comm, int *size) { return *size = comm->size, 0; }

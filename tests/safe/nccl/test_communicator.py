@@ -2,7 +2,9 @@
 
 import ctypes
 import gc
+import os
 import pickle
+import signal
 import threading
 import time
 from pathlib import Path
@@ -20,6 +22,7 @@ from dynacuda.safe.nccl import _operations as launch
 from dynacuda.safe.nccl import _reductions as reductions
 from dynacuda.safe.nccl import _watchdog as watchdog
 from dynacuda.sys import versions
+from tests.safe.core import interrupts
 from tests.stand_ins import StandIn
 
 pytestmark = pytest.mark.stand_in
@@ -320,3 +323,14 @@ def test_exit_with_a_live_communicator_is_quiet(library, python):
     """
     result = python(code, env={"DYNACUDA_NCCL_PATH": library.path})
     assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="Windows has no such signal")
+def test_no_interrupt_leaves_a_group_open(library):
+    def group():
+        with calls.grouped():
+            pass
+
+    for point in interrupts.interrupt_each_point(group, os.path.dirname(dc.__file__)):
+        assert library.dll.forget_last_group() == 0, f"at point {point}"
+    assert library.dll.forget_last_group() == 0

@@ -4,6 +4,8 @@ import ctypes
 import io
 import itertools
 import json
+import os
+import signal
 import time
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from dynacuda.safe.profile import _collector as collector
 from dynacuda.safe.profile import _report as report
 from dynacuda.sys import OUT, declarations, versions
 from tests import wheels
+from tests.safe.core import interrupts
 from tests.stand_ins import StandIn
 
 SOURCE = Path(__file__).with_name("tools.c")
@@ -180,6 +183,22 @@ def test_a_failed_recording_leaves_room_for_the_next(cupti, tmp_path, capsys):
     cupti.set("refusal", 0)
     with profile.record():
         pass
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="Windows has no such signal")
+@pytest.mark.filterwarnings("error")
+def test_an_interrupt_at_any_point_arrives_and_leaves_room_for_the_next(cupti, stream):
+    def record():
+        with profile.record(summary=False) as recording:
+            if cupti.get("count") == 0:
+                deliver(cupti, "MEMSET", "CUpti_ActivityMemset4", 5, bytes=8)
+        return recording
+
+    record()
+    for point in interrupts.interrupt_each_point(record, os.path.dirname(profile.__file__)):
+        assert not (cupti.get("enabled") or collector._buffers), f"at point {point}"
+        assert [item.kind for item in record().activities] == ["fill"]
+        stream.synchronize()
 
 
 def trace_of(activities):

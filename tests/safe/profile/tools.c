@@ -29,8 +29,8 @@ static void (*request)(char **, size_t *, size_t *), (*complete)(void *, uint32_
 
 int cuptiGetVersion(int *version) { return *version = VERSION, 0; }
 int cuptiActivityRegisterCallbacks(void *first, void *last) { return request = first, complete = last, 0; }
-int cuptiActivityEnable(int kind) { return enabled && refusal ? refusal : (enabled++, 0); }
-int cuptiActivityDisable(int kind) { return enabled--, 0; }
+int cuptiActivityEnable(int kind) { return enabled && refusal ? refusal : (enabled |= 1 << kind, 0); }
+int cuptiActivityDisable(int kind) { return enabled &= ~(1 << kind), 0; }
 int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *lost) { return *lost = dropped, 0; }
 
 int cuptiGetTimestamp(uint64_t *stamp) {
