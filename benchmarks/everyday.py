@@ -13,6 +13,7 @@ _CORE = """out = y
 y, config = lambda: _read(out), LaunchConfig(block=BLOCK, {})
 core.launch(stream, config, saxpy, f32(2.0), x, out, i32(N))"""
 _SIZES = "import itertools\nsizes = itertools.cycle(range(1000, 100_000, 7))\n"
+_VALUES = "import itertools\ny, values = x64, map((0.1).__add__, itertools.count(1))\n"
 _LAST_SIZE = "y.shape == (1000 + 7 * ((calls - 1) % 14143),)"
 
 
@@ -127,6 +128,12 @@ CALLS = [
         1.0,
         "same(y, 0 * x + 0.1)",
         _alike("y = x64\ny.fill(0.1)", torch="y = x64\ny.fill_(0.1)"),
+    ),
+    (
+        "Fill float64, a new value each time",
+        1.0,
+        "same(y, 0 * x + calls + 0.1)",
+        _alike(f"{_VALUES}y.fill(next(values))", torch=f"{_VALUES}y.fill_(next(values))"),
     ),
     (
         "Copy 4 KiB on the device",

@@ -7,12 +7,14 @@ several times the overhead, or says what is wrong.
 
 from __future__ import annotations
 
+import struct
 from ctypes import c_void_p
 from typing import Any
 
 from numpy import ndarray
 
 from ..._errors import CudaError
+from ..._signals import unless_interrupt
 from ...sys import OUT, driver
 from .._allocation._allocator import PooledMemory
 from .._allocation._array_base import ArrayBase
@@ -208,8 +210,9 @@ def try_fill(array: ArrayBase, value: object, stream: object) -> bool:
     if type(owner) is not StreamOwner:
         return False
     queue = owner.queue
-    known = recent.get((queue.key, array._layout, array._ptr, id(value)))
-    if known is None or callback_threads or queue.is_held_here():
+    key, layout, ptr = queue.key, array._layout, array._ptr
+    repeat = recent.get((key, layout, ptr, id(value))) or recent.get((key, layout, ptr, type(value)))
+    if repeat is None or callback_threads or queue.is_held_here():
         return False
     for is_taken in queue.trying:
         if is_taken:
@@ -219,7 +222,9 @@ def try_fill(array: ArrayBase, value: object, stream: object) -> bool:
                     and (handle := queue.handle or 0) > PER_THREAD
                     and memory.usage.home is queue
                 ):
-                    return not known[0](handle, *known[1][2])
+                    return not repeat(handle, value)
+            except unless_interrupt(OverflowError, struct.error):  # The dtype cannot hold it.
+                pass
             finally:
                 queue.lock.release()
         break

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,11 +26,16 @@ from ._with_host import write_host
 
 _IMMUTABLE = (int, float, complex, np.number, np.bool_)
 _MAX_RECENT = 256
-recent: dict[tuple[object, Layout, int, int], tuple[Any, Call, object]] = {}
-"""By the queue's key, the layout, the address and the value's `id`: the raw function, the call and the value.
+Repeat = Callable[[int, Any], object]
+"""Fills again, given the stream and a value, under the queue's lock. It returns true if it did not."""
+recent: dict[tuple[object, Layout, int, object], Repeat] = {}
+"""By the queue's key, the layout, the address, and the value's `id` or, for any such number, its type.
 
 Equality would not do for the value, since -0.0 equals 0.0.
 """
+_CODES = {np.dtype(code): code for code in "bBhHiIqQefd"}
+_KINDS: dict[type, str] = {int: "iuf", float: "f"}
+"""The kinds of dtype for which `struct` converts such a number as NumPy does, or else raises."""
 
 
 def zero(target: Span, owner: StreamOwner) -> None:
@@ -51,13 +58,59 @@ def fill(target: Span, value: Any, owner: StreamOwner) -> None:
         if isinstance(value, _IMMUTABLE):
             if len(recent) >= _MAX_RECENT:
                 recent.clear()
-            recent[queue.key, layout, ptr, id(value)] = functools.partial(call[0]._raw, *call[1]), call, value
+            recent[queue.key, layout, ptr, id(value)] = _same(call, value)
+            if layout.dtype in _CODES and layout.dtype.kind in _KINDS.get(type(value), ""):
+                key = queue.key, layout, ptr, type(value)
+                recent[key] = _alike(call, queue.context, ptr, layout, data) if key in recent else _not_yet
     elif layout.size == 1:
         write_host(target, element.reshape(layout.shape), owner)
     else:
         seed = allocate(owner, Layout((), layout.dtype), outside=True)
         upload(seed, element, queue)
         copy(target, seed._replace(layout=seed.layout.broadcast(layout.shape)), owner)
+
+
+def _same(call: Call, value: object) -> Repeat:
+    send, after = functools.partial(call[0]._raw, *call[1]), call[2]
+
+    def repeat(stream: int, _: object, kept: object = (call, value)) -> object:
+        return send(stream, *after)
+
+    return repeat
+
+
+def _not_yet(stream: int, value: object) -> bool:
+    """Most arrays are filled once, and should not pay for `_alike`."""
+    return True
+
+
+def _alike(call: Call, context: ContextState, ptr: int, layout: Layout, element: bytes) -> Repeat:
+    """The same call for each other number to which `fill` would give it."""
+    pack, size, raw = struct.Struct("<" + _CODES[layout.dtype]).pack, len(element), call[0]._raw
+    if call[3] is None:
+        count: Any = call[1][2]
+        width = layout.nbytes // count
+
+        def memset(stream: int, value: Any) -> object:
+            data = pack(value) * width
+            return data[:width] * size != data or raw(
+                ptr, int.from_bytes(data[:width], "little"), count, stream
+            )
+
+        return memset
+    twin, plan = _launch(context, ptr, layout, element), _plan(layout, ptr % 16)  # With words of its own.
+    assert twin and plan
+    (_, before, after, words), word = twin, plan[1]
+    place, send = memoryview(driver._ffi.buffer(words))[8 : 8 + word], functools.partial(raw, *before)
+
+    def launch(stream: int, value: Any) -> object:
+        data = pack(value)
+        if word < size or (layout.is_contiguous and data[:4] == data[4:]):
+            return True
+        place[:] = data * (word // size)
+        return send(stream, *after)
+
+    return launch
 
 
 def _memset(ptr: int, layout: Layout, element: bytes) -> Call | None:

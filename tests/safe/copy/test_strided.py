@@ -57,6 +57,47 @@ def test_a_copy_moves_its_own_bytes_and_no_others(stream, dtype, index_bits):
         assert buffer.to_numpy().tobytes() == target.tobytes(), (shape, to(target).strides)
 
 
+NUMBERS = (
+    1,
+    2,
+    3,
+    0.5,
+    0.25,
+    0.1,
+    0.0,
+    1 / 3,
+    -0.0,
+    0,
+    -1,
+    255,
+    257,
+    70000,
+    2**31,
+    2**53 + 1,
+    2**64 - 1,
+    2**64,
+)
+NUMBERS += (1e5, 1e39, 1e-50, math.inf, math.nan, 10**400, 7.0, 4, 4.5)
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f2", "u4", "f4", "i8", "u8", "f8"])
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[1:], np.s_[1:6], np.s_[::3]], ids=str)
+def test_a_fill_with_a_new_value_does_what_a_first_fill_does(device, stream, dtype, part):
+    def outcome(array, value):
+        try:
+            array[part].fill(value)
+        except (TypeError, ValueError) as error:
+            return repr(error)
+        return array.to_numpy().tobytes()
+
+    warm = stream.zeros(24, dtype)
+    for value in NUMBERS:
+        with device.create_stream() as other:
+            assert outcome(warm, value) == outcome(other.zeros(24, dtype), value), value
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_fill_sets_its_own_bytes_and_no_others(stream, dtype, index_bits):

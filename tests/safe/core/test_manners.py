@@ -127,6 +127,7 @@ def test_repr_changes_no_later_call(fake):
         step = s.store.bind(s.y, 7, LENGTH, **ONE_BLOCK)
         for each in (s.stream, s.other, s.x, s.y, step):
             look(each)
+        gc.collect()  # Else earlier tests' garbage could be released among the counted calls.
         s.device.trim()
         fake.clear_calls()
         for _ in range(300):

@@ -233,6 +233,11 @@ CALLS = {
         {"y": Y, "value": (1, NUMBER), "stream": ON},
         3,
     ),
+    "fill with other values": (
+        method(lambda y, value, stream: tuple(y.fill(each, stream=stream) for each in (5, 6, value))),
+        {"y": Y, "value": (1, NUMBER), "stream": ON},
+        3,
+    ),
     "matmul": (method(blas.matmul), PRODUCT, 3),
 }
 
