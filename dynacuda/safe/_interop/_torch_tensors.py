@@ -65,6 +65,15 @@ class TensorMemory(ForeignMemory):
     nbytes: int
     told: StreamOwner
     """The stream that the allocator was last told of."""
+    # The same for every tensor. Setting them, by `ForeignMemory.__init__`, would double the cost.
+    handle, hold, follows_library, kind = 0, None, True, "device"
+    partner = staticmethod(torch_stream)
+
+    def __init__(self, storage: Any, primary: ContextState, told: StreamOwner, origin: Memory | None) -> None:
+        """For a tensor that has just passed `inspect` on `told`'s stream."""
+        self.usage, self.owner = primary.nowhere, primary._default_owner or primary.default_owner()
+        self.storage, self.base, self.nbytes = storage, storage.data_ptr(), storage.nbytes()
+        self.told, self.origin = told, origin
 
     def prepare(self) -> Hold | None:
         storage = self.storage
@@ -94,10 +103,7 @@ def span_of(tensor: Any) -> Span | None:
     context = started_primary(ordinal) or primary_context(ordinal)
     owner = torch_stream(context)
     ptr, layout, storage, origin = inspect(tensor, owner.queue)
-    memory = TensorMemory(context, torch_stream, None, origin, True)
-    memory.storage, memory.base, memory.nbytes = storage, storage.data_ptr(), storage.nbytes()
-    memory.told = owner
-    return tuple.__new__(Span, (memory, ptr, layout))
+    return tuple.__new__(Span, (TensorMemory(storage, context, owner, origin), ptr, layout))
 
 
 def glance(tensor: Any) -> tuple[StreamOwner, int, Layout] | None:

@@ -39,7 +39,7 @@ _CURRENT_QUEUE = {
     "cupy": "queues{0}[cupy_stream({0}).ptr or 1]",
 }
 # The start of `_torch_tensors.inspect`.
-_TENSOR_LAYOUT = (
+TENSOR_LAYOUT = (
     "((k.layout if (s := a{0}.untyped_storage()) is k.storage() and s.nbytes() == k.nbytes"
     " else renew(k, a{0}, p{0}, s, queue, {1}))"
     " if (k := queue.tensors.get(p{0} := a{0}.data_ptr())) and not a{0}.is_nested and k.matches(a{0})"
@@ -80,7 +80,7 @@ def parts_for(
             uses = f"(), (m{n},)" if is_write else f"(m{n},), ()"
             ordered.append(f"({at_home(n)} or not m{n}.is_foreign and claim(queue, {uses}))")
         elif kind == "torch":
-            ordered.append(fits(n, _TENSOR_LAYOUT.format(n, is_write)))
+            ordered.append(fits(n, TENSOR_LAYOUT.format(n, is_write)))
         elif kind == "cupy":
             layouts.append(
                 f"type(c{n} := (d := a{n}.data).mem) is POOLED and d.device_id == {ordinal}"
