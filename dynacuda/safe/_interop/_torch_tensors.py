@@ -106,20 +106,6 @@ def span_of(tensor: Any) -> Span | None:
     return tuple.__new__(Span, (TensorMemory(storage, context, owner, origin), ptr, layout))
 
 
-def glance(tensor: Any) -> tuple[StreamOwner, int, Layout] | None:
-    """The current stream, address and layout of a plain tensor, if using it there at once needs no more."""
-    torch = sys.modules.get("torch")
-    if not torch or type(tensor) is not torch.Tensor or not tensor.is_cuda:
-        return None
-    if torch._C._len_torch_dispatch_stack() or not (context := started_primary(tensor.get_device())):
-        return None
-    owner = torch_stream(context)
-    if not owner.queue.torch_stream:
-        return None
-    ptr, layout, _, origin = inspect(tensor, owner.queue)
-    return (owner, ptr, layout) if origin is None else None
-
-
 def admit(tensor: Any, queue: Queue, is_write: bool) -> Layout | None:
     """For the generated launch: the layout, if the tensor can now be used on its current stream `queue`."""
     if _must_hold(queue):

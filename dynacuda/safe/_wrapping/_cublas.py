@@ -44,15 +44,21 @@ def multiprocessors(stream: Stream, library: Library) -> int:
 class Classic(Session):
     """The handle of the classic API. Work lists it and its `scratch` in `writes`."""
 
-    __slots__ = ("scratch",)
+    __slots__ = ("scratch", "pointer_mode")
 
     def __init__(self, stream: Stream) -> None:
         self.scratch = workspace(stream)
+        self.pointer_mode: int | None = None
         count = multiprocessors(stream, cublas)
         super().__init__(cublas, "cublas", stream.device)
         cublas.checked.cublasSetMathMode(self.handle, cublas.CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
         if count:
             cublas.checked.cublasSetSmCountTarget(self.handle, count)
+
+    def set_pointer_mode(self, mode: int) -> None:
+        self.pointer_mode = None  # True after an interrupt, whether or not cuBLAS was told.
+        cublas.checked.cublasSetPointerMode(self.handle, mode)
+        self.pointer_mode = mode
 
     def _move(self, handle: int, raw_stream: int) -> None:
         super()._move(handle, raw_stream)
@@ -69,7 +75,8 @@ def classic(routine: Routine, *, scalars: str = "HOST") -> int:
     session = classic_of(routine.stream)
     handle = routine.session(session)
     routine.keep(session.scratch)
-    routine.call(cublas, "cublasSetPointerMode", handle, getattr(cublas, f"CUBLAS_POINTER_MODE_{scalars}"))
+    mode = getattr(cublas, f"CUBLAS_POINTER_MODE_{scalars}")
+    routine.ensure(session, "pointer_mode", mode, session.set_pointer_mode)
     return handle
 
 

@@ -19,7 +19,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from ..._errors import UnsupportedError
-from .._allocation._allocator import PooledMemory, allocate
+from ..._signals import unless_interrupt
+from ...sys import driver
+from .._allocation._allocator import PooledMemory, allocate, reuse, size_class
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout
 from .._allocation._span import Memory
@@ -28,9 +30,9 @@ from .._core._resource import Resource
 from .._core._stream_owner import StreamOwner
 from .._core._work import Work, claim
 from .._interop._stream_choice import choose_owner, require_reachable
-from .._interop._torch_tensors import glance
-from .._objects._array import Array, array_of, asarray
+from .._objects._array import Array
 from .._objects._stream import Stream, stream_of
+from . import _tensors
 from ._routine import SCRATCH, Routine
 from ._scalars import Scalar, as_number
 from ._view import FULL_ALIGNMENT, View, alignment_of
@@ -41,51 +43,43 @@ _CACHED_STREAMS = 16
 Plan = Callable[..., View | tuple[View | None, ...]]
 Routines = dict[Hashable, Any]
 
-_REQUIRED = """
-    if type({x}) is not Array: {x} = asarray({x})
-    m_{x} = {x}._resource or {x}._live(); p_{x} = {x}._ptr; l_{x} = {x}._layout"""
-_OPTIONAL = """
-    if {x} is None:
-        m_{x} = l_{x} = None; p_{x} = 0
-    else:{required}"""
+_OPERAND = """
+    if type(a_{x}) is Array:
+        m_{x} = a_{x}._resource or a_{x}._live(); p_{x} = a_{x}._ptr; l_{x} = a_{x}._layout{if_none}
+    else:{tensor}
+        else:
+            a_{x} = as_operand(a_{x}); m_{x} = a_{x}._live(); p_{x} = a_{x}._ptr; l_{x} = a_{x}._layout"""
+_IF_NONE = """
+    elif a_{x} is None:
+        m_{x} = l_{x} = None; p_{x} = 0"""
 _SCALAR = """
     if type({x}) is not int and type({x}) is not float: {x} = as_number({x}, "{x}")"""
-_GLANCED = """
-    if type({x}) is Array and type(m_{x} := {x}._resource) is PooledMemory:
-        p_{x} = {x}._ptr; l_{x} = {x}._layout
-    elif {x} is None and {is_optional}:
-        m_{x} = l_{x} = None; p_{x} = 0
-    elif (found := glance({x})) and (owner is None or owner is found[0]):
-        owner, p_{x}, l_{x} = found; m_{x} = TENSOR
-    else:
-        return None"""
+# With a `current` stream some operands are bare tensors. If the call needs more, it starts again on Arrays.
 _CALL = """
-def on_tensors(options, {parameters}, cache):
-    owner = None{glanced_operands}
-    key = options, {layouts} ({bits}) & {mask} and ({alignments}), {zeros}
-    routines = owner and (owner.library_cache.get(self) if cache is None else cache.get(owner.queue))
-    if routines and (run := routines.get(key)) and run.__globals__["may_hurry"]:
-        return run(owner, {given})
-
-def call(stream, options, {parameters}, cache=None):
-    if ({reads_others}) and stream is None:
-        if (result := on_tensors(options, {parameters}, cache)) is not None:
-            return result{operands}
-    if stream is None and {all_pooled}:
-        owner = m_{first}.owner
-    elif type(stream) is not Stream or (owner := stream._resource) is None:
-        owner = choose_owner(stream, [memory for memory in ({memories}) if memory is not None])
-    # Arrays that a stream allocates share their layout objects, which compare far faster than their values.
+def call(stream, options, {arrays}{scalars}cache=None):
+    current = None{operands}
+    if stream is None and {all_plain}:
+        owner = current or m_{first}.owner
+    elif current and stream is None:
+        return call(stream, options, *as_operands({arrays}), {scalars}cache)
+    else:
+        if type(stream) is not Stream or (owner := stream._resource) is None:
+            owner = choose_owner(stream, [memory for memory in ({memories}) if memory is not None])
+        if current and owner is not current:
+            return call(stream, options, *as_operands({arrays}), {scalars}cache)
+    # Arrays of one shape mostly share their layout objects, which compare far faster than their values.
     key = options, {layouts} ({bits}) & {mask} and ({alignments}), {zeros}
     try:
         run = (owner.library_cache[self] if cache is None else cache[owner.queue])[key]
-    except KeyError:
+    except unless_interrupt(KeyError):
         run = None
-    if run is None:
+    if run is None and not current:
         run = self.find(owner, cache, key, ({arrays}), ({scalars}))
-    if (result := run(owner, {given})) is None:
-        return call(stream_of(owner), options, *self.apart(owner, {arrays}), {scalars} cache)
-    return result
+    if run is not None and (result := run(owner, {given})) is not None:
+        return result
+    if current:
+        return call(stream, options, *as_operands({arrays}), {scalars}cache)
+    return call(stream_of(owner), options, *self.apart(owner, {arrays}), {scalars}cache)
 """
 # The loop is `try_enqueue` and `is_at_home` written out. Calling them would add a tenth to a small product.
 _RUN = """
@@ -93,30 +87,47 @@ def run(owner, {given}):
     queue = owner.queue
     {preamble}
     if may_hurry and queue.fast_key is not None and not callback_threads and not queue.is_held_here():
+        {reuses}
         for is_taken in queue.trying:
             if not is_taken:
                 break
             try:
-                if queue.fast_key is None or not ({at_home} or claim(queue, ({reads}), ({writes}))):
+                if queue.fast_key is None:
                     break
                 stream, is_refused = queue.handle, 0
+                is_current = {is_current}
                 try:
-                    if is_refused := push(context):
+                    if not is_current and (is_refused := push(context)):
+                        break
+                    if {is_captured}not ({at_home} or claim(queue, ({reads}), ({writes}))):
                         break
                     {hurried_steps}
                     return {returned}
                 finally:
-                    if not is_refused and pop(popped):
+                    if not (is_current or is_refused) and pop(popped):
                         pop(popped)
             finally:
                 queue.lock.release()
-    if TENSOR in ({reads}):
+        {drops}
+    if TENSOR in ({memories}):
         return None
+    {allocations}
     with ordered(owner, {named}, ({reads}), ({writes})) as stream:
         {steps}
     {warmed}
     return {returned}
 """
+_ALLOCATE = "allocate(owner, {layout}).memory"
+_REUSE = """try:
+            m_{x} = {free_list} and reuse(owner, {free_list})
+        except unless_interrupt(IndexError):  # Another thread took the last.
+            m_{x} = None
+        m_{x} = m_{x} or {allocate}"""
+_RESULT = "{x} = Array(); {x}._resource = m_{x}; {x}._ptr = p_{x} = m_{x}.handle; {x}._layout = {layout}"
+# Asking costs half of a push and a pop, so it pays on another library's stream, which leaves it current.
+_IS_CURRENT = "not get_context(found) and found[0] == context"
+# Memory from a free list is used only once this says no. Otherwise `allocate` refuses.
+_IS_CAPTURED = "is_capturing(stream, capture_status) or capture_status[0] or "
 
 
 def operation(plan: Plan, *, reads: str = "", writes: str = "", scalars: str = "") -> Callable[..., Any]:
@@ -141,23 +152,18 @@ class _Operation:
         self.names = names = [name.rstrip("?") for name in reads + writes]
         self.written = names[-1] if writes else None
         self.given = _listed("{0}, m_{0}, p_{0}", names) + _listed("{}", scalars)
-        operands, all_pooled, glanced, others = [], [], [], []
+        operands, all_plain = [], []
         for name, declared in zip(names, reads + writes, strict=True):
-            text, is_optional = _REQUIRED.format(x=name), name != declared
+            is_optional, tensor = name != declared, _tensors.check_of(name, name == self.written)
             operands.append(
-                _OPTIONAL.format(x=name, required=text.replace("\n", "\n    ")) if is_optional else text
+                _OPERAND.format(x=name, if_none=_IF_NONE.format(x=name) * is_optional, tensor=tensor)
             )
-            if declared in reads:
-                glanced.append(_GLANCED.format(x=name, is_optional=is_optional))
-                others.append(f"type({name}) is not Array" + f" and {name} is not None" * is_optional)
-            all_pooled.append(f"({f'{name} is None or ' * is_optional}type(m_{name}) is PooledMemory)")
+            is_none = f"m_{name} is None or " * is_optional
+            all_plain.append(f"({is_none}type(m_{name}) is PooledMemory or m_{name} is TENSOR)")
         operands += [_SCALAR.format(x=name) for name in scalars]
         source = _CALL.format(
-            parameters=", ".join(names + scalars),
             operands="".join(operands),
-            glanced_operands="".join(glanced + operands[len(glanced) :]),
-            reads_others=" or ".join(others) or "False",
-            all_pooled=" and ".join(all_pooled),
+            all_plain=" and ".join(all_plain),
             first=names[0],
             memories=_listed("m_{}", names),
             layouts=_listed("l_{}", names),
@@ -165,9 +171,9 @@ class _Operation:
             mask=FULL_ALIGNMENT - 1,
             alignments=_listed(f"p_{{0}} & -p_{{0}} & {FULL_ALIGNMENT - 1}", names),
             zeros=_listed("not {}", scalars),
-            arrays=_listed("{}", names),
+            arrays=_listed("a_{}", names),
             scalars=_listed("{}", scalars),
-            given=self.given,
+            given=_listed("a_{0}, m_{0}, p_{0}", names) + _listed("{}", scalars),
         )
         name = f"<{plan.__name__}({', '.join(names + scalars)})>"
         linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
@@ -245,18 +251,15 @@ class _Operation:
         made = dict(routine.results)
         if routine.scratch_size:
             made[SCRATCH] = Layout((routine.scratch_size,), _BYTE)
-        is_foreign = routine.stream._live().queue.is_foreign  # Then `empty` has no fast path.
-        if made and not is_foreign:
-            preamble.append("if (stream := owner.stream()) is None or stream._resource is None:")
-            preamble.append("    stream = stream_of(owner)")
+        queue = routine.stream._live().queue
+        reuses, allocations = [], []
         for name, layout in made.items():
-            shape = layout.shape if layout.is_contiguous and len(layout.shape) != 1 else layout.size
-            view = "" if layout.is_contiguous else f"._view({constant(layout)})"
-            if is_foreign:
-                preamble.append(f"{name} = array_of(allocate(owner, {constant(layout)}))")
-            else:
-                preamble.append(f"{name} = stream.empty({constant(shape)}, {constant(layout.dtype)}){view}")
-            preamble.append(f"m_{name} = {name}._resource; p_{name} = {name}._ptr")
+            parts = {"x": name, "layout": constant(layout)}
+            allocation = _ALLOCATE.format(**parts)
+            rest = f"p_{name} = m_{name}.handle" if name == SCRATCH else _RESULT.format(**parts)
+            free_list = constant(queue.free_lists[size_class(layout.nbytes)])
+            reuses += [_REUSE.format(x=name, free_list=free_list, allocate=allocation), rest]
+            allocations += [f"m_{name} = {allocation}", rest]
         written = [name for name in (*views, *made) if name == self.written or name in made]
         if isinstance(returned, View):
             results = returned.base
@@ -264,13 +267,20 @@ class _Operation:
             results = _listed("{}", [view and view.base for view in returned])
         reads = [f"m_{name}" for name in views if name != self.written] + [*map(constant, routine.reads)]
         writes = [f"m_{name}" for name in written] + [*map(constant, routine.resources)]
-        at_home = [f"{name}.usage.home is queue" for name in writes]
-        at_home += [f"({name}.usage.home is queue or queue in {name}.usage.readers)" for name in reads]
+        conditions = {name: f"{name}.usage.home is queue" for name in writes + reads}
+        conditions |= {name: f"{conditions[name]} or queue in {name}.usage.readers" for name in reads}
+        conditions |= {f"m_{name}": f"m_{name} is TENSOR or {conditions[f'm_{name}']}" for name in views}
         steps = routine.lines or ["pass"]
         source = _RUN.format(
             given=self.given,
             preamble="\n    ".join(preamble),
-            at_home=" and ".join(at_home),
+            reuses=("\n" + " " * 8).join(reuses),
+            drops="".join(f"{name} = m_{name} = " for name in made) + "None",
+            allocations="\n    ".join(allocations),
+            is_current=_IS_CURRENT if queue.is_foreign else False,
+            is_captured=_IS_CAPTURED if made and queue.is_foreign else "",
+            at_home=" and ".join(f"({each})" for each in conditions.values()),
+            memories=_listed("m_{}", views),
             reads=_listed("{}", reads),
             writes=_listed("{}", writes),
             hurried_steps=("\n" + " " * 20).join(steps),
@@ -282,6 +292,9 @@ class _Operation:
         )
         scope = {**_SHARED, **routine.constants, "may_hurry": [], "context": routine.context.handle}
         scope.update(zip(("push", "pop", "popped"), routine.context.switch, strict=True))
+        scope.update(get_context=driver.cuCtxGetCurrent, is_capturing=driver.cuStreamIsCapturing)
+        # The queue's lock guards these.
+        scope.update(found=driver.new("CUcontext"), capture_status=driver.new("CUstreamCaptureStatus"))
         # A copy, because the interpreter adapts code to the scope that it runs in.
         return FunctionType(_compiled(source, self.plan.__name__).replace(), scope)
 
@@ -323,25 +336,12 @@ def _ordered(
     return Work(owner.queue, reads, writes, keep=owner)
 
 
-class _Tensor:
-    """Stands for the memory of a tensor that `glance` passed. Making an Array of it would cost 4 us.
-
-    It serves only the hurried way through a routine. The other declines, and the call starts again.
-    """
-
-    def __init__(self) -> None:
-        self.usage, self.readers, self.home = self, self, None
-
-    def __contains__(self, queue: object) -> bool:
-        return True
-
-
 _BYTE = as_dtype("uint8")
 _SHARED: dict[str, Any] = {
     each.__name__.lstrip("_"): each
     for each in (
         *(Array, PooledMemory, Stream, UnsupportedError),
-        *(_ordered, allocate, array_of, as_number, asarray, choose_owner, claim, glance, stream_of),
+        *(_ordered, allocate, as_number, choose_owner, claim, reuse, stream_of, unless_interrupt),
     )
 }
-_SHARED.update(callback_threads=callback_threads, TENSOR=_Tensor())
+_SHARED.update(_tensors.NAMES, callback_threads=callback_threads)

@@ -3,8 +3,8 @@
 A wrapper's plan checks the operands and lists its temporaries, kernels and C calls here. They become lines of
 a Python function, which the first call runs just as every later one does. For `axpy` they are like:
 
-    if k0.raw_stream != stream: k0.on(stream)
-    if status := k5(k1, k2, alpha, p_x, k3, p_y, k4): k6(status, k1, k2, alpha, p_x, k3, p_y, k4)
+    if k0.raw_stream != stream: k1(stream)
+    (status := k6(k2, k3, alpha, p_x, k4, p_y, k5)) and k7(status, k2, k3, alpha, p_x, k4, p_y, k5)
 
 Checking layouts and converting arguments anew for each call would cost ten times what the library takes.
 """
@@ -36,6 +36,8 @@ from ._view import CONSTANT, FULL_ALIGNMENT, Each, View
 
 SCRATCH = "scratch"
 _ffi = driver._ffi
+_shared_layout = functools.lru_cache(4096)(Layout)
+"""For results, since the next operation finds its routine by the identity of a layout."""
 Explain = Callable[[CudaError], None]
 
 
@@ -78,6 +80,8 @@ class Routine:
         """A new array at each call, for the plan to return. It is row-major unless `order` says otherwise."""
         base = f"result{len(self.results)}"
         self.results[base] = layout = _layout(shape, dtype, order)
+        if layout.is_contiguous:  # Dtypes that are not built in can compare equal, and differ in metadata.
+            self.results[base] = (_shared_layout if dtype.isbuiltin else Layout)(shape, dtype)
         return View(base, FULL_ALIGNMENT, 0, layout)
 
     def output(self, out: View | None, shape: tuple[int, ...], dtype: DType) -> View:
@@ -107,9 +111,13 @@ class Routine:
     def session(self, session: Session) -> int:
         """`keep`, for a handle that must be set to the stream."""
         if session._live() not in self.resources:
-            name = self.constant(session)
-            self.lines.append(f"if {name}.raw_stream != stream: {name}.on(stream)")
+            self.ensure(session, "raw_stream", STREAM, session.on)
         return self.keep(session)
+
+    def ensure(self, session: Session, field: str, value: object, change: Callable[[Any], object]) -> None:
+        """Call `change(value)`, unless the session's field says that it has this setting already."""
+        holder, text = self.constant(session), self._text(value)
+        self.lines.append(f"if {holder}.{field} != {text}: {self.constant(change)}({text})")
 
     @property
     def descriptors(self) -> Descriptors:
@@ -168,8 +176,9 @@ class Routine:
             self.constant(functools.partial(_fail, self.context, library, name, explain)),
         )
         listed, self._depth = ", ".join(texts), self._depth if in_same_loop else len(loops)
+        # Not an `if`, in which no loop may end. `_interrupts` says why.
         self.lines.append(
-            f"{' ' * self._depth}if status := {function}({listed}): {failure}(status, {listed})"
+            f"{' ' * self._depth}(status := {function}({listed})) and {failure}(status, {listed})"
         )
         self.exposed |= self._note(arguments)
 

@@ -144,7 +144,7 @@ def _fused(
     session = classic_of(stream)
     with stream.enqueue(reads=[*inputs, table], writes=[*outputs, session, session.scratch]) as raw_stream:
         handle = session.on(raw_stream)
-        cublas.checked.cublasSetPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
+        session.set_pointer_mode(cublas.CUBLAS_POINTER_MODE_HOST)
         cublas.checked.cublasGemmGroupedBatchedEx(
             *(handle, turn_first, turn_second, m, n, k, scalars[0] * count),
             *(first, element, lead_first, second, element, lead_second, scalars[1] * count),

@@ -8,8 +8,11 @@ from numpy.typing import DTypeLike
 
 from .._allocation._dtypes import as_dtype
 from .._interop._stream_choice import StreamLike
-from .._objects._array import Array, asarray
+from .._objects._array import Array
 from .._wrapping._operation import operation
+from .._wrapping._routine import Routine
+from .._wrapping._scalars import Scalar
+from .._wrapping._view import View
 from ._plan import plan_matmul
 
 Activation = Literal["relu", "gelu"]
@@ -70,9 +73,14 @@ def gemv(
     stream: StreamLike | None = None,
 ) -> Array:
     """`alpha * a @ x + beta * out`, for a matrix and a vector."""
-    matrix, vector = asarray(a), asarray(x)
-    if (matrix.ndim, vector.ndim) != (2, 1):
-        raise ValueError(
-            f"gemv takes a matrix and a vector, not the shapes {matrix.shape} and {vector.shape}"
-        )
-    return matmul(matrix, vector, alpha=alpha, beta=beta, out=out, stream=stream)
+    result: Array = _gemv(stream, (), a, x, out, alpha, beta)
+    return result
+
+
+def _plan_gemv(routine: Routine, *, a: View, x: View, out: View | None, alpha: Scalar, beta: Scalar) -> View:
+    if (a.ndim, x.ndim) != (2, 1):
+        raise ValueError(f"gemv takes a matrix and a vector, not the shapes {a.shape} and {x.shape}")
+    return plan_matmul(routine, False, a=a, b=x, out=out, alpha=alpha, beta=beta)
+
+
+_gemv = operation(_plan_gemv, reads="a x", writes="out?", scalars="alpha beta")

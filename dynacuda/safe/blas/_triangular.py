@@ -32,9 +32,9 @@ def trsm(
     the `lower` triangle of `a` is read. A zero on its diagonal gives infinities or NaNs.
     """
     options = bool(lower), bool(unit_diagonal), side
-    result: Array = _trsm(
-        stream, options, a, None if b is out and out is not None else asarray(b), out, alpha
-    )
+    if b is None:
+        asarray(b)  # It raises. To the plan, `None` would mean `out`.
+    result: Array = _trsm(stream, options, a, None if b is out else b, out, alpha)
     return result
 
 

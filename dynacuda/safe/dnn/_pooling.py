@@ -106,7 +106,9 @@ def _pool(
     channels_last: bool,
     *arrays: object,
 ) -> Array:
-    sizes = whole("window", window), whole("stride", stride), whole("padding", padding), bool(channels_last)
+    if not (type(window) is type(padding) is int and (stride is None or type(stride) is int)):
+        window, stride, padding = whole("window", window), whole("stride", stride), whole("padding", padding)
+    sizes = window, stride, padding, bool(channels_last)
     try:
         return call(stream, (True, mode, x_shape, sizes), *arrays)
     except UnsupportedError:  # As for a batch that does not fit cuDNN's grid.

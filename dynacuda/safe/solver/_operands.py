@@ -64,7 +64,7 @@ def statuses(routine: Routine, shape: tuple[int, ...], *, check: bool) -> View:
 def require_success(info: Array, explain: Callable[[int], str]) -> None:
     """Wait for the statuses, and raise for the first that is not zero."""
     host = info.to_numpy()
-    if host.any():
+    if np.count_nonzero(host):  # `any` takes microseconds.
         index = tuple(np.argwhere(host)[0].tolist())
         raise LinAlgError(f"{f'matrix {list(index)}' if index else 'the matrix'} {explain(int(host[index]))}")
 

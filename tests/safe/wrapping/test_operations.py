@@ -1,6 +1,8 @@
 """The algebra wrappers' ordering, caching and cleanup, on the test driver with stand-in libraries."""
 
+import contextlib
 import gc
+import sys
 import types
 
 import numpy as np
@@ -9,8 +11,9 @@ import pytest
 import dynacuda as dc
 from dynacuda.safe import blas, solver, sparse
 from dynacuda.safe._wrapping import _operation
-from dynacuda.sys import cublas, cublaslt, cusolver
+from dynacuda.sys import OUT, cublas, cublaslt, cusolver, driver
 from tests import libraries
+from tests.project.test_loops import stray_jumps
 from tests.safe.strided import in_threads, require_library
 
 pytestmark = pytest.mark.stand_in
@@ -168,6 +171,75 @@ def test_a_warm_call_checks_what_a_cold_one_does(stream):
     solver.eigh(a := x.reshape(2, 2))
     with stream.capture(), pytest.raises(dc.UnsupportedError, match="outside the capture"):
         solver.eigh(a)
+
+
+@pytest.fixture
+def theirs(device):
+    """A stream of another library's."""
+    with device.default_stream.enqueue():
+        handle = driver.checked.cuStreamCreate(OUT, driver.CU_STREAM_NON_BLOCKING)
+    with dc.Stream.unsafe_from_handle(handle, device) as stream:
+        yield stream
+    driver.checked.cuStreamDestroy(handle)
+
+
+@pytest.mark.parametrize("ordinal", [0, 1])
+def test_a_warm_call_pushes_its_context_only_over_another(fake, theirs, ordinal):
+    x, context = theirs.zeros(4, "float32"), dc.Device(ordinal).primary_context.handle
+    blas.asum(x), blas.asum(x)
+    driver.checked.cuCtxPushCurrent(context)
+    fake.clear_calls()
+    blas.asum(x)
+    assert ("cuCtxPushCurrent" in fake.calls()) == (ordinal != 0)
+    assert (driver.checked.cuCtxPopCurrent(OUT), fake.context_depth()) == (context, 0)
+
+
+def test_a_warm_call_allocates_nothing_in_another_librarys_capture(device, theirs):
+    x = theirs.zeros(4, "float32")
+    for _ in range(3):
+        blas.asum(x)
+    driver.checked.cuStreamBeginCapture(theirs.handle, driver.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    with pytest.raises(dc.CaptureError, match="allocating memory"):
+        blas.asum(x)
+    with device.default_stream.enqueue():
+        driver.checked.cuGraphDestroy(driver.checked.cuStreamEndCapture(theirs.handle, OUT))
+    assert blas.asum(x).shape == ()
+
+
+def test_a_capture_that_begins_during_a_warm_call_leaves_the_context_as_it_was(
+    fake, device, stream, monkeypatch
+):
+    x, reuse, begins = stream.zeros(4, "float32"), _operation.reuse, []
+    monkeypatch.setitem(
+        _operation._SHARED, "reuse", lambda *given: (reuse(*given), [begin() for begin in begins])[0]
+    )
+    for _ in range(3):
+        blas.asum(x)
+    with contextlib.ExitStack() as stack:
+        driver.checked.cuCtxPushCurrent(device.primary_context.handle)
+        stack.callback(driver.checked.cuCtxPopCurrent, OUT)
+        begins.append(lambda: stack.enter_context(stream.capture()))
+        blas.asum(x)
+        assert (stream.is_capturing, fake.context_depth()) == (True, 1)
+    assert not fake.violations()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="this Python runs handlers after the jump")
+def test_a_loop_over_a_batch_goes_round_inside_the_block_that_unlocks(stream, monkeypatch):
+    sources, compiled = [], _operation._compiled
+    monkeypatch.setattr(_operation, "_compiled", lambda *given: sources.append(given[0]) or compiled(*given))
+    solver.qr(stream.zeros((3, 4, 4), "float32"))
+    (source,) = sources
+    assert "for i0 in" in source and not list(stray_jumps(source))
+
+
+def test_each_call_has_its_pointer_mode_whatever_came_before(stream):
+    o, host, device = operands(stream), cublas.CUBLAS_POINTER_MODE_HOST, cublas.CUBLAS_POINTER_MODE_DEVICE
+    libraries.clear_calls()
+    for name in ("dot", "dot", "axpy", "axpy", "dot", "grouped", "dot"):
+        OPERATIONS[name][0](o)
+    modes = [arguments[1] % 2**32 for name, arguments in libraries.calls() if name == "cublasSetPointerMode"]
+    assert modes == [device, host, device, host, device]
 
 
 @pytest.mark.parametrize("is_warm", [False, True])
