@@ -1,6 +1,7 @@
 """dynacuda's objects behave as Python's own do in classes, `with` blocks, `repr` and warnings."""
 
 import contextlib
+import gc
 import warnings
 
 import pytest
