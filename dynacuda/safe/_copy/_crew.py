@@ -16,6 +16,7 @@ from itertools import islice
 from typing import TypeVar
 
 from ..._signals import WithLock, unless_interrupt
+from .._core._locks import assistants
 
 T = TypeVar("T")
 
@@ -109,10 +110,18 @@ def _serve(number: int) -> None:
         _members.discard(number)
 
 
+def _assist(job: Callable[..., None], arguments: tuple[object, ...]) -> None:
+    try:
+        assistants.add(_thread.get_ident())
+        job(*arguments)
+    finally:
+        assistants.discard(_thread.get_ident())
+
+
 def try_start(job: Callable[..., None], *arguments: object) -> bool:
     """Run `job` on a new thread, if one can start."""
     try:
-        _thread.start_new_thread(job, arguments)
+        _thread.start_new_thread(_assist, (job, arguments))
     except unless_interrupt(RuntimeError):  # At exit, and at the limit of threads.
         return False
     return True

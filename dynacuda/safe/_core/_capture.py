@@ -16,12 +16,11 @@ from ..._errors import CaptureError, CudaError, Error, UnsupportedError
 from ..._signals import WithLock
 from ...sys import OUT, driver
 from ._current import RELAXED
-from ._locks import Held, take
+from ._locks import Held, Outlasting, take
 from ._process import process
 from ._queue import LEGACY, Queue, is_capturing
 from ._resource import Foreign, Resource, own
 from ._usage import NOBODY, Usage
-from ._waits import outlast
 from ._work import Use, Work, order
 
 if TYPE_CHECKING:
@@ -44,6 +43,9 @@ class Step:
     node: int = 0
 
 
+_BEGINNING = "beginning a capture"
+
+
 class Member(Queue):
     """A stream's part in a capture. All members share the capture's lock."""
 
@@ -51,6 +53,7 @@ class Member(Queue):
 
     def __init__(self, capture: Capture, base: StreamOwner, side: Resource) -> None:
         super().__init__(base.queue.context, base.handle, capture.lock)
+        self.word = None  # A conditional block changes the handle.
         self.capture, self.base, self.side = capture, base, side
         self.block_stream: Resource | None = None
         """Takes the work inside conditional blocks."""
@@ -157,7 +160,8 @@ class Capture:
         """Whatever happens, `end` must follow."""
         process.require_cuda()
         process.captures.append(self)
-        outlast(self.context.primary.device_waits)
+        with Outlasting(self.context.primary.device_waits, _BEGINNING):
+            pass
         with self.lock:
             self._enlist(origin, lambda stream: driver.checked.cuStreamBeginCapture(stream, RELAXED))
 
@@ -235,21 +239,20 @@ class Capture:
         with queue.locked() as handle:
             if queue.member is not None or queue.is_captured_elsewhere():
                 raise CaptureError("this stream is already being captured")
-            outlast([queue.waiting, *queue.waits])
-            side = context.new_stream(driver.checked.cuStreamGetPriority(handle, OUT))
-            member = Member(self, owner, side)
-            queue.lead(context, side.handle)
-            owner.shortcuts.clear()
-            try:
-                self.members.append(member)
-                with queue.waiting:
+            with Outlasting(queue.waiters(), _BEGINNING):
+                side = context.new_stream(driver.checked.cuStreamGetPriority(handle, OUT))
+                member = Member(self, owner, side)
+                queue.lead(context, side.handle)
+                owner.shortcuts.clear()
+                try:
+                    self.members.append(member)
                     queue.switch(side.handle, member)
-                begin(handle)
-            except BaseException:
-                if not is_capturing(handle):
-                    _restore(member)
-                    self.members.remove(member)
-                raise
+                    begin(handle)
+                except BaseException:
+                    if not is_capturing(handle):
+                        _restore(member)
+                        self.members.remove(member)
+                    raise
 
 
 def stop_capturing(stream: int, graph: Resource) -> Error | None:

@@ -8,6 +8,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING
 
 from ..._errors import StateError
+from ._interrupts import Scope, Steps
 from ._process import process
 
 if TYPE_CHECKING:
@@ -17,8 +18,11 @@ Held = list[RLock]
 """The locks that one call has taken. `*map(RLock.release, held)`, made beforehand, frees all in one step."""
 
 TRY = methodcaller("acquire", False)
+_IS_OWNED = methodcaller("_is_owned")
 _awaited: dict[int, RLock] = {}
 """By thread, the lock that a call waits for while an outer call on that thread holds another."""
+assistants: set[int] = set()
+"""The threads that help with a large copy, whose caller holds a lock and waits for them."""
 
 
 def take(held: Held, queues: Collection[Queue]) -> None:
@@ -46,13 +50,41 @@ def release(held: Held, keep: Collection[RLock] = ()) -> None:
             lock.release()
 
 
+class Outlasting(Scope[None]):
+    """Takes the locks that threads hold while they wait for the GPU, and so begins once those waits end."""
+
+    __slots__ = ("_waits", "_operation")
+
+    def __init__(self, waits: Collection[RLock], operation: str) -> None:
+        self._waits, self._operation = list(waits), operation
+
+    def steps(self) -> Steps[None]:
+        held: Held = []
+        unlock = map(RLock.release, held)
+        try:
+            self._take_all(held)
+            yield
+        finally:
+            _ = [*unlock]
+
+    def _take_all(self, held: Held) -> None:
+        if any(map(_IS_OWNED, self._waits)):
+            raise StateError(f"{self._operation} is not possible inside a call that waits for the GPU")
+        held += filter(TRY, self._waits)
+        for lock in self._waits:
+            if lock not in held:
+                _wait_for(held, lock)
+
+
 def _wait_for(held: Held, lock: RLock) -> None:
+    thread = get_ident()
+    if thread in assistants:
+        raise StateError("this stream is in use by a large copy, on one of whose threads this __del__ runs")
     everyone = [
         *process.queues(),
         *(member for capture in list(process.captures) for member in capture.members),
     ]
-    outer = [queue.lock for queue in everyone if queue.is_held_here()]
-    thread = get_ident()
+    outer = [*filter(_IS_OWNED, [each for queue in everyone for each in (queue.lock, *queue.waiters())])]
     try:
         if outer:
             _awaited[thread] = lock

@@ -59,7 +59,7 @@ class Queue:
         self.waits: list[RLock] = []
         """Each is held by a thread that waits for the stream, which no capture may begin under."""
         self.waiting = WithLock()
-        """The one that the fast path holds. It does not take `lock`, so a capture holds this to begin."""
+        """The one that the fast path holds. It does not take `lock`, so a capture holds this as it begins."""
         self.trying_to_wait = starmap(self.waiting.acquire, repeat((False,)))
         self.is_waited_for_here: Callable[[], bool] = self.waiting._is_owned  # type: ignore[attr-defined]
         self.handoff: RecordedEvent | None = None
@@ -102,6 +102,10 @@ class Queue:
     def locked(self) -> Scope[int]:
         """Hold the lock, with the context current, and give the handle."""
         return _Locked(self)
+
+    def waiters(self) -> list[RLock]:
+        """The locks that threads hold while they wait for the stream."""
+        return [self.waiting, *self.waits]
 
     def follow(self, other: Queue) -> None:
         """Make later work here wait for what `other` has queued. Needs both locks."""

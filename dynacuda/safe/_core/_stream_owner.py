@@ -10,6 +10,7 @@ from ..._errors import CaptureError
 from ...sys import driver
 from ...sys._calls._bare import word
 from ._held_arrays import release_held_arrays
+from ._locks import Outlasting
 from ._queue import Queue
 from ._recorded_event import RecordedEvent
 from ._release import Blocking, Release
@@ -58,7 +59,7 @@ class StreamOwner(Resource):
         context = queue.context
         successor, key = context.new_stream(), object()
         successor_word = word(successor.handle)
-        with queue.locked() as handle:
+        with queue.locked() as handle, Outlasting(queue.waiters(), "giving the stream up"):
             if queue.member is not None:
                 raise CaptureError("a stream cannot be given up while it is being captured")
             queue.require_no_foreign_capture("giving the stream up")

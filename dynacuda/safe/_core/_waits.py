@@ -7,10 +7,9 @@ itself and then takes each such lock. So a wait either sees the capture and is r
 from __future__ import annotations
 
 from _thread import RLock
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from ..._errors import CaptureError, StateError
+from ..._errors import CaptureError
 from ._foreign_captures import is_framework_capturing
 from ._interrupts import Scope, Steps
 from ._process import process
@@ -52,13 +51,6 @@ def is_capturing_elsewhere(context: ContextState) -> bool:
             if owner.queue.is_captured_elsewhere():
                 return True
     return is_framework_capturing(context.ordinal)
-
-
-def outlast(waits: Iterable[RLock]) -> None:
-    for lock in list(waits):
-        if lock._is_owned():  # type: ignore[attr-defined]
-            raise StateError("a capture cannot begin inside a call that waits for the GPU")
-        _ = [*map(RLock.release, filter(RLock.acquire, (lock,)))]
 
 
 def after_waiting() -> None:

@@ -328,6 +328,20 @@ def test_a_signal_handler_may_make_a_large_copy_during_another(device, stream, e
     np.testing.assert_array_equal(results, [source, source])
 
 
+def test_a_finalizer_on_a_copys_thread_is_refused_the_copys_stream(stream, either, monkeypatch):
+    flag, move, refusals = stream.zeros(1, "int32"), ctypes.memmove, []
+
+    def move_and_use_the_stream(*arguments):
+        move(*arguments)
+        with pytest.raises(dc.StateError):
+            flag.fill(1)
+        refusals.append(threading.get_ident())
+
+    monkeypatch.setattr(_staging.ctypes, "memmove", move_and_use_the_stream)
+    stream.to_device(noise(256 * KIB))
+    assert set(refusals) - {threading.get_ident()}
+
+
 LARGE = """
     import _thread, atexit, os, threading, time
     import numpy as np

@@ -1,9 +1,14 @@
+import signal
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+import dynacuda as dc
+from dynacuda.safe._core import _locks
+from dynacuda.sys import driver
 from tests.safe.kernels import add, store
 
 pytestmark = pytest.mark.any_driver
@@ -102,3 +107,55 @@ def test_made_on_one_thread_and_used_and_dropped_on_another(device, is_real):
         return x.to_numpy()[0]
 
     assert in_threads(use, 1) == [is_real]
+
+
+def test_a_stream_is_given_up_only_after_other_threads_waits_for_it(fake, device):
+    stream = device.create_stream()
+    x = stream.zeros(8, "int32")
+    with ThreadPoolExecutor(2) as pool:
+        with fake.hold("cuStreamSynchronize") as reached:
+            waited = pool.submit(x.stream.synchronize)
+            reached()
+            detached = pool.submit(stream.unsafe_detach)
+            assert not wait([detached], 0.3).done
+        driver.checked.cuStreamDestroy(detached.result(10))
+        waited.result(10)
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="Windows cannot signal a thread")
+@pytest.mark.parametrize("is_exposed", [False, True], ids=["fast path", "plain path"])
+def test_a_handler_inside_a_wait_is_refused_while_a_capture_waits_for_that(fake, device, is_exposed):
+    stream, refusals, is_armed = device.create_stream(), [], threading.Event()
+    x = stream.zeros(8, "int32")
+    if is_exposed:
+        assert stream.handle
+
+    def handler(*_):
+        with pytest.raises(dc.StateError) as refusal:
+            x.fill(1)
+        refusals.append(refusal)
+
+    def capture():
+        with stream.capture():
+            pass
+
+    def direct():
+        with fake.hold("cuStreamSynchronize") as reached:
+            is_armed.set()
+            reached()
+            captured = pool.submit(capture)
+            while not (_locks._awaited or captured.done()):
+                time.sleep(0.01)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        return captured.result(10)
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            directed = pool.submit(direct)
+            is_armed.wait()
+            stream.synchronize()
+            directed.result(10)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert len(refusals) == 1
