@@ -2,9 +2,13 @@
 
 import ast
 import builtins
+import signal
+import sys
+from functools import partial
 
 import pytest
 
+from dynacuda._signals import is_interrupt
 from tests.conftest import ROOT
 
 PACKAGE = ROOT / "dynacuda"
@@ -54,3 +58,49 @@ def test_no_clause_takes_a_handlers_exception_for_its_own():
 )
 def test_a_careless_clause_is_found(clause, is_careless):
     assert list(careless_clauses(f"try:\n    do()\nexcept {clause}")) == [3] * is_careless
+
+
+def forgets_its_arguments(number, frame):
+    del number, frame
+    raise LookupError
+
+
+def replaces_itself(*arguments):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise LookupError
+
+
+class Forgetful:
+    def __call__(self, *arguments):
+        del arguments
+        raise LookupError
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        forgets_its_arguments,
+        replaces_itself,
+        partial(forgets_its_arguments),
+        Forgetful(),
+        Forgetful().__call__,
+    ],
+)
+def test_a_handlers_exception_is_known_whatever_the_handler_does(handler):
+    previous = signal.signal(signal.SIGINT, handler)
+    try:
+        with pytest.raises(LookupError) as raised:
+            signal.raise_signal(signal.SIGINT)
+        assert is_interrupt(raised.value)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def test_a_function_that_looks_at_its_caller_is_no_handler():
+    def look():
+        caller = sys._getframe(1)
+        raise LookupError(caller.f_lineno)
+
+    with pytest.raises(LookupError) as raised:
+        look()
+    assert not is_interrupt(raised.value)

@@ -81,7 +81,7 @@ def test_a_clause_tells_a_handlers_exception_from_its_blocks_own():
                 return True
         return False
 
-    previous = signal.signal(signal.SIGUSR1, time_out)
+    previous = signal.signal(signal.SIGUSR1, lambda *_: time_out())
     try:
         assert catches(OSError, time_out)
         assert not catches(ValueError, time_out)
