@@ -344,4 +344,4 @@ _SHARED: dict[str, Any] = {
         *(_ordered, allocate, as_number, choose_owner, claim, reuse, stream_of, unless_interrupt),
     )
 }
-_SHARED.update(_tensors.NAMES, callback_threads=callback_threads)
+_SHARED.update(_tensors.NAMES, callback_threads=callback_threads, __builtins__=__builtins__)

@@ -150,7 +150,7 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
     if source not in _codes:
         exec(source, scope)
         _codes[source] = scope.pop("checked").__code__
-    code = _codes[source]
+    code, scope["__builtins__"] = _codes[source], __builtins__
     variables = *names, *code.co_varnames[len(names) :]
     checked = FunctionType(code.replace(co_varnames=variables, co_filename=f"<checked {name}>"), scope)
     checked.__name__ = checked.__qualname__ = name

@@ -5,6 +5,7 @@ import warnings
 import pytest
 
 import dynacuda as dc
+from dynacuda.safe import blas
 from tests.safe.kernels import SOURCE
 
 PLACES = [pytest.param("cpu", marks=pytest.mark.any_driver), pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -158,6 +159,22 @@ def test_a_plain_launch_under_a_tracer_says_what_to_use(torch, tracer):
         double(x)
     with pytest.raises(Exception, match=r"dynacuda\.torch\.operator"):
         TRACERS[tracer](torch, double, x)
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_that_may_break_its_graph_runs_library_calls(torch):
+    doubling = 2 * torch.eye(8, device="cuda")
+
+    def combine(x):
+        out = torch.empty_like(x)
+        blas.matmul(doubling, x + 1, out=out)
+        blas.axpy(x, out)
+        return out * 2
+
+    for function in (torch.compile(combine, backend="eager"), combine) * 2:
+        for value in range(4):
+            assert (function(torch.full((8, 8), float(value), device="cuda")) == 6 * value + 4).all()
 
 
 @pytest.mark.gpu
