@@ -211,8 +211,11 @@ def try_fill(array: ArrayBase, value: object, stream: object) -> bool:
         return False
     queue = owner.queue
     key, layout, ptr = queue.key, array._layout, array._ptr
-    repeat = recent.get((key, layout, ptr, id(value))) or recent.get((key, layout, ptr, type(value)))
-    if repeat is None or callback_threads or queue.is_held_here():
+    if (repeat := recent.get((key, layout, ptr, id(value)))) is None:
+        repeat = recent.get((key, layout, ptr, type(value)))
+        if repeat is None or value != value:  # `struct` would drop a NaN's payload.
+            return False
+    if callback_threads or queue.is_held_here():
         return False
     for is_taken in queue.trying:
         if is_taken:

@@ -93,7 +93,7 @@ _WITH_GEOMETRY = {
     "geometry": "cluster=None, cooperative=False, ",
     "or_geometry": " or cluster is not None or cooperative",
     "pass_geometry": """
-    if cluster is not None or cooperative:
+    if cluster is not None or cooperative is not False:
         options["cluster"], options["cooperative"] = cluster, cooperative""",
     "route": """queue.fast_key if cluster is None and not cooperative else (
                 queue.fast_key, grid, block, total_threads, shared_memory, not cooperative,

@@ -40,7 +40,7 @@ _CURRENT_QUEUE = {
 }
 # The start of `_torch_tensors.inspect`.
 TENSOR_LAYOUT = (
-    "((k.layout if (s := a{0}.untyped_storage()) is k.storage() and s.nbytes() == k.nbytes"
+    "((k.layout if (s := a{0}.untyped_storage()) is k.storage() and len(s) == k.nbytes"
     " else renew(k, a{0}, p{0}, s, queue, {1}))"
     " if (k := queue.tensors.get(p{0} := a{0}.data_ptr())) and not a{0}.is_nested and k.matches(a{0})"
     " else admit(a{0}, queue, {1}))"

@@ -215,7 +215,8 @@ def test_each_side_sees_what_the_other_wrote_and_only_thanks_to_the_waits(
     for _ in range(3):  # The first round loads kernels, which waits, and later ones take fast paths.
         read, written = zip(*cross(theirs, route), strict=True)
         assert read == written
-    monkeypatch.setattr(Queue, "lead", lambda *_: None)
+    for wait in ("lead", "follow"):
+        monkeypatch.setattr(Queue, wait, lambda *_: None)
     # Two streams may happen to share a hardware queue, so there are several tries.
     assert any(read != written for _ in range(8) for read, written in cross(theirs, route))
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from dynacuda.safe._core._bare_calls import bare
 from dynacuda.sys import OUT, driver
 from tests.safe import kernels
 
@@ -16,7 +17,7 @@ def hot_increment(stream):
     for _ in range(CALLS):
         step()
     if driver.has("cuLibraryLoadData"):  # Before CUDA 12 there is no fast path.
-        assert step._resource.call is driver.cuGraphLaunch
+        assert step._resource.call is bare("cuGraphLaunch")
     return step, x
 
 
