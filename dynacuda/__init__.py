@@ -3,7 +3,11 @@
 Importing it loads nothing: the safe layer, NumPy and CUDA itself each come on first use.
 """
 
+from os.path import abspath as _abspath
+
 __version__ = "0.1.0"
+# An archive on `sys.path` keeps its relative path, which a later first use could not follow after a `chdir`.
+__path__[:] = map(_abspath, __path__)
 
 __all__ = [
     "Array",
@@ -131,7 +135,9 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         home = "._errors" if name.endswith("Error") else _HOMES.get(name, ".safe")
-        value = globals()[name] = getattr(import_module(home, __name__), name)
+        value = getattr(import_module(home, __name__), name)
+        if not type(value).__module__.endswith("mock"):  # Which would outlast the patch of its home.
+            globals()[name] = value
         return value
 
     def __dir__():

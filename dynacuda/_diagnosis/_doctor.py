@@ -66,7 +66,8 @@ def doctor() -> Report:
         settings={key: {"value": value, "source": source} for key, (value, source) in settings.items()},
         libraries=libraries,
         nvcc=nvcc,
-        problems=examination.problems,
+        # The driver's come from another thread, at any time.
+        problems=sorted(examination.problems, key=lambda each: each["subject"] not in ("settings", "driver")),
     )
 
 

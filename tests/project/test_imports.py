@@ -10,8 +10,9 @@ PACKAGE = ROOT / "dynacuda"
 WRAPPERS = "blas dnn fft file memory nccl profile random solver sparse texture tma"
 # Lowest first. Each part is a folder or a file. A file belongs to the longest part that begins its name.
 FLOORS = [
-    "_first_use _public_names _signals __version__",
+    "_public_names _signals __version__",
     "_errors _operators",
+    "_first_use",
     "sys._version sys._generated",
     "sys._libraries",
     "sys._declared",

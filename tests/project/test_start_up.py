@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import sys
 
 import pytest
@@ -58,3 +59,34 @@ def test_a_driver_that_the_loader_finds_needs_no_search(python, tmp_path):
     search = "dynacuda.sys._discovery._search"
     assert search not in loaded_by(python, code, env=env)
     assert search in loaded_by(python, code, env=env | {"DYNACUDA_DRIVER_VERSION": "12"})
+
+
+@pytest.mark.stand_in
+def test_patches_that_a_first_use_meets_leave_nothing_behind(python):
+    result = python("""
+        import pickle, sys
+        from unittest import mock
+        import dynacuda as dc
+        x = dc.Device(0).create_stream().zeros(8, "f4")
+        source = "__global__ void touch(float *x) {}"
+        with mock.patch.dict(sys.modules, {"torch": None}), mock.patch("dynacuda.safe.is_available"):
+            dc.compile(source)["touch"](x, grid=1, block=1)
+            dc.is_available()
+        kernel = dc.compile(source)["touch"]
+        kernel(dc.strided(x[::2]), grid=1, block=1)
+        print(isinstance(pickle.loads(pickle.dumps(kernel)), dc.Kernel), dc.is_available())
+    """)
+    assert (result.stdout, result.stderr) == ("True True\n", "")
+
+
+def test_an_archive_with_a_relative_path_serves_a_first_use_after_a_chdir(python, tmp_path):
+    shutil.make_archive(tmp_path / "archive", "zip", ROOT, "dynacuda")
+    result = python(f"""
+        import os, sys
+        os.chdir({str(tmp_path)!r})
+        sys.path.insert(0, "archive.zip")
+        import dynacuda.safe
+        os.chdir("..")
+        print("archive.zip" in sys.modules[dynacuda.Graph.__module__].__file__)
+    """)
+    assert (result.stdout, result.stderr) == ("True\n", "")

@@ -145,16 +145,12 @@ class Array(ArrayBase):
     @property
     def stream(self) -> Stream:
         """Where work on this array runs when no stream is given."""
-        from ._stream import stream_of
-
-        return stream_of(self._span().memory.own_stream())
+        return _objects.stream_of(self._span().memory.own_stream())
 
     @property
     def device(self) -> Device:
         """The device that holds it."""
-        from ._device import Device
-
-        return Device(_ordinal(self._live()))
+        return _objects.Device(_ordinal(self._live()))
 
     @property
     def T(self) -> Array:

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     import inspect
 
     from .._interop._stream_choice import StreamLike
-    from .._launch._bound import BoundLaunch
     from ._device import Device
 
 
@@ -101,7 +100,7 @@ class Kernel(functools.partial[None]):
             raise ValueError("this kernel has no cubin to show; compile it for an architecture such as sm_90")
         return disassemble(binary.cubin, self._entry.symbol)
 
-    def bind(self, /, *arguments: object, **options: Unpack[LaunchOptions]) -> BoundLaunch:
+    def bind(self, /, *arguments: object, **options: Unpack[LaunchOptions]) -> _objects.BoundLaunch:
         """Check and pack a launch once. Each call of the result launches it."""
         return _objects.BoundLaunch._wrap(_objects.Binding(self._entry, arguments, options))
 

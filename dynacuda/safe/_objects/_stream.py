@@ -47,7 +47,6 @@ from ._event import Event
 if TYPE_CHECKING:
     from ._context import Context
     from ._device import Device
-    from ._graph import Graph
 
 T = TypeVar("T")
 _new = object.__new__
@@ -115,9 +114,7 @@ class Stream(Handle):
     @property
     def device(self) -> Device:
         """The device that runs the work."""
-        from ._device import Device
-
-        return Device(self._live().queue.context.ordinal)
+        return _objects.Device(self._live().queue.context.ordinal)
 
     @property
     def priority(self) -> int:
@@ -286,7 +283,7 @@ class Stream(Handle):
         owner = self._live()
         add_callback(owner.queue, function, *declared_resources(reads, writes, owner))
 
-    def capture(self) -> AbstractContextManager[Graph]:
+    def capture(self) -> AbstractContextManager[_objects.Graph]:
         """`with stream.capture() as graph:` records the block's work, instead of running it."""
         return UserScope(partial(_objects.capture, self._live()))
 

@@ -225,9 +225,7 @@ class Library:
         return self._function(name)._bind(self.address(name)) if is_reserved(name) else getattr(self, name)
 
     def _address(self, symbol: str) -> int:
-        from .._discovery import _os
-
-        found = _os.address(self._file.dll, symbol)
+        found = self._file.address(symbol)
         if found or not self._facts.definition:
             return found
         from .._discovery._siblings import address_in_siblings

@@ -103,6 +103,10 @@ class LibraryFile:
             fits = release.major >= pin.low.major if self.facts.kind == "driver" else pin.allows(release)
         return "" if fits else f"the pin is {pin}"
 
+    def address(self, symbol: str) -> int:
+        """Zero if the file does not export it."""
+        return _os.address(self.dll, symbol)
+
     def api_release(self, request: LibraryRequest) -> Version:
         """The release whose declarations to use: the copy's own, but for a driver no later than the pin."""
         assert self.release is not None
