@@ -93,9 +93,8 @@ def _alike(call: Call, context: ContextState, ptr: int, layout: Layout, element:
 
         def memset(stream: int, value: Any) -> object:
             data = pack(value) * width
-            return data[:width] * size != data or raw(
-                ptr, int.from_bytes(data[:width], "little"), count, stream
-            )
+            unit = data[:width]
+            return unit * size != data or raw(ptr, int.from_bytes(unit, "little"), count, stream)
 
         return memset
     twin, plan = _launch(context, ptr, layout, element), _plan(layout, ptr % 16)  # With words of its own.

@@ -74,7 +74,7 @@ class Handle:
         self.close()
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(f"a {type(self).__name__} belongs to this process and cannot be pickled or copied")
+        raise TypeError(f"this {type(self).__name__} belongs to this process and cannot be pickled or copied")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}{' (closed)' if self.closed else ''}>"

@@ -21,8 +21,9 @@ from .._allocation._host_memory import allocate_managed, allocate_pinned
 from .._allocation._layout import Layout, ShapeLike, as_shape
 from .._allocation._span import Memory, MemoryKind, Span
 from .._copy import _host_data, _with_host
-from .._copy._fast_path import try_copy, try_copy_and_wait, try_fill, try_upload
+from .._copy._fast_path import try_copy, try_fill
 from .._copy._fill import fill
+from .._copy._host_fast_path import try_copy_and_wait, try_upload
 from .._copy._on_device import copy, dense_copy
 from .._core._context_state import primary_context
 from .._core._release import Release
