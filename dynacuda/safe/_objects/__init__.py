@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ._conditional import conditional
     from ._device import Device
     from ._graph import Graph, capture
+    from ._kernel import Kernel, kernel_of
     from ._program import Program, is_debug, program_of
     from ._stream import stream_of
 else:
@@ -23,6 +24,7 @@ else:
             "._conditional": "conditional",
             "._device": "Device",
             "._graph": "Graph capture",
+            "._kernel": "Kernel kernel_of",
             "._program": "Program is_debug program_of",
             "._stream": "stream_of",
         },
@@ -33,11 +35,13 @@ __all__ = [
     "BoundLaunch",
     "Device",
     "Graph",
+    "Kernel",
     "Program",
     "capture",
     "conditional",
     "converted",
     "is_debug",
+    "kernel_of",
     "program_of",
     "stream_of",
 ]

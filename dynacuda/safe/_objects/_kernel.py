@@ -17,7 +17,7 @@ from .._launch import _geometry
 from .._launch._entrypoint import Entrypoint
 from .._launch._fast_path import Launcher
 from .._launch._geometry import Dimensions
-from .._launch._module import Function
+from .._launch._module import Function, Module
 from ._as_c_values import stands_for_its_handle
 
 if TYPE_CHECKING:
@@ -170,7 +170,8 @@ class Kernel(functools.partial[None]):
         return context, self._entry.function(context)
 
 
-def kernel_of(entry: Entrypoint) -> Kernel:
+def kernel_of(module: Module, symbol: str, signature: Signature) -> Kernel:
+    entry = Entrypoint(module, symbol, signature)
     kernel = Kernel(Launcher(entry).make())
     kernel._entry = entry
     kernel.__doc__ = f"__global__ void {entry.signature}\n\n    {Kernel.__doc__}"

@@ -15,7 +15,7 @@ from ..._public_names import public
 from ..._signals import unless_interrupt
 from ...sys import OUT, driver
 from ...sys._settings._config import config
-from .. import _compiler
+from .. import _compiler, _objects
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, ShapeLike
 from .._allocation._span import Span
@@ -25,12 +25,10 @@ from .._core._handle import Handle
 from .._core._work import Work
 from .._interop._foreign_arrays import require_aligned
 from .._launch._compressed import ask_driver
-from .._launch._entrypoint import Entrypoint
 from .._launch._module import Module
 from ._array import Array, array_of
 from ._as_c_values import stands_for_its_handle
 from ._instances import Instances
-from ._kernel import Kernel, kernel_of
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -44,7 +42,7 @@ class Program(Handle):
 
     __slots__ = ("_kernels", "_instances")
     _resource: Module | None
-    _kernels: dict[str, Kernel]
+    _kernels: dict[str, _objects.Kernel]
     _instances: Instances | None
 
     def __init__(self) -> None:
@@ -99,14 +97,14 @@ class Program(Handle):
         """The names that `program[name]` takes."""
         return [*self._module().binary.kernels, *(self._instances.names_apart if self._instances else ())]
 
-    def __getitem__(self, name: str) -> Kernel:
+    def __getitem__(self, name: str) -> _objects.Kernel:
         module = self._module()
         kernel = self._kernels.get(name)
         if kernel is None:
             kernel = self._kernels.setdefault(name, self._find(module, name))
         return kernel
 
-    def _find(self, module: Module, name: str) -> Kernel:
+    def _find(self, module: Module, name: str) -> _objects.Kernel:
         try:
             entry = module.binary.find(name)
         except unless_interrupt(KeyError):
@@ -117,7 +115,7 @@ class Program(Handle):
         for kernel in list(self._kernels.values()):
             if kernel._entry.symbol == symbol:
                 return kernel
-        return kernel_of(Entrypoint(module, symbol, signature))
+        return _objects.kernel_of(module, symbol, signature)
 
     def __contains__(self, name: object) -> bool:
         """Whether it has this kernel already. Nothing is compiled to find out."""
