@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dynacuda.safe import memory, texture
-from dynacuda.safe._copy import _contiguous, _fast_path
+from dynacuda.safe._copy import _contiguous, _host_fast_path
 
 pytestmark = pytest.mark.any_driver
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
@@ -280,7 +280,7 @@ def test_padded_records_reach_pinned_memory_in_one_copy(stream, fake):
 
 
 def test_a_small_upload_waits_where_the_gpu_reads_pageable_memory_itself(device, fake, monkeypatch):
-    for module in (_contiguous, _fast_path):
+    for module in (_contiguous, _host_fast_path):
         monkeypatch.setattr(module, "reaches_pageable_memory", lambda context: True)
     target = device.create_stream().zeros(4, "i4")
     for _ in range(2):
