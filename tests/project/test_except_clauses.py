@@ -104,3 +104,22 @@ def test_a_function_that_looks_at_its_caller_is_no_handler():
     with pytest.raises(LookupError) as raised:
         look()
     assert not is_interrupt(raised.value)
+
+
+@pytest.mark.stand_in
+def test_a_caught_interrupt_in_a_first_checked_call_leaves_the_exit_status_alone(python):
+    result = python("""
+        import sys
+        from dynacuda.sys import OUT, driver
+
+        def interrupt(frame, event, argument):
+            if frame.f_code.co_name == "<module>" and "_raw" in frame.f_globals:
+                raise KeyboardInterrupt
+
+        sys.setprofile(interrupt)
+        try:
+            driver.checked.cuDriverGetVersion(OUT)
+        except KeyboardInterrupt:
+            print("caught")
+    """)
+    assert (result.stdout, result.returncode) == ("caught\n", 0)

@@ -148,7 +148,8 @@ def _specialise(library: Library, function: Function, name: str) -> Callable[...
         ),
     )
     if source not in _codes:
-        exec(source, scope)
+        # Ctrl-C in an `exec` of text makes Python end by SIGINT at exit, even if the program caught it.
+        exec(compile(source, "<checked>", "exec"), scope)
         _codes[source] = scope.pop("checked").__code__
     code, scope["__builtins__"] = _codes[source], __builtins__
     variables = *names, *code.co_varnames[len(names) :]
