@@ -48,6 +48,7 @@ def test_a_planted_fault_fails_the_check(monkeypatch, library, right, wrong, com
     table = _table(library)
     assert right in table._text
     monkeypatch.setattr(table, "_text", table._text.replace(right, wrong))
+    monkeypatch.setattr(table, "_is_sorted", False)  # A dropped row is out of order.
     source = next(source for source in sources.from_wheels([library]) if source.release == "12.4")
     failures = abi.check(source, Declarations(library, Version(12, 4))).failures
     assert any(complaint in failure for failure in failures), failures
