@@ -201,7 +201,8 @@ def _take_buffer(context: int, stream: int, buffer: Any, size: int, used: int) -
     address, collector = int(cupti.cast("uintptr_t", buffer)), Collector.current
     if collector and used:
         collector.found += collector.read(buffer, used)
-    _buffers.pop(address, None)
+    if address in _buffers:  # After a call of `pop`, an interrupt would have the freed buffer read again.
+        del _buffers[address]  # noqa: RUF051
 
 
 def _demangle(symbol: bytes) -> str:

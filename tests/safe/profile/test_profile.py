@@ -187,7 +187,17 @@ def test_a_failed_recording_leaves_room_for_the_next(cupti, tmp_path, capsys):
 
 @pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="Windows has no such signal")
 @pytest.mark.filterwarnings("error")
-def test_an_interrupt_at_any_point_arrives_and_leaves_room_for_the_next(cupti, stream):
+def test_an_interrupt_at_any_point_arrives_and_leaves_room_for_the_next(cupti, stream, monkeypatch):
+    read, freed = collector.Collector.read, []
+
+    def read_unless_freed(self, buffer, size):
+        if int(cupti.library.cast("uintptr_t", buffer)) in collector._buffers:
+            return read(self, buffer, size)
+        freed.append(buffer)
+        return []
+
+    monkeypatch.setattr(collector.Collector, "read", read_unless_freed)
+
     def record():
         with profile.record(summary=False) as recording:
             if cupti.get("count") == 0:
@@ -197,6 +207,7 @@ def test_an_interrupt_at_any_point_arrives_and_leaves_room_for_the_next(cupti, s
     record()
     for point in interrupts.interrupt_each_point(record, os.path.dirname(profile.__file__)):
         assert not (cupti.get("enabled") or collector._buffers), f"at point {point}"
+        assert not freed, f"a freed buffer was read at point {point}"
         assert [item.kind for item in record().activities] == ["fill"]
         stream.synchronize()
 
