@@ -99,7 +99,7 @@ def span_of(tensor: Any) -> Span | None:
         if not is_cuda:
             return None
     if (ordinal := tensor.get_device()) < 0:
-        raise _no_plain_memory(tensor, None)
+        raise _no_plain_memory(tensor)
     context = started_primary(ordinal) or primary_context(ordinal)
     owner = torch_stream(context)
     ptr, layout, storage, origin = inspect(tensor, owner.queue)
@@ -139,8 +139,8 @@ def inspect(tensor: Any, queue: Queue) -> tuple[int, Layout, Any, Memory | None]
     """
     try:
         ptr, storage = tensor.data_ptr(), tensor.untyped_storage()
-    except unless_interrupt(RuntimeError) as error:
-        raise _no_plain_memory(tensor, error) from None
+    except unless_interrupt(RuntimeError):
+        raise _no_plain_memory(tensor) from None
     known: KnownTensor | None = queue.tensors.get(ptr)  # type: ignore[assignment]
     nbytes = storage.nbytes()
     is_told = known is not None and known.storage() is storage and known.nbytes == nbytes
@@ -177,8 +177,8 @@ def on_host(tensor: Any) -> Any:
     try:
         storage, ptr = tensor.untyped_storage(), tensor.data_ptr()
         room = storage.data_ptr() + storage.nbytes() - ptr
-    except unless_interrupt(RuntimeError) as error:
-        raise _no_plain_memory(tensor, error) from None
+    except unless_interrupt(RuntimeError):
+        raise _no_plain_memory(tensor) from None
     last = sum([(length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True)])
     if tensor.numel() and (not storage.data_ptr() or (last + 1) * tensor.element_size() > room):
         raise _released()
@@ -225,7 +225,7 @@ def _layout(tensor: Any, ptr: int, storage: Any, context: ContextState) -> Layou
     if not ptr and tensor.numel():
         if tensor._is_zerotensor():
             raise ValueError("this tensor is a symbolic zero, with no memory; call clone() first")
-        raise _no_plain_memory(tensor, None) if storage.nbytes() else _released()
+        raise _no_plain_memory(tensor) if storage.nbytes() else _released()
     dtype = dtype_of(tensor.dtype)
     strides = tuple([step * dtype.itemsize for step in tensor.stride()])
     return checked_layout(tensor, ptr, tuple(tensor.shape), dtype, strides)
@@ -240,9 +240,7 @@ def _require_dense(tensor: Any) -> None:
         raise TypeError("only dense tensors can be used; call to_dense() first")
 
 
-def _no_plain_memory(tensor: Any, error: RuntimeError | None) -> Exception:
-    if error is not None and is_interrupt(error):
-        return error
+def _no_plain_memory(tensor: Any) -> Exception:
     _require_dense(tensor)
     if type(tensor) is sys.modules["torch"].Tensor:
         return TypeError(f"this tensor has no memory of its own. A transform such as vmap or grad {TRACED}")
