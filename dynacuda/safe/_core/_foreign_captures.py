@@ -24,7 +24,7 @@ def is_framework_capturing(ordinal: int) -> bool:
 
     PyTorch's own streams and CuPy's blocking ones are seen from any thread. CuPy's non-blocking streams, and
     a `torch.cuda.ExternalStream`, are seen only while they are the calling thread's current stream.
-    A capture may begin just after the answer.
+    A capture may begin just after the answer, unless `_torch_captures` holds it back.
     """
     is_capturing, status = driver.cuStreamIsCapturing, driver.new("CUstreamCaptureStatus")
     for stream in list(_streams(ordinal)):

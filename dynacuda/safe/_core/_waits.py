@@ -14,6 +14,7 @@ from ._foreign_captures import is_framework_capturing
 from ._interrupts import Scope, Steps
 from ._process import process
 from ._release import drain
+from ._torch_captures import beginning, gate_torch_captures
 
 if TYPE_CHECKING:
     from ._context_state import ContextState
@@ -30,6 +31,7 @@ class DeviceWide(Scope[None]):
     def steps(self) -> Steps[None]:
         context, lock = self._context, RLock()
         waits = context.primary.device_waits
+        gate_torch_captures()
         with context.current(), lock:
             try:
                 waits.append(lock)
@@ -44,6 +46,8 @@ class DeviceWide(Scope[None]):
 
 def is_capturing_elsewhere(context: ContextState) -> bool:
     """Whether another library is known to be capturing a stream of the device. Needs the context."""
+    if context.ordinal in list(beginning.values()):  # First, since it may begin during the rest.
+        return True
     shared = [queue for queue in context.all_queues() if queue.is_foreign or queue.is_exposed]
     # Each owner keeps its stream from being destroyed meanwhile.
     for owner in filter(None, [queue.owner() for queue in shared]):
