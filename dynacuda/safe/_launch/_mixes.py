@@ -40,9 +40,9 @@ _CURRENT_QUEUE = {
 }
 # The start of `_torch_tensors.inspect`.
 TENSOR_LAYOUT = (
-    "((k.layout if (s := a{0}.untyped_storage()) is k.storage() and len(s) == k.nbytes"
+    "((k.layout if (s := {storage}) is k.storage() and len(s) == k.nbytes"
     " else renew(k, a{0}, p{0}, s, queue, {1}))"
-    " if (k := queue.tensors.get(p{0} := a{0}.data_ptr())) and not a{0}.is_nested and k.matches(a{0})"
+    " if (k := queue.tensors.get(p{0} := {ptr})) is not None and not a{0}.is_nested and k.matches(a{0})"
     " else admit(a{0}, queue, {1}))"
 )
 
@@ -80,7 +80,8 @@ def parts_for(
             uses = f"(), (m{n},)" if is_write else f"(m{n},), ()"
             ordered.append(f"({at_home(n)} or not m{n}.is_foreign and claim(queue, {uses}))")
         elif kind == "torch":
-            ordered.append(fits(n, TENSOR_LAYOUT.format(n, is_write)))
+            layout = TENSOR_LAYOUT.format(n, is_write, ptr=f"data_ptr(a{n})", storage=f"storage_of(a{n})")
+            ordered.append(fits(n, layout))
         elif kind == "cupy":
             layouts.append(
                 f"type(c{n} := (d := a{n}.data).mem) is POOLED and d.device_id == {ordinal}"
@@ -124,6 +125,8 @@ def kind_of(value: Any, names: dict[str, Any]) -> str:
             TENSORS={torch.Tensor, torch.nn.Parameter}, torch_stream=torch._C._cuda_getCurrentRawStream
         )
         names.update(dispatch_modes=torch._C._len_torch_dispatch_stack)
+        # Python is slow to find a method on a tensor.
+        names.update(data_ptr=torch.Tensor.data_ptr, storage_of=torch.Tensor.untyped_storage)
         return "torch"
     if cupy and type(value) is cupy.ndarray:
         names.update(CUPY=cupy.ndarray, POOLED=cupy.cuda.memory.PooledMemory)

@@ -51,7 +51,9 @@ It serves only the hurried way through a routine. The other declines, and the ca
 
 def check_of(name: str, is_written: bool) -> str:
     """Lines that end in an `if`, which holds if the operand `a_{name}` is a tensor that needs no Array."""
-    layout = _mixes.TENSOR_LAYOUT.format(f"_{name}", is_written)
+    layout = _mixes.TENSOR_LAYOUT.format(
+        f"_{name}", is_written, ptr=f"a_{name}.data_ptr()", storage=f"a_{name}.untyped_storage()"
+    )
     return (_CHECK + _VIEW * is_written).format(
         x=name, layout=layout, find_current=_FIND_CURRENT.format(x=name)
     )

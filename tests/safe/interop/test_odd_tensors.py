@@ -1,5 +1,6 @@
 """Tensors whose memory is not what it seems. Each gives its values or a clear error, on every call."""
 
+import random
 import warnings
 
 import pytest
@@ -85,6 +86,14 @@ def test_a_launch_refuses_it_cold_and_warm(torch, device, name):
     assert y.tolist() == [4] * 8
 
 
+@pytest.fixture
+def add(device):
+    return dc.compile("""
+        __global__ void add(const float *a, const float *b, const float *c, float *total) {
+            *total += *a + *b + *c;
+        }""")["add"]
+
+
 CHANGES = {
     "negated": (lambda t, x: setattr(x, "data", t._neg_view(x)), "resolve_neg"),
     "released": (lambda t, x: x.untyped_storage().resize_(0), "released"),
@@ -95,25 +104,47 @@ CHANGES = {
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("position", range(3))
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_tensor_that_changes_in_place_is_checked_again(torch, saxpy, change):
-    x, y = torch.ones(2, 4, device="cuda"), torch.zeros(8, device="cuda")
+def test_a_tensor_that_changes_in_place_is_checked_again(torch, add, change, position):
+    tensors = [torch.ones(2, 4, device="cuda") for _ in range(3)]
+    total = torch.zeros(1, device="cuda")
     for _ in range(4):
-        saxpy(1.0, x, y, 8, total_threads=8)
-    CHANGES[change][0](torch, x)
-    with pytest.raises((TypeError, ValueError), match=CHANGES[change][1]):
-        saxpy(1.0, x, y, 8, total_threads=8)
-    assert y.tolist() == [4] * 8
+        add(*tensors, total, grid=1, block=1)
+    CHANGES[change][0](torch, tensors[position])
+    for _ in range(2):
+        with pytest.raises((TypeError, ValueError), match=CHANGES[change][1]):
+            add(*tensors, total, grid=1, block=1)
+    assert total.item() == 12
+
+
+@pytest.mark.gpu
+def test_tensors_of_many_shapes_take_turns_at_the_same_addresses(torch, add):
+    choices, launches = random.Random(3), 0
+    blocks, total = torch.ones(2, 64, device="cuda"), torch.zeros(1, device="cuda")
+    good = [block[:length] for block in blocks for length in range(1, 25)]
+    bad = [view for block in blocks for view in (block[::2], block.view(torch.int32), torch._neg_view(block))]
+    for _ in range(300):
+        tensors = [good[0], *choices.choices(good, k=2)] if launches % 2 else [choices.choice(good)] * 3
+        for _ in range(choices.randint(1, 3)):
+            add(*tensors, total, grid=1, block=1)
+            launches += 1
+        tensors[choices.randrange(3)] = choices.choice(bad)
+        with pytest.raises((TypeError, ValueError), match=r"not contiguous|int32|resolve_neg"):
+            add(*tensors, total, grid=1, block=1)
+    assert total.item() == 3 * launches
 
 
 @pytest.mark.gpu
 def test_a_nested_tensor_at_a_known_address_is_refused(torch, saxpy):
     odd = make(torch, "nested", "cuda")
     x = odd.values()
+    other = x[:]
     for _ in range(4):
-        saxpy(1.0, x, x, 8, total_threads=8)
-    with pytest.raises(TypeError, match="nested"):
-        saxpy(1.0, odd, x, 8, total_threads=8)
+        saxpy(1.0, x, other, 8, total_threads=8)
+    for tensors in ((odd, x), (x, odd), (odd, odd)):
+        with pytest.raises(TypeError, match="nested"):
+            saxpy(1.0, *tensors, 8, total_threads=8)
 
 
 @pytest.mark.gpu
