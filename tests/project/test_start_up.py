@@ -21,7 +21,7 @@ FEATURES = {
     "the libraries' wrappers": "_wrapping",
 }
 UNUSED = {f"dynacuda.safe.{name}" for names in FEATURES.values() for name in names.split()}
-UNUSED |= {"hashlib", "queue", "shlex", "tempfile", "traceback"}
+UNUSED |= {"queue", "shlex", "tempfile", "traceback"}
 
 
 def loaded_by(python, code, **options):

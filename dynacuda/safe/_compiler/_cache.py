@@ -1,5 +1,6 @@
 """The disk cache of compiled code. Whatever goes wrong here, compiling still works."""
 
+import hashlib
 import json
 import os
 import sys
@@ -10,7 +11,6 @@ from ..._signals import unless_interrupt
 from ...sys._settings._config import config
 from . import _saved
 from ._binary import Binary
-from ._digest import sha256
 from ._stamps import Stamp, is_current
 
 # Raise this whenever the same request would give another entry.
@@ -36,7 +36,7 @@ def directory() -> str:
 
 def key_of(*request: object) -> str:
     """A name for a request made of plain data."""
-    return sha256(json.dumps([_FORMAT, __version__, *request]).encode()).hex()
+    return hashlib.sha256(json.dumps([_FORMAT, __version__, *request]).encode()).hexdigest()
 
 
 def load(key: str) -> Binary | None:
@@ -123,4 +123,4 @@ def _path(key: str) -> str:
 
 def _checksum(key: str, body: bytes) -> bytes:
     """Covers the key too, so that an entry under another's name is refused."""
-    return sha256(key.encode() + body)
+    return hashlib.sha256(key.encode() + body).digest()

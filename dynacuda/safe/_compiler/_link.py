@@ -1,5 +1,6 @@
 """Links relocatable code and LTO-IR with nvJitLink."""
 
+import hashlib
 import os
 import re
 from collections.abc import Sequence
@@ -12,7 +13,6 @@ from ...sys._discovery import _headers
 from . import _cache
 from ._binary import Binary
 from ._cubin import ELF_MAGIC, is_cubin
-from ._digest import sha256
 from ._fatbin import has_ltoir
 from ._nvrtc import identity_of
 from ._read import image_bytes, parse
@@ -63,7 +63,7 @@ def link(
         raise TypeError(f"nvjitlink must come from dynacuda.sys.load('nvjitlink'), not be {nvjitlink!r}")
 
     runtime = _headers.device_runtime(library.path, library.version)
-    digests = [sha256(part.data).hex() for part in parts]
+    digests = [hashlib.sha256(part.data).hexdigest() for part in parts]
     key = _cache.key_of(identity_of(library), options, digests, runtime, status_of(runtime))
     linked = _cache.load(key) if cache else None
     if linked is None:

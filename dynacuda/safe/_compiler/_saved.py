@@ -4,13 +4,13 @@ Whatever a release has written, every later one must read. A reader ignores keys
 new key needs a new version only if an older release would go wrong without it.
 """
 
+import hashlib
 import json
 import struct
 from typing import Any, TypeVar, get_args
 
 from ..._signals import unless_interrupt
 from ._binary import Binary, Entry, combine
-from ._digest import sha256
 from ._signature import MAX_DEPTH, MAX_PARAMETER_BYTES, MAX_PARTS, CType, Field, Kind, Parameter, Signature
 
 MAGIC = b"\x89DCPROG\n"
@@ -31,7 +31,7 @@ def dump(binary: Binary) -> bytes:
     index = json.dumps({"targets": targets, "types": list(map(json.loads, writer.types))}).encode()
     size = _HEADER.size + len(index) + len(writer.code) + _DIGEST_SIZE
     body = b"".join([_HEADER.pack(MAGIC, VERSION, len(index), size), index, writer.code])
-    return body + sha256(body)
+    return body + hashlib.sha256(body).digest()
 
 
 def load(data: bytes) -> Binary:
@@ -50,7 +50,7 @@ def load(data: bytes) -> Binary:
         fault = "cut short or damaged" if len(data) < size else "damaged"
         raise ValueError(f"the saved program is {fault}: it has {len(data)} bytes, and should have {size}")
     body = memoryview(data)[:-_DIGEST_SIZE]
-    if sha256(body) != data[-_DIGEST_SIZE:]:
+    if hashlib.sha256(body).digest() != data[-_DIGEST_SIZE:]:
         raise ValueError("the saved program is damaged: its checksum does not match")
     code_at = _HEADER.size + index_size
     try:

@@ -1,12 +1,12 @@
 """Tells whether a file is still as a compile saw it."""
 
+import hashlib
 import os
 import stat
 import time
 from typing import NamedTuple
 
 from ..._signals import unless_interrupt
-from ._digest import sha256
 
 # File times are coarse, so a file this young could change again and keep them.
 _SETTLED_NS = 2_000_000_000
@@ -38,7 +38,7 @@ def take(path: str) -> tuple[Stamp, bytes]:
         except unless_interrupt(OSError):
             return Stamp(path), b""
         is_settled = time.time_ns() - max(found.st_ctime_ns, found.st_mtime_ns) > _SETTLED_NS
-        digest = sha256(contents).hex()
+        digest = hashlib.sha256(contents).hexdigest()
         return Stamp(path, digest, _status(found) if is_settled else None), contents
     return Stamp(path), b""
 
