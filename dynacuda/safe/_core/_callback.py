@@ -23,6 +23,8 @@ _functions: dict[int, tuple[Callable[[], object], ContextState]] = {}
 def add_callback(
     queue: Queue, function: Callable[[], object], reads: list[Resource], writes: list[Resource]
 ) -> None:
+    if member := queue.member:
+        member.capture.require_outside_blocks("a host callback")
     key = next(_keys)
     # As a resource, the function lives for as long as queued work or a graph may call it.
     registration = own(queue.context, _forget, key)

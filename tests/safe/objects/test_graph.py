@@ -274,6 +274,19 @@ def test_conditional_nodes_skip_and_repeat(stream):
         assert (total.to_numpy()[0], extra.to_numpy()[0]) == expected
 
 
+@pytest.mark.any_driver
+def test_a_callback_in_a_conditional_block_is_refused_and_the_capture_goes_on(stream):
+    flag, log = stream.to_device(np.ones(1, "int32")), []
+    with stream.capture() as graph:
+        with stream.capture_if(flag):
+            with pytest.raises(dc.CaptureError, match="a host callback is not possible inside capture_if"):
+                stream.add_callback(lambda: log.append("inside"))
+            flag.fill(2)
+        stream.add_callback(lambda: log.append("after"))
+    graph.launch()
+    assert (flag.item(), log) == (2, ["after"])
+
+
 @pytest.mark.gpu
 def test_an_exception_in_a_conditional_block_leaves_the_stream_usable(stream):
     flag = stream.zeros(1, "int32")
