@@ -16,7 +16,7 @@ from ..._errors import CaptureError, CudaError, Error, UnsupportedError
 from ..._signals import WithLock
 from ...sys import OUT, driver
 from ._current import RELAXED
-from ._locks import Held, Outlasting, take
+from ._locks import Held, Outlasting, outlast, take
 from ._process import process
 from ._queue import LEGACY, Queue, is_capturing
 from ._resource import Foreign, Resource, own
@@ -160,8 +160,7 @@ class Capture:
         """Whatever happens, `end` must follow."""
         process.require_cuda()
         process.captures.append(self)
-        with Outlasting(self.context.primary.device_waits, _BEGINNING):
-            pass
+        outlast(self.context.primary.device_waits, _BEGINNING)
         with self.lock:
             self._enlist(origin, lambda stream: driver.checked.cuStreamBeginCapture(stream, RELAXED))
 

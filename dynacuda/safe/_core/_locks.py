@@ -76,6 +76,13 @@ class Outlasting(Scope[None]):
                 _wait_for(held, lock)
 
 
+def outlast(waits: Collection[RLock], operation: str) -> None:
+    """Return once those waits have ended. It holds one lock at a time, since other threads do the same."""
+    for lock in list(waits):
+        with Outlasting([lock], operation):
+            pass
+
+
 def _wait_for(held: Held, lock: RLock) -> None:
     thread = get_ident()
     if thread in assistants:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ._locks import Outlasting
+from ._locks import outlast
 from ._process import process
 
 _GRAPH_CLASSES = {"torch.cuda.graphs": "CUDAGraph", "torch.accelerator.graphs": "Graph"}
@@ -55,8 +55,7 @@ def _gated(begin: Callable[..., object]) -> Callable[..., object]:
 def _outlast_device_waits(ordinal: int | None) -> None:
     for context in [reference() for reference in process.contexts]:
         if context and context.ordinal == ordinal:
-            with Outlasting(context.device_waits, "beginning a capture"):
-                pass
+            outlast(context.device_waits, "beginning a capture")
 
 
 def _is_beginning_elsewhere() -> bool:

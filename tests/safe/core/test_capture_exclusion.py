@@ -222,6 +222,27 @@ def test_a_wait_and_the_start_of_a_capture_may_race(fake, wait, held):
     waiting.result(30)
 
 
+def test_a_capture_that_outlasts_several_waits_holds_none_while_it_waits_for_another(fake):
+    """Two captures that each held one would wait for each other."""
+    device, first, second = dc.Device(0), threading.RLock(), threading.RLock()
+    s = Scene()
+
+    def capture():
+        with on_its_stream(s):
+            pass
+
+    device._context.device_waits[:] = first, second
+    with first:
+        capturing = in_thread(capture)
+        concurrent.futures.wait([capturing], 4 * MOMENT)
+        if is_free := second.acquire(blocking=False):
+            second.release()
+        assert not capturing.done()
+    capturing.result(30)
+    device._context.device_waits.clear()
+    assert is_free
+
+
 SPOIL = """
     import contextlib
     import dynacuda as dc
