@@ -25,7 +25,6 @@ from ._work import Use, Work, order
 
 if TYPE_CHECKING:
     from ._context_state import ContextState
-    from ._recorded_event import RecordedEvent
     from ._stream_owner import StreamOwner
 
 Spares = dict[int, dict[Resource, object]]
@@ -164,11 +163,18 @@ class Capture:
         with self.lock:
             self._enlist(origin, lambda stream: driver.checked.cuStreamBeginCapture(stream, RELAXED))
 
-    def join(self, owner: StreamOwner, event: RecordedEvent) -> None:
-        """Make a stream wait for an event of this capture, which it enters if it has not yet."""
+    def includes(self, stream: int) -> bool:
+        """Whether a `CUstream` that is being captured is part of this capture."""
+        with Queue(self.context, 0, self.lock).locked():
+            if self.is_over or not self.members:
+                return False
+            return capture_front(stream)[0] == capture_front(self.members[0].base.handle)[0]
+
+    def join(self, owner: StreamOwner, event: int) -> None:
+        """Make a stream wait for a `CUevent` of this capture, which it enters if it has not yet."""
 
         def wait(stream: int | None) -> None:
-            driver.checked.cuStreamWaitEvent(stream, event.handle, 0)
+            driver.checked.cuStreamWaitEvent(stream, event, 0)
 
         with Queue(self.context, 0, self.lock).locked():
             if self.is_over:

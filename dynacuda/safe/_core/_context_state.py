@@ -70,6 +70,8 @@ class ContextState:
         """How many blocks have gone back to the driver."""
         self._default_owner: StreamOwner | None = None
         self.housekeeping: Resource | None = None
+        self.scouts: list[Resource] = []
+        """The streams by which `_foreign_events` finds an event's capture. Needs `lock`."""
         self._attributes: dict[str, int] = {}
         self.switch = driver.cuCtxPushCurrent, driver.cuCtxPopCurrent, driver.new("CUcontext")
         """For `try_enqueue`, which has no time to look them up."""

@@ -89,6 +89,8 @@ def foreign_event(event: Any) -> int | None:
     """The `CUevent` of PyTorch's or CuPy's event, and 0 if it has none yet. `None` for anything else."""
     if _is_from(event, "torch", "Event"):
         return int(event.cuda_event)
+    if type(event) is getattr(sys.modules.get("torch"), "Event", None) and event.device.type == "cuda":
+        return int(event.event_id)
     return int(event.ptr) if _is_from(event, "cupy", "Event") else None
 
 

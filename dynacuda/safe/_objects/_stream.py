@@ -14,7 +14,6 @@ from weakref import ref
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..._errors import CaptureError
 from ...sys import OUT, driver
 from .. import _objects
 from .._allocation._allocator import PooledMemory, allocate, size_class
@@ -26,6 +25,7 @@ from .._copy._fill import zero
 from .._copy._on_device import dense_copy
 from .._core._callback import add_callback
 from .._core._context_state import context_of
+from .._core._foreign_events import require_free_to_wait, wait_for_foreign_event
 from .._core._free_lists import UNSHARED, Block
 from .._core._handle import Handle
 from .._core._interrupts import UserScope, is_interrupt
@@ -233,21 +233,19 @@ class Stream(Handle):
         if type(other) is Stream and (leader := other._resource) and try_follow(owner.queue, leader.queue):
             return
         if not isinstance(other, Handle) and (handle := foreign_event(other)) is not None:
-            with Work(owner.queue, (), (), outside=True) as stream:
-                if handle:  # PyTorch makes its event when that is first recorded.
-                    driver.checked.cuStreamWaitEvent(stream, handle, 0)
-                    if owner.queue.is_captured_elsewhere():
-                        owner.queue.expose()
+            if handle:  # PyTorch makes its event when that is first recorded.
+                wait_for_foreign_event(owner, handle)
             return
         event = other if isinstance(other, Event) else stream_of(as_owner(other)).record()
         recorded = event._live()
         if event._capture is not None:
-            event._capture.join(owner, recorded)
+            event._capture.join(owner, recorded.handle)
             return
         if recorded.is_captured:
             owner.queue.expose()
-        elif is_captured_elsewhere(owner.queue):
-            raise CaptureError("another library is capturing this stream, so it cannot wait for other work")
+            wait_for_foreign_event(owner, recorded.handle)
+            return
+        require_free_to_wait(owner.queue)
         if not try_enqueue(owner.queue, (), (), lambda on: driver.cuStreamWaitEvent(on, recorded.handle, 0)):
             with Work(owner.queue, (), (), outside=True) as stream:
                 driver.checked.cuStreamWaitEvent(stream, recorded.handle, 0)

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import sys
+import types
 
 import pytest
 
@@ -67,6 +69,78 @@ def test_a_stream_that_joins_the_capture_is_not_waited_for(streams, leader):
             ours.record().synchronize()
         theirs.wait(ours)
     ours.synchronize()
+
+
+@pytest.fixture
+def their_event(device, monkeypatch):
+    """Records an event on a `CUstream`, as CuPy does."""
+    calls, made = driver.checked, []
+
+    class Event:
+        def __init__(self, stream):
+            with device._context.current():
+                self.ptr = calls.cuEventCreate(OUT, driver.CU_EVENT_DISABLE_TIMING)
+                made.append(self.ptr)
+                calls.cuEventRecord(self.ptr, stream)
+
+    cuda = types.SimpleNamespace(Event=Event, get_current_stream=lambda device: types.SimpleNamespace(ptr=0))
+    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=cuda, ndarray=Event))
+    yield Event
+    for event in made:
+        calls.cuEventDestroy(event)
+
+
+def test_another_librarys_event_from_outside_its_capture_is_refused(streams, their_event):
+    theirs, ours = streams
+    event = their_event(ours.handle)
+    for _ in range(2):
+        with captured(theirs):
+            with pytest.raises(dc.CaptureError, match="cannot wait for other work"):
+                theirs.wait(event)
+            theirs.wait(their_event(theirs.handle))
+    theirs.wait(event)
+
+
+def test_our_capture_does_not_merge_with_another_librarys(streams, their_event):
+    theirs, ours = streams
+    x = ours.zeros(1, "int32")
+    with ours.capture() as graph:
+        with captured(theirs):
+            for leader in (their_event(theirs.handle), theirs):
+                with pytest.raises(dc.CaptureError, match="another library's capture"):
+                    ours.wait(leader)
+        x.fill(2)
+    graph.launch()
+    assert x.item() == 2
+
+
+@pytest.mark.parametrize("by", ["event", "stream"])
+@pytest.mark.parametrize("waiter", ["origin", "newcomer"])
+def test_our_capture_waits_for_another_librarys_branch_of_it(device, streams, their_event, by, waiter):
+    (theirs, ours), calls = streams, driver.checked
+    x, outside = ours.zeros(1, "int32"), their_event(theirs.handle)
+    follower = ours if waiter == "origin" else device.create_stream()
+    for _ in range(2):
+        with ours.capture() as graph:
+            x.fill(1)
+            ours.wait(outside)
+            calls.cuStreamWaitEvent(theirs.handle, their_event(ours.handle).ptr, 0)
+            calls.cuMemsetD32Async(x.ptr, 5, 1, theirs.handle)
+            follower.wait(their_event(theirs.handle) if by == "event" else theirs)
+        graph.launch()
+        assert x.item() == 5
+
+
+@pytest.mark.gpu
+def test_a_stream_waits_for_pytorchs_event_of_any_accelerator(stream):
+    torch = pytest.importorskip("torch")
+    event = torch.Event("cuda")
+    stream.wait(event)
+    torch.cuda._sleep(400_000_000)
+    event.record()
+    stream.wait(event)
+    stream.synchronize()
+    assert event.query()
 
 
 @pytest.mark.gpu
