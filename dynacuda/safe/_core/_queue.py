@@ -9,7 +9,7 @@ from itertools import repeat, starmap
 from typing import TYPE_CHECKING
 
 from ..._errors import CaptureError, ClosedError
-from ..._signals import WithLock
+from ..._signals import WithLock, unless_interrupt
 from ...sys import driver
 from ...sys._calls._bare import word
 from ._current import relaxed_mode
@@ -18,6 +18,7 @@ from ._held_arrays import HeldArrays
 from ._interrupts import Scope, Steps
 from ._locks import Held, take
 from ._recorded_event import RecordedEvent, is_ready
+from ._release import wait_for_device
 
 if TYPE_CHECKING:
     from ._capture import Member
@@ -39,7 +40,7 @@ class Queue:
         *("context", "handle", "lock", "trying", "is_held_here", "key", "fast_key", "epoch", "waits"),
         *("handoff", "tail", "owner", "member", "mirror", "is_foreign", "is_exposed", "free_lists", "held"),
         *("events", "timing_events", "word", "waiting", "trying_to_wait", "is_waited_for_here"),
-        *("wait_mode", "tensors", "torch_stream", "cupy_pool"),
+        *("wait_mode", "tensors", "torch_stream", "cupy_pool", "lender"),
     )
 
     def __init__(self, context: ContextState, handle: int | None, lock: RLock | None = None) -> None:
@@ -78,6 +79,8 @@ class Queue:
         self.mirror: Queue | None = None
         """The per-thread default stream, if this queue stands in for it."""
         self.is_foreign = False
+        self.lender: Callable[[], tuple[int, int]] | None = None
+        """The `__cuda_stream__` of a borrowed stream that its library can close."""
         self.is_exposed = False
         """Whether another library may capture it: its handle was given out, or it joined such a capture."""
         self.free_lists = FreeLists()
@@ -98,6 +101,29 @@ class Queue:
     def expose(self) -> None:
         if not self.is_exposed:
             self.is_exposed, self.epoch = True, object()
+
+    def notice_closing(self) -> None:
+        """Retire if the stream's library has closed it, since any call with its handle could then crash.
+
+        This comes before each use that the program did not ask for by naming the stream.
+        """
+        if (lender := self.lender) is None or (handle := self.handle) is None:
+            return
+        try:
+            if int(lender()[1]) == handle:
+                return
+        except unless_interrupt(Exception):
+            pass
+        wait_for_device(self.context)  # Its work goes on, and no event can mark the end any more.
+        self.retire()
+
+    def retire(self) -> None:
+        handle = self.handle
+        # A foreign stream may have been adopted again since its last owner went.
+        if handle is not None and self.context.queues.get(handle) is self:
+            self.context.library_streams.pop(handle, None)
+            self.context.queues.pop(handle, None)
+        self.handle = self.fast_key = self.lender = None
 
     def locked(self) -> Scope[int]:
         """Hold the lock, with the context current, and give the handle."""
@@ -148,6 +174,7 @@ class Queue:
         """
         if self.context.was_reset():
             return False
+        self.notice_closing()
         for is_taken in self.trying:
             if not is_taken:
                 break

@@ -149,7 +149,7 @@ class Release(Usage):
             if not self.may_block(blocking):
                 return False
             due = [other for other in [*waiting, *dropped] if other.is_lent and other.context is self.context]
-            _wait_for_device(self.context)
+            wait_for_device(self.context)
             for release in (self, *due):
                 release.is_lent = False
         return True
@@ -177,7 +177,7 @@ class Release(Usage):
         return True
 
 
-def _wait_for_device(context: ContextState) -> None:
+def wait_for_device(context: ContextState) -> None:
     """`cuMemFree` cannot know which kernels use a block, so it waits for all.
 
     Unlike `cuCtxSynchronize`, it spoils no capture, and not every library's capture can be known.

@@ -11,7 +11,7 @@ from ...sys import driver
 from ...sys._calls._bare import word
 from ._held_arrays import release_held_arrays
 from ._locks import Outlasting
-from ._queue import Queue
+from ._queue import PER_THREAD, Queue
 from ._recorded_event import RecordedEvent
 from ._release import Blocking, Release
 from ._resource import Resource, own
@@ -35,6 +35,8 @@ class StreamOwner(Resource):
         self.stream_queue = queue
         """A name that no other resource has, so that a fast path that reads it needs no test of the type."""
         queue.is_foreign = isinstance(stream, int)
+        if hasattr(keep, "close") and handle > PER_THREAD:
+            queue.lender = getattr(keep, "__cuda_stream__", None)
         queue.owner = weakref.ref(self)
         self.shortcuts: dict[object, dict[object, object]] = {}
         """The allocation fast path's table, by dtype and then shape as callers spell them."""
@@ -51,7 +53,7 @@ class StreamOwner(Resource):
     def take_over(self) -> None:
         """Destroy the borrowed stream in the end."""
         self.retirement.stream = own(self.queue.context, driver.checked.cuStreamDestroy, self.handle)
-        self.queue.is_foreign = False
+        self.queue.is_foreign, self.queue.lender = False, None
 
     def move_out(self) -> int:
         """Carry on in a new stream of our own, and give up the old one's handle."""
@@ -71,7 +73,7 @@ class StreamOwner(Resource):
             self.handle = queue.handle = successor.handle
             queue.word = successor_word
             queue.key = queue.fast_key = queue.epoch = key
-            queue.is_foreign = False
+            queue.is_foreign, queue.lender = False, None
             context.queues[successor.handle] = queue
             if handle in context.queues and context.queues[handle] is queue:
                 del context.queues[handle]
@@ -103,10 +105,7 @@ class _Retirement(Release):
         queue = self.queue
         if driver.cuStreamQuery(handle):
             queue.tail = RecordedEvent(queue.context, handle)
-        # A foreign stream may have been adopted again since its last owner went.
-        if queue.context.queues.get(handle) is queue:
-            del queue.context.queues[handle]
-        queue.handle = queue.fast_key = None
+        queue.retire()
 
     def _forget(self, handle: int | None) -> None:
         """The queue may be remembered for long, and must not keep its event or its context alive."""

@@ -51,6 +51,7 @@ def is_capturing_elsewhere(context: ContextState) -> bool:
     shared = [queue for queue in context.all_queues() if queue.is_foreign or queue.is_exposed]
     # Each owner keeps its stream from being destroyed meanwhile.
     for owner in filter(None, [queue.owner() for queue in shared]):
+        owner.queue.notice_closing()
         with owner.queue.context.current():
             if owner.queue.is_captured_elsewhere():
                 return True

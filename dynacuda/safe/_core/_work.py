@@ -356,11 +356,13 @@ def _plan(work: Work, uses: list[Use]) -> tuple[set[Queue], list[Hold]]:
 def _follow(queue: Queue, other: Queue) -> None:
     """Follow, unless the wait would cross the edge of another library's capture, and spoil it."""
     is_shared = queue.is_foreign or queue.is_exposed or other.is_foreign or other.is_exposed
-    if is_shared and not other.is_spent() and is_captured_elsewhere(queue) != is_captured_elsewhere(other):
-        raise CaptureError(
-            "another library is capturing one of the streams concerned, so it cannot wait for an array's "
-            "earlier uses. Use the array once on that stream before the capture begins, and only there."
-        )
+    if is_shared:
+        other.notice_closing()
+        if not other.is_spent() and is_captured_elsewhere(queue) != is_captured_elsewhere(other):
+            raise CaptureError(
+                "another library is capturing one of the streams concerned, so it cannot wait for an array's "
+                "earlier uses. Use the array once on that stream before the capture begins, and only there."
+            )
     queue.follow(other)
 
 
@@ -383,6 +385,7 @@ def _hand_back(works: Sequence[Work]) -> None:
 
 def wait_if_possible(queue: Queue) -> None:
     """Wait for a stream, unless that would spoil a capture or the stream is busy on another thread."""
+    queue.notice_closing()
     held: Held = []
     unlock = map(RLock.release, held)
     with queue.context.current():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,7 @@ def to_dlpack(
     elif stream == -1:  # The consumer asks for no ordering.
         memory.note_export(None)
     else:
-        _hand_over(memory, started_primary(ordinal) or primary_context(ordinal), stream or LEGACY)
+        _hand_over(memory, started_primary(ordinal) or primary_context(ordinal), index(stream or LEGACY))
     return capsule
 
 

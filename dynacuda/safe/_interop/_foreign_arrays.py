@@ -117,6 +117,8 @@ def _from_interface(source: object, interface: dict[str, Any]) -> Span:
     if dtype.kind == "V" and "descr" in interface:
         dtype = as_dtype(np.lib.format.descr_to_dtype(interface["descr"]))
     shape, strides = as_shape(interface["shape"]), interface.get("strides")
+    if strides is not None and len(strides) != len(shape):
+        raise ValueError(f"this __cuda_array_interface__ has the strides {strides} for the shape {shape}")
     ptr, is_readonly = interface["data"]
     layout = checked_layout(
         source, ptr or 0, shape, dtype, None if strides is None else tuple(strides), bool(is_readonly)

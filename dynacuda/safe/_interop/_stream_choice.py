@@ -48,7 +48,9 @@ def as_owner(stream: Any) -> StreamOwner:
     if handle > PER_THREAD:
         for context in started_primaries():
             if not context.was_reset() and (owner := context.library_streams.get(handle)):
-                return owner
+                owner.queue.notice_closing()  # A new stream can get a closed one's handle.
+                if owner.queue.handle is not None:
+                    return owner
         context = _foreign_streams.context_of_stream(handle)
         # A remembered stream would keep any other context in use for good.
         borrow = _foreign_streams.remember if context is context.primary else _foreign_streams.adopt

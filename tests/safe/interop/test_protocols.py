@@ -203,3 +203,13 @@ def test_gpu_memory_is_never_read_as_host_data(stream):
     source = types.SimpleNamespace(__dlpack__=x.__dlpack__)
     with pytest.raises(TypeError, match="not on the host"):
         stream.to_device(source)
+
+
+@pytest.mark.any_driver
+def test_malformed_requests_and_interfaces_name_their_fault(stream):
+    x = stream.zeros((2, 4), "int32")
+    with pytest.raises(TypeError, match=r"Stream.* cannot be interpreted as an integer"):
+        x.__dlpack__(stream=stream)
+    interface = x.__cuda_array_interface__ | {"strides": (4,)}
+    with pytest.raises(ValueError, match=r"the strides \(4,\) for the shape \(2, 4\)"):
+        dc.asarray(type("Theirs", (), {"__cuda_array_interface__": interface})())
