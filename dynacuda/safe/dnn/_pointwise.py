@@ -103,8 +103,8 @@ def _plan_softmax(routine: Routine, axis: int, log: bool, *, out: View | None, *
         settings = [constant("SOFTMAX_LOG" if log else "SOFTMAX_ACCURATE"), constant("SOFTMAX_MODE_" + mode)]
         function = "cudnnSoftmaxForward" if "x" in arrays else "cudnnSoftmaxBackward"
         calls.call(routine, function, settings, _described(rows, inputs), (rows, target))
-        if "x" in arrays:  # Some of cuDNN's kernels give numbers for a row of -inf.
-            kernel = _ptx.spoil_empty_rows(target.dtype.type.__name__)
+        if "x" in arrays:  # Some of cuDNN's kernels pad a row with the lowest number.
+            kernel = _ptx.mend_masked_rows(target.dtype.type.__name__, log)
             launch(routine, kernel, shape[0] * shape[2], target, *inputs, *shape[1:])
     return _staging.deliver(routine, target, result)
 

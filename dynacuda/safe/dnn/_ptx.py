@@ -244,19 +244,27 @@ def rectifier_gradient(dtype: str, kind: str) -> Kernel:
 
 
 @functools.cache
-def spoil_empty_rows(dtype: str) -> Kernel:
-    """A row x[outer, :, inner] of -inf gives NaN. It takes the length and `inner`."""
-    real, size = _real(dtype), _SIZES[dtype]
-    advance = "add.u64 %q, %q, 1; setp.lt.u64 %p, %q, %a3;"
+def mend_masked_rows(dtype: str, log: bool) -> Kernel:
+    """The softmax of each row x[outer, :, inner] that has only -inf and, unless `log`, the lowest number.
+
+    The lowest numbers share it equally, and with none it is NaN. It takes the length and `inner`.
+    """
+    real, size, nothing = _real(dtype), _SIZES[dtype], _literal(dtype, -math.inf)
+    masked = nothing if log else _literal(dtype, -_LARGEST.get(dtype, sys.float_info.max))
+    advance = "add.u64 %from, %from, %stride; add.u64 %q, %q, 1; setp.lt.u64 %p, %q, %a3;"
     body = [
         "div.u64 %rest, %i, %a4; rem.u64 %at, %i, %a4; mul.lo.u64 %rest, %rest, %a3;",
         f"mad.lo.u64 %at, %rest, %a4, %at; mul.lo.u64 %stride, %a4, {size};",
-        f"mad.lo.u64 %from, %at, {size}, %a2; mad.lo.u64 %to, %at, {size}, %a1; mov.u64 %q, 0;",
+        f"mad.lo.u64 %from, %at, {size}, %a2; mov.u64 %q, 0; mov.u64 %lowest, 0;",
         "READ:" + _load(dtype, "%x", "%from"),
-        f"setp.neu.{real} %p, %x, {_literal(dtype, -math.inf)}; @%p bra NEXT;",
-        f"add.u64 %from, %from, %stride; {advance} @%p bra READ;",
-        f"mov.u64 %q, 0; mov.{real} %x, {_literal(dtype, math.nan)};",
-        "WRITE:" + _store(dtype, "%to", "%x"),
+        f"setp.gtu.{real} %p, %x, {masked}; @%p bra NEXT;",
+        f"setp.gt.{real} %p, %x, {nothing}; @%p add.u64 %lowest, %lowest, 1; {advance} @%p bra READ;",
+        f"mad.lo.u64 %from, %at, {size}, %a2; mad.lo.u64 %to, %at, {size}, %a1; mov.u64 %q, 0;",
+        f"cvt.rn.{real}.u64 %best, %lowest;",
+        "WRITE:" + _load(dtype, "%x", "%from"),
+        f"setp.gt.{real} %p, %x, {nothing};",
+        f"selp.{real} %y, {_literal(dtype, 1)}, {_literal(dtype, 0)}, %p; div.rn.{real} %y, %y, %best;",
+        _store(dtype, "%to", "%y"),
         f"add.u64 %to, %to, %stride; {advance} @%p bra WRITE;",
     ]
-    return _for_each("dynacuda_spoil_empty_rows", 5, _registers(dtype, "%stride"), body)
+    return _for_each("dynacuda_mend_masked_rows", 5, _registers(dtype, "%stride, %lowest"), body)

@@ -10,7 +10,8 @@ from dynacuda.safe.dnn import _ptx, _reduction
 def test_they_assemble(dtype):
     kernels = [_ptx.pool(dtype, mode) for mode in ("place", "mend", "mean")]
     kernels += [_ptx.pool_gradient(dtype, "max"), _ptx.pool_gradient(dtype, "mean of all")]
-    kernels += [_ptx.rectifier_gradient(dtype, "elu"), _ptx.spoil_empty_rows(dtype)]
+    kernels += [_ptx.rectifier_gradient(dtype, "elu")]
+    kernels += [_ptx.mend_masked_rows(dtype, log) for log in (False, True)]
     for number, (steps, _) in enumerate(_reduction._REDUCTIONS.values()):
         kernels.append(_ptx.fold(dtype, dtype, steps, 1 + number % 2, 1 + number % 3, number < 4))
     for name, text in kernels:

@@ -94,6 +94,21 @@ def test_softmax(torch, gpu, rng, dtype, log, axis):
         require_alike(dx, expected, dtype, ("backward", length, among))
 
 
+@each_dtype
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_softmax_of_rows_that_an_attention_mask_hides(torch, gpu, rng, dtype, axis, is_in_place):
+    lowest = torch.finfo(getattr(torch, dtype)).min
+    for length in (1, 2, 33, 70, 1025, 5000):
+        x = values(rng, (5, length), dtype)
+        x[0], x[1], x[2], x[3, ::2] = lowest, lowest, -np.inf, lowest
+        x[1, 1::3] = -np.inf
+        x = np.moveaxis(x, 1, axis).copy()
+        given = gpu.to_device(x)
+        result = dnn.softmax(given, axis=axis, out=given if is_in_place else None)
+        require_alike(result, torch.softmax(torch.tensor(wide(x)), axis), dtype, length)
+
+
 REDUCTIONS = {
     **{name: getattr(np, name) for name in ("sum", "prod", "mean", "min", "max")},
     "abs_max": lambda x, axis: np.abs(x).max(axis),
