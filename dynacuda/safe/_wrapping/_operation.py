@@ -18,7 +18,6 @@ from collections.abc import Callable, Hashable, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
-from ..._errors import UnsupportedError
 from ..._signals import unless_interrupt
 from ...sys import driver
 from .._allocation._allocator import PooledMemory, allocate, reuse, size_class
@@ -26,6 +25,7 @@ from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout
 from .._allocation._span import Memory
 from .._core._process import callback_threads
+from .._core._queue import LEGACY
 from .._core._resource import Resource
 from .._core._stream_owner import StreamOwner
 from .._core._work import Work, claim
@@ -33,6 +33,7 @@ from .._interop._stream_choice import choose_owner, require_reachable
 from .._objects._array import Array
 from .._objects._stream import Stream, stream_of
 from . import _tensors
+from ._captures import enter_foreign_graph
 from ._routine import SCRATCH, Routine
 from ._scalars import Scalar, as_number
 from ._view import FULL_ALIGNMENT, View, alignment_of
@@ -113,6 +114,8 @@ def run(owner, {given}):
         return None
     {allocations}
     with ordered(owner, {named}, ({reads}), ({writes})) as stream:
+        if queue.is_foreign or queue.is_exposed:
+            enter_foreign_graph(queue, {refusal}, {hidden})
         {steps}
     {warmed}
     return {returned}
@@ -126,8 +129,7 @@ _REUSE = """try:
 _RESULT = "{x} = Array(); {x}._resource = m_{x}; {x}._ptr = p_{x} = m_{x}.handle; {x}._layout = {layout}"
 # Asking costs half of a push and a pop, so it pays on another library's stream, which leaves it current.
 _IS_CURRENT = "not get_context(found) and found[0] == context"
-# Memory from a free list is used only once this says no. Otherwise `allocate` refuses.
-_IS_CAPTURED = "is_capturing(stream, capture_status) or capture_status[0] or "
+_IS_CAPTURED = "(is_capturing(stream, capture_status) or capture_status[0]) or "
 
 
 def operation(plan: Plan, *, reads: str = "", writes: str = "", scalars: str = "") -> Callable[..., Any]:
@@ -228,7 +230,11 @@ class _Operation:
         for name, array in zip(self.names, arrays, strict=True):
             if array is not None:
                 require_reachable(array._live(), owner, name)
-        inputs = [x.copy(stream=stream) if x is not None and written.overlaps(x) else x for x in arrays[:-1]]
+        inputs: list[Any] = [
+            x.copy(stream=stream) if x is not None and written.overlaps(x) else x for x in arrays[:-1]
+        ]
+        copies = [new._live() for new, old in zip(inputs, arrays, strict=False) if new is not old]
+        enter_foreign_graph(owner.queue, None, *copies)
         return [*inputs, written]
 
     def _compile(
@@ -240,10 +246,9 @@ class _Operation:
     ) -> Any:
         constant = routine.constant
         preamble = [f"if {test}: return None" for test in self._hazards(routine, views)]
+        refusal = constant(routine.capture_refusal)
         if routine.capture_refusal:
-            preamble.append(
-                f"if queue.member is not None: raise UnsupportedError({routine.capture_refusal!r})"
-            )
+            preamble.append(f"if queue.member is not None: raise {refusal}()")
         for name, pack in routine.packers.items():
             usual = scalars[name].value
             packed, test = constant(pack(usual)), f"{name} is {constant(usual)}"
@@ -267,6 +272,7 @@ class _Operation:
             results = _listed("{}", [view and view.base for view in returned])
         reads = [f"m_{name}" for name in views if name != self.written] + [*map(constant, routine.reads)]
         writes = [f"m_{name}" for name in written] + [*map(constant, routine.resources)]
+        hidden = [*map(constant, routine.reads + routine.resources), *[f"m_{SCRATCH}"] * (SCRATCH in made)]
         conditions = {name: f"{name}.usage.home is queue" for name in writes + reads}
         conditions |= {name: f"{conditions[name]} or queue in {name}.usage.readers" for name in reads}
         conditions |= {f"m_{name}": f"m_{name} is TENSOR or {conditions[f'm_{name}']}" for name in views}
@@ -278,7 +284,9 @@ class _Operation:
             drops="".join(f"{name} = m_{name} = " for name in made) + "None",
             allocations="\n    ".join(allocations),
             is_current=_IS_CURRENT if queue.is_foreign else False,
-            is_captured=_IS_CAPTURED if made and queue.is_foreign else "",
+            is_captured=_capture_test(routine, allocates=bool(made), has_hidden=bool(hidden)),
+            refusal=refusal,
+            hidden=_listed("{}", hidden),
             at_home=" and ".join(f"({each})" for each in conditions.values()),
             memories=_listed("m_{}", views),
             reads=_listed("{}", reads),
@@ -317,6 +325,15 @@ class _Operation:
         ]
 
 
+def _capture_test(routine: Routine, *, allocates: bool, has_hidden: bool) -> str:
+    """What leaves a call in another library's capture to the unhurried way, if that would do more there."""
+    owner, matters = routine.stream._live(), has_hidden or routine.capture_refusal
+    if not owner.queue.is_foreign:
+        return f"queue.is_exposed and {_IS_CAPTURED}" if matters else ""
+    # `allocate` refuses in such a capture. Nobody can capture the legacy stream.
+    return _IS_CAPTURED if allocates or (matters and owner.handle != LEGACY) else ""
+
+
 @functools.lru_cache(256)
 def _compiled(source: str, name: str) -> CodeType:
     scope: dict[str, FunctionType] = {}
@@ -340,7 +357,7 @@ _BYTE = as_dtype("uint8")
 _SHARED: dict[str, Any] = {
     each.__name__.lstrip("_"): each
     for each in (
-        *(Array, PooledMemory, Stream, UnsupportedError),
+        *(Array, PooledMemory, Stream, enter_foreign_graph),
         *(_ordered, allocate, as_number, choose_owner, claim, reuse, stream_of, unless_interrupt),
     )
 }

@@ -29,6 +29,7 @@ from .._core._resource import Resource
 from .._objects._array import Array
 from .._objects._stream import Stream
 from . import _dense
+from ._captures import Refusal
 from ._checks import require_output
 from ._scalars import Scalar, packer
 from ._session import Descriptors, Session
@@ -69,7 +70,8 @@ class Routine:
         self.results: dict[str, Layout] = {}
         self.scratch_size = 0
         self.packers: dict[str, Callable[[complex], bytes]] = {}
-        self.capture_refusal: str | None = None
+        self.capture_refusal: Refusal | None = None
+        """Makes the error that it raises in anyone's capture."""
         self.only_enqueues = True
         """False if a call allocates or waits, and so needs a thread that can spoil no capture."""
         self.is_reusable = True
@@ -134,9 +136,10 @@ class Routine:
         return Variable(scalar.name)
 
     def refuse_capture(self, what: str, advice: str = "call it outside the capture") -> None:
-        self.capture_refusal = f"{what} waits for the GPU, which a graph cannot do; {advice}"
+        message = f"{what} waits for the GPU, which a graph cannot do; {advice}"
+        self.capture_refusal = functools.partial(UnsupportedError, message)
         if self.stream.is_capturing:
-            raise UnsupportedError(self.capture_refusal)
+            raise self.capture_refusal()
 
     def call(
         self,

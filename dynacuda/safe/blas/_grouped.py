@@ -13,6 +13,7 @@ from .._allocation._layout import Layout
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream
+from .._wrapping._captures import is_captured
 from .._wrapping._checks import optional_array, stream_reaching
 from .._wrapping._cublas import classic_of
 from .._wrapping._scalars import as_number, packer
@@ -100,7 +101,7 @@ def _can_fuse(requests: list[Request], products: list[Product], stream: Stream) 
         and dtype.name in _FUSED_DTYPES
         and not _has_hazard(requests)
         # The table of addresses comes from the host, which a graph could not repeat.
-        and not stream.is_capturing
+        and not is_captured(stream)
         and stream.device.compute_capability >= (8, 0)
         and cublas.has("cublasGemmGroupedBatchedEx")
     )

@@ -14,6 +14,7 @@ from .._core._resource import Resource
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream
+from .._wrapping._captures import is_captured
 from .._wrapping._checks import optional_array, stream_reaching
 from .._wrapping._operation import operation
 from .._wrapping._routine import Routine
@@ -64,7 +65,7 @@ class MatmulPlan(Handle):
         }
         wanted = None if dtype is None else as_dtype(dtype)
         product = Product(**views, activation=activation, dtype=wanted, tf32=bool(tf32))
-        if autotune and chosen.is_capturing:
+        if autotune and is_captured(chosen):
             raise CaptureError("autotuning is not possible in a capture; make the plan before it begins")
         owner = Descriptors(chosen.device)
         algorithms: list[Algorithm | None] = [None]

@@ -17,6 +17,7 @@ from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream, stream_for
 from .._wrapping import _dense, _staging
+from .._wrapping._captures import is_captured
 from .._wrapping._checks import optional_array, require_output
 from .._wrapping._dense import Order, Shape
 from .._wrapping._operation import forget, operation
@@ -272,7 +273,7 @@ def _engine(
         try:
             return engines.measured(routine.stream, problem)
         except unless_interrupt(KeyError):
-            if not routine.stream.is_capturing:
+            if not is_captured(routine.stream):
                 raise _UnmeasuredError(problem, order, shape) from None
         routine.is_reusable = False
     return engines.chosen(routine.stream, problem)

@@ -9,6 +9,7 @@ import numpy as np
 from ..._errors import CaptureError
 from .._objects._array import Array
 from .._objects._stream import Stream
+from .._wrapping._captures import is_captured
 
 Format = Literal["csr", "coo"]
 
@@ -25,7 +26,7 @@ class Structure:
     def transposed(self, stream: Stream) -> tuple[Structure, Array]:
         """That of the transposed matrix, and the place in this one of each of its entries."""
         if self._transposed is None:
-            if stream.is_capturing:
+            if is_captured(stream):
                 raise CaptureError(
                     "a matrix's first product that is both transposed and deterministic sorts its indices "
                     "on the host; run one before the capture begins"
