@@ -28,12 +28,18 @@ POISSON = "curandGeneratePoisson"
 _FIRST, _SECOND = Variable("first"), Variable("second")
 
 
+class CapturedError(Exception):
+    """The stream is being captured, and the draw was not made ready for a graph."""
+
+
 class Source(Session):
     """A C generator."""
 
-    __slots__ = ("device", "kind")
+    __slots__ = ("device", "kind", "spare")
 
     def __init__(self, settings: Settings, stream: Stream) -> None:
+        self.spare: Source | None = None
+        """It draws for this one in a graph, where this one would repeat."""
         context, calls = stream._live().queue.context, curand.checked
         self.device, self.kind = stream.device, settings.kind
         self._set_stream, self.raw_stream = calls.curandSetStream, None
@@ -72,12 +78,25 @@ class Job:
 
 
 def _plan_fill(
-    routine: Routine, source: Source, draw: Draw, has_room: bool, *, out: View, first: Scalar, second: Scalar
+    routine: Routine,
+    source: Source,
+    draw: Draw,
+    has_room: bool,
+    is_for_graph: bool,
+    *,
+    out: View,
+    first: Scalar,
+    second: Scalar,
 ) -> View:
     require_output(out, draw.shape, draw.dtype)
     source.require_device(routine.stream.device)
+    if not is_for_graph:
+        routine.capture_refusal = CapturedError
     if not out.size:
         return out
+    queue = routine.stream._live().queue
+    if source.spare and (queue.is_foreign or queue.is_exposed):
+        routine.keep(source.spare)  # Another library's capture could not wait for its uses elsewhere.
     routine.only_enqueues = source.kind in CAPTURABLE and draw.function != POISSON
     layout = Layout((draw.units,), draw.unit)
     fits = not draw.bounds and (has_room or layout.nbytes == out.layout.nbytes)

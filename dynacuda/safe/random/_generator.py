@@ -17,11 +17,12 @@ from .._core._resource import Resource
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array
 from .._objects._stream import Stream, stream_for, stream_of
+from .._wrapping._captures import is_captured
 from .._wrapping._checks import stream_reaching
 from .._wrapping._dense import as_out
 from .._wrapping._operation import Routines
 from ._draws import Draw, Kind, Settings
-from ._filling import CAPTURABLE, GROUP, POISSON, Job, Source, fill
+from ._filling import CAPTURABLE, GROUP, POISSON, CapturedError, Job, Source, fill
 
 _CACHED_JOBS = 256
 
@@ -31,7 +32,6 @@ _CACHED_JOBS = 256
 # mtgp32 and a Philox with some left over would repeat, so in a graph a spare Philox draws for them.
 class _State(NamedTuple):
     source: Source
-    spare: Source | None
     routines: Routines
 
 
@@ -60,14 +60,15 @@ class Generator(Handle):
     ) -> None:
         self._settings = Settings(seed, kind, offset, dimensions, worker)
         chosen = stream_for(stream=stream)
-        if chosen.is_capturing:
+        if is_captured(chosen):
             raise CaptureError(
                 "a Generator must be made before the capture, or each launch would seed it again"
             )
         self._owner = chosen._live()
         source = Source(self._settings, chosen)
-        spare = Source(self._settings.for_graphs(), chosen) if kind in ("philox", "mtgp32") else None
-        self._state: _State | None = _State(source, spare, {})
+        if kind in ("philox", "mtgp32"):
+            source.spare = Source(self._settings.for_graphs(), chosen)
+        self._state: _State | None = _State(source, {})
         self._resource = source._live()
         self._jobs: dict[object, Job] = {}
         self._is_aligned = kind == "philox" and self._settings.offset % GROUP == 0
@@ -142,7 +143,15 @@ class Generator(Handle):
         return self._run("Integers", shape, dtype, low, high, out, stream)
 
     def _run(
-        self, name: str, shape: ShapeLike, dtype: Any, a: Any, b: Any, out: object, stream: StreamLike | None
+        self,
+        name: str,
+        shape: ShapeLike,
+        dtype: Any,
+        a: Any,
+        b: Any,
+        out: object,
+        stream: StreamLike | None,
+        is_for_graph: bool = False,
     ) -> Array:
         # 2.0 equals 2, but is no bound for integers, so the key has the types too.
         key = name, shape if type(shape) is int else as_shape(shape), dtype, a, b, type(a), type(b)
@@ -158,9 +167,9 @@ class Generator(Handle):
                 self._jobs.clear()
             self._jobs[key] = job
         state: Any = self._state or self._live()
-        source, spare, routines = state
-        if process.captures or (job.is_ragged and (self._is_aligned or self._is_in_graph)):
-            job, source = self._for_graphs(job, source, spare, out, stream)
+        source, routines = state
+        if is_for_graph or process.captures or (job.is_ragged and (self._is_aligned or self._is_in_graph)):
+            job, source, is_for_graph = self._for_graphs(job, source, out, stream)
         form = job.form
         if is_new := out is None:
             if type(stream) is not Stream:
@@ -169,8 +178,14 @@ class Generator(Handle):
                 out = stream.empty(form.shape, form.dtype)
             else:
                 out = stream.empty(job.room, form.dtype)[: job.size].reshape(form.shape)
-        result: Array = fill(stream, (source, form, is_new), out, job.first, job.second, routines)
-        return result
+        try:
+            result: Array = fill(
+                stream, (source, form, is_new, is_for_graph), out, job.first, job.second, routines
+            )
+            return result
+        except CapturedError:  # Another library's, which the routine finds at the least cost.
+            pass
+        return self._run(name, shape, dtype, a, b, None if is_new else out, stream, is_for_graph=True)
 
     def _check(self, name: str, shape: ShapeLike, dtype: DTypeLike, a: Any, b: Any) -> Draw:
         settings = self._settings
@@ -181,16 +196,16 @@ class Generator(Handle):
         return (settings.uniform if name == "Uniform" else settings.integers)(shape, dtype, a, b)
 
     def _for_graphs(
-        self, job: Job, source: Source, spare: Source | None, out: object, stream: StreamLike | None
-    ) -> tuple[Job, Source]:
-        """What to draw, and from where, so that no graph repeats a number."""
-        draw = job.draw
+        self, job: Job, source: Source, out: object, stream: StreamLike | None
+    ) -> tuple[Job, Source, bool]:
+        """What to draw and from where, so that no graph repeats a number, and whether it is captured."""
+        draw, spare = job.draw, source.spare
         target = as_out(out, draw.shape, draw.dtype)
         chosen = stream_reaching(
             stream_of(self._owner) if stream is None and out is None else stream, out=target
         )
         source.require_device(chosen.device)
-        if is_captured := chosen.is_capturing:
+        if is_for_graph := is_captured(chosen):
             if source.kind not in CAPTURABLE:
                 raise UnsupportedError(
                     f"a graph would repeat the same {source.kind} numbers at each launch; "
@@ -200,13 +215,18 @@ class Generator(Handle):
                 raise UnsupportedError(
                     "poisson() cannot be captured: cuRAND frees its tables when lam changes"
                 )
+            if spare and job.is_ragged and chosen._live().queue.is_foreign and not chosen.is_capturing:
+                raise CaptureError(
+                    f"another library's graph would repeat these {source.kind} numbers, and has no memory to "
+                    f"round the draw up in; draw a multiple of {GROUP}, or use xorwow or mrg32k3a"
+                )
         if spare is not None and job.size:
             with self._choosing:
-                if is_captured and not self._is_aligned:
+                if is_for_graph and not self._is_aligned:
                     source = spare
-                self._is_in_graph |= is_captured and self._is_aligned
-                if is_captured or self._is_in_graph:
+                self._is_in_graph |= is_for_graph and self._is_aligned
+                if is_for_graph or self._is_in_graph:
                     job = Job(draw._replace(units=-(-draw.units // GROUP) * GROUP))
-                if not is_captured and job.is_ragged:
+                if not is_for_graph and job.is_ragged:
                     self._is_aligned = False
-        return job, source
+        return job, source, is_for_graph
