@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from .._allocation._dtypes import DType
+from .._allocation._dtypes import DType, as_dtype
 from .._copy._convert import carrier, load, store
+from .._wrapping._ptx import bits_of
 from .._wrapping._routine import Routine
 from .._wrapping._view import View, below_diagonal, counting
 
@@ -80,23 +81,28 @@ def copy_cholesky_factor(routine: Routine, target: View, source: View, info: Vie
     routine.for_each("cholesky_factor", body, target, source, info[..., None, None], *places)
 
 
-def _above_cutoff(real: DType, rcond: float, value: str, largest: str) -> str:
-    """Loads a singular value into %d2, and sets %p0 if it counts."""
+def _bits(number: float) -> View:
+    """As an argument, since each number in a kernel's text would load another module."""
+    return counting(bits_of(as_dtype("float64"), number)[0])
+
+
+def _above_cutoff(real: DType, value: str, largest: str) -> str:
+    """Loads a singular value into %d2, and sets %p0 if it counts. %x3 has the bits of `rcond`."""
     widen = "ld.f64 %d{0}, [{1}];" if real.itemsize == 8 else "ld.f32 %f{0}, [{1}]; cvt.f64.f32 %d{0}, %f{0};"
-    test = f"mul.f64 %d3, %d3, {rcond:.17e}; setp.gt.f64 %p0, %d2, %d3;"
+    test = "mov.b64 %d4, %x3; mul.f64 %d3, %d3, %d4; setp.gt.f64 %p0, %d2, %d3;"
     return widen.format(2, value) + widen.format(3, largest) + test
 
 
 def divide_rows(routine: Routine, y: View, s: View, rcond: float) -> None:
     """Divide each row by its singular value, or multiply it by 0 if that does not count."""
     dtype, kind = y.dtype, carrier(y.dtype)
-    body = _above_cutoff(s.dtype, rcond, "%x1", "%x2") + load(dtype, "%x0")
+    body = _above_cutoff(s.dtype, "%x1", "%x2") + load(dtype, "%x0")
     for part in _parts(dtype):
         body += f"@%p0 div.rn.{kind} {part}, {part}, {part[:2]}2; @!%p0 mul.{kind} {part}, {part}, 0.0;"
-    routine.for_each("divide_rows", body + _store(dtype), y, s[..., None], s[..., :1, None])
+    routine.for_each("divide_rows", body + _store(dtype), y, s[..., None], s[..., :1, None], _bits(rcond))
 
 
 def count_rank(routine: Routine, rank: View, s: View, rcond: float) -> None:
     routine.clear(rank)
-    body = _above_cutoff(s.dtype, rcond, "%x0", "%x1") + "@%p0 red.add.u32 [%x2], 1;"
-    routine.for_each("rank", body, s, s[..., :1], rank[..., None])
+    body = _above_cutoff(s.dtype, "%x0", "%x1") + "@%p0 red.add.u32 [%x2], 1;"
+    routine.for_each("rank", body, s, s[..., :1], rank[..., None], _bits(rcond))

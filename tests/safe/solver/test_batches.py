@@ -130,6 +130,15 @@ def test_lstsq_gives_the_shortest_solution(gpu, dtype):
         assert_close(found, np.broadcast_to(s, (*expected.shape[:-2], s.size)), TOLERANCE[dtype])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_each_cutoff_gives_its_own_rank(gpu, dtype):
+    a, b = gpu.to_device(np.diag([4, 2, 1]), dtype), gpu.to_device([4, 2, 1], dtype)
+    for rcond, expected in [(0, 3), (1e-310, 3), (0.3, 2), (0.6, 1), (1e308, 0)]:
+        x, _, rank, _ = solver.lstsq(a, b, rcond=rcond)
+        assert rank.item() == expected
+        assert_close(x, 1.0 * (np.arange(3) < expected), TOLERANCE[dtype])
+
+
 @pytest.mark.parametrize(("batch", "width"), [((70_000,), 1), ((), 3_000_000)])
 def test_more_matrices_or_columns_than_a_grid_has_rows(gpu, batch, width):
     rng = np.random.default_rng(0)

@@ -407,3 +407,11 @@ def test_a_deterministic_sparse_product_takes_each_column_as_an_aligned_vector(s
     for start, length in enumerate(shape[::-1]):
         addresses = np.array([arguments[1] for _, arguments in calls[start::3]])
         assert not (addresses % 16).any() and (np.diff(addresses) >= 4 * length).all()
+
+
+def test_a_new_length_or_cutoff_loads_no_kernel(stream):
+    def solve(height, rcond):
+        solver.lstsq(stream.zeros((height, 3), "float64"), stream.zeros(height, "float64"), rcond=rcond)
+        return len(stream._live().queue.context.builtins)
+
+    assert solve(40, None) == solve(41, None) == solve(40, 1e-3) == solve(40, 1e-310)
