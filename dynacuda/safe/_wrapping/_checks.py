@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from ..._signals import unless_interrupt
 from .._allocation._dtypes import DType
 from .._interop._stream_choice import StreamLike, choose_owner, require_reachable
 from .._objects._array import Array, asarray
@@ -21,8 +22,16 @@ def stream_reaching(stream: StreamLike | None, **arrays: Array | None) -> Stream
     return stream if type(stream) is Stream else stream_of(owner)
 
 
-def optional_array(source: object) -> Array | None:
-    return None if source is None else asarray(source)
+def named_array(source: object, name: str) -> Array:
+    """`asarray`, with the argument's name in its refusal."""
+    try:
+        return asarray(source)
+    except unless_interrupt(TypeError) as error:
+        raise TypeError(f"{name}: {error}") from None
+
+
+def optional_array(source: object, name: str = "out") -> Array | None:
+    return None if source is None else named_array(source, name)
 
 
 def require_dtype(dtype: DType, allowed: Collection[str], subject: str) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 
 from .._allocation._dtypes import DType
 from .._allocation._layout import Layout, dense_strides
-from .._objects._array import Array, asarray
+from .._objects._array import Array
 from .._objects._stream import Stream
-from ._checks import require_output
+from ._checks import named_array, require_output
 from ._view import View
 
 Shape = tuple[int, ...]
@@ -41,7 +41,7 @@ def as_out(out: object, shape: Shape, dtype: DType) -> Array | None:
     """The caller's `out=`, checked."""
     if out is None:
         return None
-    array = asarray(out)
+    array = named_array(out, "out")
     require_output(array, shape, dtype)
     return array
 

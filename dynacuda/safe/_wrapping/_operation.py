@@ -49,7 +49,8 @@ _OPERAND = """
         m_{x} = a_{x}._resource or a_{x}._live(); p_{x} = a_{x}._ptr; l_{x} = a_{x}._layout{if_none}
     else:{tensor}
         else:
-            a_{x} = as_operand(a_{x}); m_{x} = a_{x}._live(); p_{x} = a_{x}._ptr; l_{x} = a_{x}._layout"""
+            a_{x} = as_operand(a_{x}, "{x}")
+            m_{x} = a_{x}._live(); p_{x} = a_{x}._ptr; l_{x} = a_{x}._layout"""
 _IF_NONE = """
     elif a_{x} is None:
         m_{x} = l_{x} = None; p_{x} = 0"""

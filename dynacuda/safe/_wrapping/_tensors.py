@@ -17,6 +17,7 @@ from .._interop._foreign_memory import NoMemory
 from .._interop._torch_tensors import KnownTensor, TensorMemory, inspect
 from .._launch import _mixes
 from .._objects._array import Array, asarray
+from ._checks import named_array
 
 _CHECK = """
         try:
@@ -59,9 +60,9 @@ def check_of(name: str, is_written: bool) -> str:
     )
 
 
-def as_operand(value: object) -> Array:
-    """`asarray`, which also opens the way for later tensors."""
-    array = asarray(value)
+def as_operand(value: object, name: str) -> Array:
+    """`named_array`, which also opens the way for later tensors."""
+    array = named_array(value, name)
     if not _classes and type(array._resource) is TensorMemory:
         _mixes.kind_of(value, _torch)
         _classes.update(_torch.get("TENSORS", ()))

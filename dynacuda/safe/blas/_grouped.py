@@ -11,10 +11,10 @@ import numpy as np
 from ...sys import cublas
 from .._allocation._layout import Layout
 from .._interop._stream_choice import StreamLike
-from .._objects._array import Array, asarray
+from .._objects._array import Array
 from .._objects._stream import Stream
 from .._wrapping._captures import is_captured
-from .._wrapping._checks import optional_array, stream_reaching
+from .._wrapping._checks import named_array, optional_array, stream_reaching
 from .._wrapping._cublas import classic_of
 from .._wrapping._scalars import as_number, packer
 from .._wrapping._view import View, alignment_of
@@ -56,7 +56,7 @@ def grouped_matmul(
     if not a:
         return []
     requests = [
-        Request(asarray(x), asarray(y), None if out is None else optional_array(z))
+        Request(named_array(x, "a"), named_array(y, "b"), None if out is None else optional_array(z))
         for x, y, z in zip(*lists.values(), strict=True)
     ]
     named = {f"{name}[{i}]": getattr(request, name) for i, request in enumerate(requests) for name in lists}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from .._interop._stream_choice import StreamLike
-from .._objects._array import Array, asarray
-from .._wrapping._checks import require_dtype
+from .._objects._array import Array
+from .._wrapping._checks import named_array, require_dtype
 from .._wrapping._cublas import MAX_INT, PREFIXES, substitute
 from .._wrapping._operation import operation
 from .._wrapping._routine import Routine
@@ -33,7 +33,7 @@ def trsm(
     """
     options = bool(lower), bool(unit_diagonal), side
     if b is None:
-        asarray(b)  # It raises. To the plan, `None` would mean `out`.
+        named_array(b, "b")  # It raises. To the plan, `None` would mean `out`.
     result: Array = _trsm(stream, options, a, None if b is out else b, out, alpha)
     return result
 

@@ -12,10 +12,10 @@ from .._allocation._dtypes import as_dtype
 from .._core._handle import Handle
 from .._core._resource import Resource
 from .._interop._stream_choice import StreamLike
-from .._objects._array import Array, asarray
+from .._objects._array import Array
 from .._objects._stream import Stream
 from .._wrapping._captures import is_captured
-from .._wrapping._checks import optional_array, stream_reaching
+from .._wrapping._checks import named_array, optional_array, stream_reaching
 from .._wrapping._operation import operation
 from .._wrapping._routine import Routine
 from .._wrapping._session import Descriptors
@@ -56,8 +56,9 @@ class MatmulPlan(Handle):
         out: object = None,
         stream: StreamLike | None = None,
     ) -> None:
-        given = asarray(a), asarray(b), *map(optional_array, (bias, scale_a, scale_b, scale_out, out))
-        arrays = dict(zip((*_INPUTS, "out"), given, strict=True))
+        names, optional = (*_INPUTS, "out"), (bias, scale_a, scale_b, scale_out, out)
+        given = named_array(a, "a"), named_array(b, "b"), *map(optional_array, optional, names[2:])
+        arrays = dict(zip(names, given, strict=True))
         chosen = stream_reaching(stream, **arrays)
         views: dict[str, Any] = {
             name: None if x is None else View(name, alignment_of(x.ptr), 0, x._layout)

@@ -14,6 +14,7 @@ from .._allocation._layout import Layout
 from .._core._handle import Handle
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array
+from .._wrapping._checks import named_array
 from .._wrapping._cublas import MAX_INT, classic, is_batched, routine_name
 from .._wrapping._dense import column_major
 from .._wrapping._operation import operation
@@ -84,6 +85,8 @@ def solve(
 
     `b` is a vector if it has one axis. Otherwise it holds matrices, and its batch axes broadcast with `a`'s.
     """
+    if b is None:
+        named_array(b, "b")  # It raises. To the plan, `None` would mean the identity.
     x, info = _solve(stream, (bool(check),), a, b, out)
     return checked(x, info, out, _singular)
 

@@ -9,6 +9,7 @@ from tests.safe.views import assert_refused
 # Each gets `a(*shape, dtype="float32")`, which makes an array.
 MISTAKES = [
     (TypeError, "not a GPU array", lambda a: solver.qr([[1.0]])),
+    (TypeError, "^b: this NoneType is not a GPU array", lambda a: solver.solve(a(2, 2), None)),
     (TypeError, "a is float16", lambda a: solver.svd(a(2, 2, dtype="float16"))),
     (TypeError, "b is float64", lambda a: solver.solve(a(2, 2), a(2, dtype="float64"))),
     (TypeError, "out is int32", lambda a: solver.cholesky(a(2, 2), out=a(2, 2, dtype="int32"))),
