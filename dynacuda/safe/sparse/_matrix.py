@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .._allocation._dtypes import DType
 from .._allocation._layout import as_shape
+from .._copy._host_data import converted
 from .._core._handle import Handle
 from .._interop._foreign_arrays import as_span
 from .._interop._stream_choice import StreamLike
@@ -158,7 +159,7 @@ def _gather(
     stream: StreamLike | None, *given: object
 ) -> tuple[Stream, Array | NDArray[Any], Array | NDArray[Any], Array | NDArray[Any]]:
     """The stream, the checked values, and the two index arrays."""
-    arrays = [np.asarray(item) if (span := as_span(item)) is None else array_of(span) for item in given]
+    arrays = [converted(item, None) if (span := as_span(item)) is None else array_of(span) for item in given]
     values, first, second = arrays
     if values.dtype.name not in VALUE_TYPES:
         raise TypeError(f"the values are {values.dtype}; convert them to one of {', '.join(VALUE_TYPES)}")

@@ -119,3 +119,12 @@ MISTAKES = [
 def test_a_mistake_is_named(fake, stream, kind, words, call):
     a = Matrix.from_csr(VALUES, [0, 1, 2], [0, 2, 3], (2, 4), stream=stream)
     assert_refused(fake, kind, words, lambda: call(a, lambda shape, dtype="f4": stream.empty(shape, dtype)))
+
+
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize("make", [Matrix.from_coo, Matrix.from_csr])
+def test_a_masked_array_is_refused(stream, make, place):
+    arrays = [VALUES, [0, 1, 2], [0, 1, 3]]
+    arrays[place] = np.ma.array(arrays[place], mask=[0, 1, 0])
+    with pytest.raises(TypeError, match="mask"):
+        make(*arrays, (2 if make is Matrix.from_csr else 4, 4), stream=stream)
