@@ -168,3 +168,10 @@ def test_what_cudnn_refuses_is_pooled_by_a_kernel_or_else_explained(fake, stream
     assert len(fake.launches()) == 1
     with pytest.raises(dc.UnsupportedError, match="does not take these float32 arrays"):
         dnn.softmax(x)
+
+
+@pytest.mark.parametrize("name", ["fftn", "ifft2", "rfftn", "irfftn"])
+def test_a_length_of_minus_one_is_that_of_the_input(stream, name):
+    x, transform = stream.zeros((4, 6), "float32"), getattr(fft, name)
+    for given, meant in [((-1, 8), (4, 8)), ((3, -1), (3, 6))]:
+        assert transform(x, s=given).shape == transform(x, s=meant).shape

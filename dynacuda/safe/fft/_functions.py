@@ -30,7 +30,7 @@ def fft(
     stream: StreamLike | None = None,
 ) -> Array:
     """The transform along one axis, cropped or padded with zeros to `n` points."""
-    return _transform("fft", x, None if n is None else [n], [axis], norm, out, stream)
+    return _transform("fft", x, None if n is None else _as_s(n), [axis], norm, out, stream)
 
 
 @public(".safe.fft")
@@ -44,7 +44,7 @@ def ifft(
     stream: StreamLike | None = None,
 ) -> Array:
     """The inverse of `fft`."""
-    return _transform("ifft", x, None if n is None else [n], [axis], norm, out, stream)
+    return _transform("ifft", x, None if n is None else _as_s(n), [axis], norm, out, stream)
 
 
 @public(".safe.fft")
@@ -58,7 +58,7 @@ def rfft(
     stream: StreamLike | None = None,
 ) -> Array:
     """The transform of real input along one axis: its first `n // 2 + 1` frequencies."""
-    return _transform("rfft", x, None if n is None else [n], [axis], norm, out, stream)
+    return _transform("rfft", x, None if n is None else _as_s(n), [axis], norm, out, stream)
 
 
 @public(".safe.fft")
@@ -72,7 +72,7 @@ def irfft(
     stream: StreamLike | None = None,
 ) -> Array:
     """The inverse of `rfft`. `n` is the result's length, which must be given if it is odd."""
-    return _transform("irfft", x, None if n is None else [n], [axis], norm, out, stream)
+    return _transform("irfft", x, None if n is None else _as_s(n), [axis], norm, out, stream)
 
 
 @public(".safe.fft")
@@ -228,6 +228,12 @@ class Plan(Handle):
     def close(self) -> None:
         super().close()
         self._state = None
+
+
+def _as_s(n: int) -> list[int]:
+    if n == -1:  # As in NumPy, only `s` takes it for the input's length.
+        raise ValueError("a transform needs at least one point, unlike n=-1")
+    return [n]
 
 
 def _transform(

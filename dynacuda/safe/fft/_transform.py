@@ -50,6 +50,8 @@ class Transform:
         chosen = [*sorted(others), last] if self.is_real else sorted(lengths)
         self.lengths = tuple(lengths[axis] for axis in chosen)
         full = tuple(lengths.get(axis, length) for axis, length in enumerate(shape))
+        if math.prod(filter(None, full)) * complex_.itemsize >= 2**63:
+            raise ValueError(f"a transform of the shape {full} is too large: its bytes must be below 2**63")
         half = (*full[:last], full[last] // 2 + 1, *full[last + 1 :])
         self.input_shape = half if kind == "irfft" else full
         self.output_shape = half if kind == "rfft" else full
@@ -89,6 +91,8 @@ def _lengths(
             wanted = (*wanted[:-1], 2 * (wanted[-1] - 1))
     if len(wanted) != len(places):
         raise ValueError(f"s has {len(wanted)} lengths, but there are {len(places)} axes")
+    if s is not None:
+        wanted = tuple(shape[axis] if n == -1 else n for axis, n in zip(places, wanted, strict=True))
     if min(wanted) < 1:
         raise ValueError(f"a transform needs at least one point along each axis, unlike {wanted}")
     return dict(zip(places, wanted, strict=True))
