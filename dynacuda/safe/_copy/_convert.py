@@ -45,6 +45,14 @@ _WIDEN = {
     "cvt.f32.f16 %f0, %h; mul.f32 %f0, %f0, 256.0;"
     "and.b32 %r0, %r0, 0x7F; setp.eq.u32 %p0, %r0, 0x7F; @%p0 mov.b32 %f0, 0x7FC00000;",
 }
+# Into %f0 towards zero, with the last bit set if anything was lost. Narrowing that is rounding only once.
+_STICKY = "@%p0 or.b32 %f0, %f0, 1;"
+_TO_ODD = {
+    "f32": "",
+    "f64": f"cvt.rz.f32.f64 %f0, %d0; cvt.f64.f32 %d1, %f0; setp.ne.f64 %p0, %d0, %d1; {_STICKY}",
+    "s64": f"cvt.rz.f32.s64 %f0, %n0; cvt.rzi.s64.f32 %n1, %f0; setp.ne.s64 %p0, %n0, %n1; {_STICKY}",
+    "u64": f"cvt.rz.f32.u64 %f0, %n0; cvt.rzi.u64.f32 %n1, %f0; setp.ne.u64 %p0, %n0, %n1; {_STICKY}",
+}
 
 
 def converted(source: Span, dtype: DType, owner: StreamOwner) -> Span:
@@ -112,6 +120,8 @@ def store(dtype: DType, address: str, kind: str, *, is_complex: bool = False) ->
         return f"{whole if kind[0] == 'f' else ''} st.u{bits} [{address}], %n0;"
     if dtype.name == "float16" and kind == "f64":  # Through float32 it would be rounded twice.
         return f"cvt.rn.f16.f64 %h, %d0; st.b16 [{address}], %h;"
+    if dtype.name in _FORMATS:
+        return f"{_TO_ODD[kind]} {_narrow(_FORMATS[dtype.name], bits)} st.u{bits} [{address}], %r1;"
     result = _REGISTER[wanted]
     move = "mov" if kind == wanted else f"cvt.{wanted}" if kind == "f32" else f"cvt.rn.{wanted}"
     text = "".join(f"{move}.{kind} {result}{part}, {value}{part};" for part in range(1 + is_complex))
@@ -120,8 +130,6 @@ def store(dtype: DType, address: str, kind: str, *, is_complex: bool = False) ->
         return f"{text} {imaginary} st.v2.{wanted} [{address}], {{{result}0, {result}1}};"
     if dtype.name == "float16":
         return f"{text} cvt.rn.f16.f32 %h, %f0; st.b16 [{address}], %h;"
-    if dtype.name in _FORMATS:
-        return f"{text} {_narrow(_FORMATS[dtype.name], bits)} st.u{bits} [{address}], %r1;"
     return f"{text} st.{wanted} [{address}], {result}0;"
 
 

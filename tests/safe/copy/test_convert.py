@@ -1,8 +1,9 @@
-"""`Array.astype`, against NumPy and ml_dtypes."""
+"""`Array.astype`, against NumPy and exact rounding."""
 
+import bisect
 import itertools
 
-import ml_dtypes  # noqa: F401 (it registers its names with NumPy)
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -25,20 +26,56 @@ def samples(dtype):
         return np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
     noise = rng.integers(0, 256, 4096 * dtype.itemsize, np.uint8).view(dtype)
     if dtype.kind in "iu":
-        return np.concatenate([noise, noise >> rng.integers(0, 8 * dtype.itemsize, 4096).astype(dtype)])
+        limits = np.iinfo(dtype)
+        near = [
+            sign * ((tie << shift) + step)
+            for sign, tie, shift, step in itertools.product((1, -1), (257, 259, 511), range(56), (-1, 0, 1))
+        ]
+        ties = np.array([limits.min, limits.max, *(n for n in near if limits.min <= n <= limits.max)], dtype)
+        return np.concatenate([noise, noise >> rng.integers(0, 8 * dtype.itemsize, 4096).astype(dtype), ties])
     ties = []
     for name in (*NARROW, "float16"):
         exact = np.unique(samples(np.dtype(name)).astype("f4")).astype(np.finfo(dtype).dtype)
         middle = exact[1:] / 2 + exact[:-1] / 2
         ties += [exact, middle, np.nextafter(middle, np.inf), np.nextafter(middle, -np.inf)]
     edges = [-0.0, 464, 465, 61439, 61440, 65519, 65520, 3.4e38, 2**31 - 128, 1e19]
+    edges += [464.00001, 61439.9999, 2.0**128 - 2.0**119 - 2.0**80, 1e300, -1e-300]
     return np.concatenate([noise, *ties, edges], dtype=dtype)
 
 
+def rounded_once(host, target):
+    """To the nearest even, by Python's exact comparisons. Some releases of ml_dtypes round twice."""
+    unsigned, sign = f"u{target.itemsize}", 1 << (8 * target.itemsize - 1)
+    values = np.arange(sign).astype(unsigned).view(target).astype("f4")
+    values = values[np.isfinite(values)].tolist()
+    values.append(2 * values[-1] - values[-2])  # Its code is infinity's, or NaN's if there is no infinity.
+    middles = [(low + high) / 2 for low, high in itertools.pairwise(values)]
+
+    def code_of(size):
+        code = bisect.bisect_left(middles, size)
+        return code + (code % 2 and middles[code : code + 1] == [size])
+
+    codes = np.array([sign - 1 if n != n else code_of(abs(n)) for n in host.tolist()])
+    return (codes + sign * np.signbit(host.astype("f8"))).astype(unsigned).view(target)
+
+
 def expected_of(host, target):
-    # As in PyTorch, the narrow formats are reached through float32.
-    through = "float32" if host.dtype.name in NARROW or target.name in NARROW else host.dtype
-    return host if host.dtype == target else host.astype(through).astype(target)
+    if host.dtype == target:
+        return host
+    exact = host.astype("float32") if host.dtype.name in NARROW else host
+    return rounded_once(exact, target) if target.name in NARROW else exact.astype(target)
+
+
+@pytest.mark.parametrize("target", [np.dtype(name) for name in NARROW], ids=NARROW)
+def test_the_reference_agrees_with_ml_dtypes_on_float32_and_rounds_wider_numbers_once(target):
+    with np.errstate(all="ignore"):
+        host = samples(np.dtype("float32"))
+        np.testing.assert_array_equal(
+            rounded_once(host, target).astype("f4"), host.astype(target).astype("f4")
+        )
+    step = float(ml_dtypes.finfo(target).eps)
+    near_a_tie = 1 + step / 2 + np.array([-1e-12, 0, 1e-12])
+    assert rounded_once(near_a_tie, target).astype("f4").tolist() == [1, 1, 1 + step]
 
 
 @pytest.mark.gpu
