@@ -20,6 +20,8 @@ Pooling = Literal["max", "mean", "mean of all"]
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38, "float32": 3.4028234663852886e38}
 _SIZES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 _STARTS = {"add": -0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
+_RUN = 128
+"""The square root of the most terms that a thread of a reduction gets."""
 
 
 def _real(dtype: str) -> str:
@@ -83,14 +85,18 @@ def fold(
     for (at = lane; at < length; at += lanes) best = combine(best, before(source[output, at]));
     target[i] = after(best);
 
+    A sum adds its terms in runs, and then the runs, since its error grows with the terms in a row.
     After the addresses come outputs, lanes, length, the divisor of a mean, and the kept and folded axes.
     """
     real, (before, combine, after) = _real(source), steps
+    start, is_sum = _literal(source, _STARTS[combine]), combine == "add"
     split = ("%rest", "%at", "%a4") if is_inner else ("%at", "%rest", "%a3")
     body = [
         "div.u64 {0}, %i, {2}; rem.u64 {1}, %i, {2};".format(*split),
         *_offset("%rest", "%a2", 7, kept),
-        f"mov.u64 %base, %from; mov.{real} %best, {_literal(source, _STARTS[combine])};",
+        f"mov.u64 %base, %from; mov.{real} %y, {start};",
+        f"RUN: mov.{real} %best, {start};",
+        f"mad.lo.u64 %end, %a4, {_RUN}, %at; min.u64 %end, %end, %a5;" if is_sum else "mov.u64 %end, %a5;",
         "FOLD:",
         *(_offset("%at", "%base", 7 + 2 * kept, folded) if folded > 1 else []),
         f"mad.lo.u64 %from, %at, %a{8 + 2 * kept}, %base;" if folded == 1 else "",
@@ -99,7 +105,8 @@ def fold(
         f"{combine}.{real} %best, %best, %x;"
         if combine in ("add", "mul")
         else _is_better(real, "gt" if combine == "max" else "lt") + f"selp.{real} %best, %x, %best, %p;",
-        "add.u64 %at, %at, %a4; setp.lt.u64 %p, %at, %a5; @%p bra FOLD;",
+        "add.u64 %at, %at, %a4; setp.lt.u64 %p, %at, %end; @%p bra FOLD;",
+        f"add.{real} %y, %y, %best; setp.lt.u64 %p, %at, %a5; @%p bra RUN; mov.{real} %best, %y;" * is_sum,
         {
             "": "",
             "mean": f"cvt.rn.{real}.u64 %x, %a6; div.rn.{real} %best, %best, %x;",
@@ -108,7 +115,7 @@ def fold(
         f"mad.lo.u64 %to, %i, {_SIZES[target]}, %a1;",
         _store(target, "%to", "%best"),
     ]
-    return _for_each("dynacuda_reduce", 7 + 2 * (kept + folded), _registers(source, "%base"), body)
+    return _for_each("dynacuda_reduce", 7 + 2 * (kept + folded), _registers(source, "%base, %end"), body)
 
 
 # The pooling kernels see dense arrays of (outer, depth, height, width, inner). After the addresses they take

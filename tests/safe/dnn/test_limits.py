@@ -1,5 +1,6 @@
 """Arrays of the most elements that the manual allows. A fault would end CUDA, so each gets a process."""
 
+import numpy as np
 import pytest
 
 from dynacuda.safe import dnn
@@ -67,6 +68,28 @@ def test_the_largest_arrays_work(python, device, name):
     require_free(device, 14)
     result = python(PRELUDE + CALLS[name])
     assert result.returncode == 0, result.stderr[-1500:]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2**30,), None), ((LIMIT,), None), ((2**18, 8191), 1), ((16383, 2**17 + 1), 0), ((2**18, 129), 1)],
+)
+def test_the_longest_float32_sums_keep_the_tolerance(stream, shape, axis):
+    count = shape[axis or 0]
+    for value in np.float32([0.1, 1.1, 1 / 3]):
+        x, term = stream.to_device([value], "float32").broadcast_to(shape), float(value)
+        sums = {"sum": count * term, "norm1": count * term, "mean": term, "norm2": count**0.5 * term}
+        for kind, expected in sums.items():
+            np.testing.assert_allclose(dnn.reduce(x, kind, axis=axis).to_numpy(), expected, rtol=1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("length", [127, 128, 129, 256, 300])
+def test_a_sum_of_several_runs_takes_each_term_once(stream, length):
+    host = np.random.default_rng(0).integers(0, 100, (length, 1)).astype("float32")
+    x = stream.to_device(host).broadcast_to((length, 2**18))  # So many results leave one thread for each.
+    assert (dnn.reduce(x, "sum", axis=0).to_numpy() == host.sum()).all()
 
 
 @pytest.mark.any_driver
