@@ -12,6 +12,7 @@ from .._allocation._dtypes import field_ranges
 from .._allocation._layout import Layout
 from .._allocation._span import Span
 from .._core._context_state import ContextState
+from .._core._foreign_graphs import enter_foreign_graph
 from .._core._stream_owner import StreamOwner
 from .._core._work import Work
 from ._ptx import Call, builtin_call, enqueue_call
@@ -35,7 +36,7 @@ def copy(target: Span, source: Span, owner: StreamOwner, *, wait: bool = False) 
         type(target.memory) is type(source.memory) is PooledMemory and target.memory is not source.memory
     )
     if not are_apart and target.overlaps(source):
-        source = dense_copy(source, owner)
+        source = as_scratch(dense_copy(source, owner))
     reads, writes = (source.memory,), (target.memory,)
     call = _call(queue.context, target, source) if target.layout.size else None
     if call is not None and not wait:
@@ -54,10 +55,16 @@ def dense_copy(source: Span, owner: StreamOwner, *, wait: bool = False) -> Span:
     return target
 
 
+def as_scratch(span: Span) -> Span:
+    """For new memory that the user never sees, and so cannot keep for another library's graph."""
+    enter_foreign_graph(span.memory.owner.queue, None, span.memory)
+    return span
+
+
 def _copy_fields(target: Span, source: Span, owner: StreamOwner, wait: bool) -> None:
     """Copy each run of bytes that is not padding."""
     if target.overlaps(source):
-        source = dense_copy(source, owner)
+        source = as_scratch(dense_copy(source, owner))
     for start, size in field_ranges(target.layout.dtype):
         to, origin = (
             Span(memory, ptr + start, Layout(layout.shape, np.dtype((np.void, size)), layout.strides))

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from ..._signals import unless_interrupt
 from .._allocation._dtypes import DType
+from .._core._work import is_captured_elsewhere
 from .._interop._stream_choice import StreamLike, choose_owner, require_reachable
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream, stream_of
@@ -20,6 +21,11 @@ def stream_reaching(stream: StreamLike | None, **arrays: Array | None) -> Stream
         if memory.usage.home is not owner.queue:
             require_reachable(memory, owner, name)
     return stream if type(stream) is Stream else stream_of(owner)
+
+
+def is_captured(stream: Stream) -> bool:
+    """Whether its work goes into anyone's graph."""
+    return stream.is_capturing or is_captured_elsewhere(stream._live().queue)
 
 
 def named_array(source: object, name: str) -> Array:

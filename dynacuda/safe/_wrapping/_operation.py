@@ -24,6 +24,7 @@ from .._allocation._allocator import PooledMemory, allocate, reuse, size_class
 from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout
 from .._allocation._span import Memory
+from .._core._foreign_graphs import enter_foreign_graph
 from .._core._process import callback_threads
 from .._core._queue import LEGACY
 from .._core._resource import Resource
@@ -33,7 +34,6 @@ from .._interop._stream_choice import choose_owner, require_reachable
 from .._objects._array import Array
 from .._objects._stream import Stream, stream_of
 from . import _tensors
-from ._captures import enter_foreign_graph
 from ._routine import SCRATCH, Routine
 from ._scalars import Scalar, as_number
 from ._view import FULL_ALIGNMENT, View, alignment_of

@@ -24,12 +24,12 @@ from .._copy._convert import conversion
 from .._copy._elementwise import elementwise
 from .._copy._ptx import _prepare
 from .._core._context_state import ContextState
+from .._core._foreign_graphs import Refusal
 from .._core._handle import Handle
 from .._core._resource import Resource
 from .._objects._array import Array
 from .._objects._stream import Stream
 from . import _dense
-from ._captures import Refusal
 from ._checks import require_output
 from ._scalars import Scalar, packer
 from ._session import Descriptors, Session

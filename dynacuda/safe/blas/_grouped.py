@@ -13,8 +13,7 @@ from .._allocation._layout import Layout
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array
 from .._objects._stream import Stream
-from .._wrapping._captures import is_captured
-from .._wrapping._checks import named_array, optional_array, stream_reaching
+from .._wrapping._checks import is_captured, named_array, optional_array, stream_reaching
 from .._wrapping._cublas import classic_of
 from .._wrapping._scalars import as_number, packer
 from .._wrapping._view import View, alignment_of

@@ -14,8 +14,7 @@ from .._core._resource import Resource
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array
 from .._objects._stream import Stream
-from .._wrapping._captures import is_captured
-from .._wrapping._checks import named_array, optional_array, stream_reaching
+from .._wrapping._checks import is_captured, named_array, optional_array, stream_reaching
 from .._wrapping._operation import operation
 from .._wrapping._routine import Routine
 from .._wrapping._session import Descriptors

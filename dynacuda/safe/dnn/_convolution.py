@@ -17,8 +17,7 @@ from .._interop._stream_choice import StreamLike
 from .._objects._array import Array, asarray
 from .._objects._stream import Stream, stream_for
 from .._wrapping import _dense, _staging
-from .._wrapping._captures import is_captured
-from .._wrapping._checks import optional_array, require_output
+from .._wrapping._checks import is_captured, optional_array, require_output
 from .._wrapping._dense import Order, Shape
 from .._wrapping._operation import forget, operation
 from .._wrapping._routine import Routine

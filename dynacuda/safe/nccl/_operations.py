@@ -14,9 +14,8 @@ import numpy as np
 from ..._errors import Error
 from ...sys import nccl
 from .._allocation._allocator import allocate
-from .._allocation._layout import Layout
 from .._allocation._span import Span
-from .._copy._on_device import copy, dense_copy
+from .._copy._on_device import as_scratch, copy, dense_copy
 from .._core._interrupts import Outcome, Steps, UserScope
 from .._core._process import process
 from .._core._queue import Queue
@@ -123,10 +122,10 @@ def _make_dense(operation: Operation, owner: StreamOwner) -> Callable[[], None] 
         not source.layout.is_contiguous
         or (target and target.ptr - source.ptr != operation.in_place and target.overlaps(source))
     ):
-        operation.source = dense_copy(source, owner)
+        operation.source = as_scratch(dense_copy(source, owner))
     if target is None or (target.layout.is_contiguous and not target.layout.hides_fields):
         return None
-    operation.target = dense = allocate(owner, Layout(target.layout.shape, target.layout.dtype))
+    operation.target = dense = as_scratch(allocate(owner, target.layout.dense()))
     return lambda: copy(target, dense, owner)
 
 

@@ -17,8 +17,7 @@ from .._core._resource import Resource
 from .._interop._stream_choice import StreamLike
 from .._objects._array import Array
 from .._objects._stream import Stream, stream_for, stream_of
-from .._wrapping._captures import is_captured
-from .._wrapping._checks import stream_reaching
+from .._wrapping._checks import is_captured, stream_reaching
 from .._wrapping._dense import as_out
 from .._wrapping._operation import Routines
 from ._draws import Draw, Kind, Settings

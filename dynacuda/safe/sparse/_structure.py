@@ -9,7 +9,7 @@ import numpy as np
 from ..._errors import CaptureError
 from .._objects._array import Array
 from .._objects._stream import Stream
-from .._wrapping._captures import is_captured
+from .._wrapping._checks import is_captured
 
 Format = Literal["csr", "coo"]
 

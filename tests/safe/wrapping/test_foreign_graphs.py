@@ -8,7 +8,8 @@ import pytest
 
 import dynacuda as dc
 from dynacuda.safe import blas, dnn, fft, random, solver, sparse
-from dynacuda.safe._wrapping import _captures, _operation
+from dynacuda.safe._core import _foreign_graphs
+from dynacuda.safe._wrapping import _operation
 from dynacuda.sys import OUT, driver
 from tests import libraries
 from tests.safe.test_library_streams import _stand_ins  # noqa: F401
@@ -31,7 +32,7 @@ def theirs(request, device):
         with dc.Stream.unsafe_from_handle(handle, device) as stream:
             yield stream
         driver.checked.cuStreamDestroy(handle)
-    _captures._kept.clear()
+    _foreign_graphs._kept.clear()
 
 
 @contextlib.contextmanager
@@ -127,7 +128,7 @@ def test_nothing_is_kept_without_a_capture(theirs):
     assert theirs.handle
     for _ in range(3):
         blas.axpy(x[::-1], x)
-    assert not _captures._kept
+    assert not _foreign_graphs._kept
 
 
 def test_a_warm_call_asks_nothing_on_a_stream_that_nobody_can_capture(fake, device, stream, theirs):
@@ -221,3 +222,12 @@ def test_a_ragged_draw_is_refused_where_nothing_can_be_allocated(theirs, kind):
     generator, out = random.Generator(kind=kind, stream=theirs), theirs.zeros(3, "float32")
     with pytest.raises(dc.CaptureError, match="draw a multiple of 4"):
         warm_and_capture(theirs, lambda: generator.uniform(3, out=out))
+
+
+@only_exposed
+def test_the_temporary_of_an_overlapping_copy_is_not_given_out(theirs):
+    x = theirs.zeros(1024, "int32")
+    address = theirs.empty(1023, "int32").ptr  # The next array of that size gets it again.
+    warm_and_capture(theirs, lambda: x[1:].copy_from(x[:-1]))
+    gc.collect()
+    assert not is_given_out(theirs, address, 4092)
