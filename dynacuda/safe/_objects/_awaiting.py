@@ -3,34 +3,35 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import suppress
+import functools
+import time
 
-from ..._signals import unless_interrupt
-from ...sys import driver
-from .._core._callback import add_callback
+from .._core._process import process
 from .._core._recorded_event import RecordedEvent
-from .._core._work import Work
+from .._core._release import drain
+from ._device import Device
 
-# After a kernel's fault no callback runs, so the event is asked now and then as well.
-_POLL_SECONDS = 0.05
+_SHORT_WAIT, _LONGEST_PAUSE = 0.001, 0.01
+"""In seconds. The loop's timers are no finer than the first."""
 
 
 async def until_done(event: RecordedEvent) -> None:
-    """A host callback wakes the loop. It has a stream of its own, so that it holds up no work."""
-    if event.is_done():
-        return
-    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+    """Ask the event, ever less often. That is the one way that queues nothing.
 
-    def wake() -> None:
-        with suppress(RuntimeError):  # The wait was cancelled, and the loop has closed since.
-            loop.call_soon_threadsafe(woken.set)
-
-    owner = event.context.new_owner()
-    with Work(owner.queue, (), ()) as stream:
-        driver.checked.cuStreamWaitEvent(stream, event.handle, 0)
-    add_callback(owner.queue, wake, [], [])
+    A host callback that woke the loop would need a stream to wait in, which stays busy even if the wait is
+    cancelled. With some dozens of those, the driver blocks whoever makes the next.
+    """
+    start = time.perf_counter()
     while not event.is_done():
-        try:
-            await asyncio.wait_for(woken.wait(), _POLL_SECONDS)
-        except unless_interrupt(TimeoutError):
-            continue
+        if _ends_only_when_waited_for():
+            event.synchronize()
+        waited = time.perf_counter() - start
+        await asyncio.sleep(0 if waited < _SHORT_WAIT else min(waited / 16, _LONGEST_PAUSE))
+    drain("never")  # Even with dynacuda's streams idle, a release might wait for another library's.
+    process.require_results()
+
+
+@functools.cache
+def _ends_only_when_waited_for() -> bool:
+    """Work does so on the driver of `dynacuda.testing`, where a wait takes no time."""
+    return Device(0).name.startswith("Test driver")

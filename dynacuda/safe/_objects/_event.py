@@ -44,7 +44,6 @@ class Event(Handle):
         from ._awaiting import until_done
 
         yield from until_done(self._recorded()).__await__()
-        after_waiting()
 
     def __repr__(self) -> str:
         if (event := self._resource) is None:

@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 import dynacuda as dc
+from dynacuda.safe import memory
+from dynacuda.safe._objects import _awaiting
 from tests.safe import kernels
 from tests.safe.kernels import SLOW, add
 
@@ -42,6 +44,63 @@ def test_a_cancelled_wait_leaves_the_work_running(stream):
 
     asyncio.run(main())
     assert x[0].item() == 1
+
+
+async def wait_for(what):
+    await what
+
+
+def test_waits_only_ask_the_driver_however_many_they_are(fake, stream, monkeypatch):
+    monkeypatch.setattr(_awaiting, "_ends_only_when_waited_for", lambda: False, raising=False)
+    x = stream.zeros(64, "int32")
+    add(x, x)
+    event = stream.record()
+
+    async def main():
+        fake.clear_calls()
+        waits = [asyncio.create_task(wait_for(event)) for _ in range(100)]
+        await asyncio.sleep(0.01)
+        assert not any(each.done() for each in waits)
+        assert {name for name in fake.calls() if "Ctx" not in name and "Mode" not in name} == {"cuEventQuery"}
+        fake.finish()
+        await asyncio.gather(*waits)
+
+    asyncio.run(main())
+
+
+@pytest.mark.stand_in
+def test_a_wait_runs_no_release_that_may_block(device, stream):
+    released = []
+    device.synchronize()
+    event = stream.record()
+    dc.Handle(1, released.append, device=device)
+    asyncio.run(wait_for(event))
+    assert not released
+    device.synchronize()
+    assert released == [1]
+
+
+@pytest.mark.gpu
+def test_the_loop_goes_on_after_many_cancelled_waits(stream):
+    """The kernel runs until the loop ends it, so a wait that blocked the loop would make it give up."""
+    source = """__global__ void hold(volatile int *flags) {
+        for (long long start = clock64(); !flags[0];)
+            if (clock64() - start > 60000000000) { flags[1] = 1; return; }
+    }"""
+    flags = memory.pinned(2, "int32")
+    host = flags.as_numpy()
+    host[:] = 0
+    dc.compile(source, debug=False)["hold"](flags, grid=1, block=1, stream=stream)
+
+    async def main():
+        for _ in range(200):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(stream, 0.001)
+        host[0] = 1
+        await stream
+
+    asyncio.run(main())
+    assert host.tolist() == [1, 0]
 
 
 @pytest.mark.gpu
