@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 import time
-from _thread import get_ident
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,13 +13,14 @@ import numpy as np
 from ..._errors import CaptureError
 from ..._public_names import public
 from .._copy._ptx import _entry, launch_builtin
+from .._core._context_state import ContextState
 from .._core._process import process
-from .._core._queue import Queue
 from .._core._work import Work
 from .._interop._stream_choice import StreamLike, as_owner
 from .._launch._geometry import count
 from .._objects._device import Device
 from .._objects._stream import Stream, stream_of
+from ._watching import queues_used_by
 
 _WARM_UP_SECONDS, _MEASURED_SECONDS = 0.025, 0.1
 _LEAST_SAMPLES, _MOST_SAMPLES = 5, 200
@@ -72,11 +72,18 @@ def benchmark(
     if repeat is not None and not count(repeat, "repeat"):
         raise ValueError("repeat must be at least 1")
     for name, amount in (("nbytes", nbytes), ("flops", flops)):
-        if amount is not None and not amount >= 0:
-            raise ValueError(f"{name} must be at least 0, not {amount}")
+        if amount is not None:
+            require_amount(amount, name)
     timing = measure(call, stream, repeat=repeat, cold=cold)
     rates = [None if each is None else each / max(timing.median_ms, 1e-9) * 1e3 for each in (nbytes, flops)]
     return timing._replace(bytes_per_second=rates[0], flops_per_second=rates[1])
+
+
+def require_amount(amount: float, name: str) -> None:
+    if isinstance(amount, str | bytes) or not hasattr(amount, "__float__") or getattr(amount, "shape", None):
+        raise TypeError(f"{name} is a number, not {amount!r}")
+    if not amount >= 0:
+        raise ValueError(f"{name} must be at least 0, not {amount}")
 
 
 def measure(
@@ -119,6 +126,9 @@ class _Sampler:
     ) -> None:
         self._call, self._reset, self._streams = call, reset, streams
         self._host_seconds = _LONGEST_PAUSE
+        # Only the events of one context can be compared, so the first stream waits for those of others.
+        self._joined = [each for each in streams if _context_of(each) is not _context_of(streams[0])]
+        self._timed = [each for each in streams if each not in self._joined]
         device = streams[0].device
         self._filler = streams[0].empty(2 * device.attribute("l2_cache_size"), "uint8") if cold else None
 
@@ -139,7 +149,9 @@ class _Sampler:
         for stream in others:
             stream.wait(start)
         self._call()
-        ends = [stream.record(timing=True) for stream in self._streams]
+        for stream in self._joined:
+            first.wait(stream)
+        ends = [stream.record(timing=True) for stream in self._timed]
         self._host_seconds = time.perf_counter() - began
         return max([end.elapsed_ms(start) for end in ends])
 
@@ -151,7 +163,7 @@ def _by_the_clock(call: Callable[[], object]) -> float:
 
 
 def _streams_of(call: Callable[[], object]) -> list[Stream]:
-    streams = [stream_of(owner) for queue in _queues_used_by(call) if (owner := queue.owner())]
+    streams = [stream_of(owner) for queue in queues_used_by(call) if (owner := queue.owner())]
     ordinals = {stream.device.ordinal for stream in streams}
     if len(ordinals) > 1:
         raise ValueError("the call uses several devices, whose clocks differ; time each with stream=")
@@ -163,7 +175,8 @@ def _streams_of(call: Callable[[], object]) -> list[Stream]:
         current = cupy.cuda.get_current_stream(ordinal)
         theirs.append(current if current.ptr else Device(ordinal).legacy_stream)
     for stream in (stream_of(as_owner(each)) for each in theirs):
-        if not streams or (stream not in streams and stream.device is streams[0].device):
+        # Contexts take turns on the GPU, so even an idle stream of another one would add to the time.
+        if not streams or (stream not in streams and _sharer_of(stream) in map(_sharer_of, streams)):
             streams.append(stream)
     if not streams:
         raise ValueError(
@@ -173,26 +186,14 @@ def _streams_of(call: Callable[[], object]) -> list[Stream]:
     return streams
 
 
-def _queues_used_by(call: Callable[[], object]) -> list[Queue]:
-    """Before it enqueues, every path asks the queue whether this thread holds it. That is watched."""
-    thread = get_ident()
-    used: dict[Queue, None] = {}
+def _context_of(stream: Stream) -> ContextState:
+    return stream._live().queue.context
 
-    def asked(queue: Queue) -> bool:
-        if get_ident() == thread:
-            used[queue] = None
-        return bool(queue.lock._is_owned())  # type: ignore[attr-defined]
 
-    queues = process.queues()
-    plain = [queue.lock._is_owned for queue in queues]  # type: ignore[attr-defined]
-    restore = map(setattr, queues, ["is_held_here"] * len(queues), plain)
-    try:
-        for queue in queues:
-            queue.is_held_here = functools.partial(asked, queue)
-        call()
-    finally:
-        _ = [*restore]
-    return list(used)
+def _sharer_of(stream: Stream) -> ContextState:
+    """Its context, or for a green one the primary context, of which that is a part."""
+    context = _context_of(stream)
+    return context if context.green is None else context.primary
 
 
 @functools.cache

@@ -1,3 +1,8 @@
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -68,3 +73,80 @@ def test_a_kernel_that_pauses_for_a_known_time_takes_no_less(device, stream, how
 
 def test_a_wide_spread_is_written_out():
     assert str(dc.Timing(0.5, 0.183, ())) == "500 us +/- 180"
+
+
+@pytest.mark.parametrize("name", ["nbytes", "flops"])
+@pytest.mark.parametrize("amount", ["3", [3], np.ones(2)])
+def test_an_amount_of_work_is_a_number(name, amount):
+    with pytest.raises(TypeError, match=f"{name} is a number"):
+        dc.benchmark(lambda: None, **{name: amount})
+
+
+def paused_streams(fake):
+    return {launch.stream for launch in fake.launches() if launch.name == "dynacuda_pause"}
+
+
+def test_benchmarks_on_two_threads_each_watch_their_own_stream(fake, device):
+    """Both are in the second call, which is the one that is watched, and the first to enter leaves first."""
+    streams = [device.create_stream() for _ in range(2)]
+    entered, first_is_over = [threading.Event() for _ in streams], threading.Event()
+
+    def run(me):
+        x, calls = streams[me].zeros(64, "int32"), []
+
+        def call():
+            calls.append(None)
+            if len(calls) == 2:
+                entered[me].set()
+                assert (first_is_over if me else entered[1]).wait(60)
+            add(x, x)
+
+        assert not me or entered[0].wait(60)
+        try:
+            dc.benchmark(call, repeat=1)
+        finally:
+            first_is_over.set()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, range(2)))
+    assert paused_streams(fake) == {stream.handle for stream in streams}
+    for queue in (stream._resource.queue for stream in streams):
+        assert queue.is_held_here == queue.lock._is_owned
+
+
+def test_a_stream_that_only_a_release_looks_at_is_not_watched(fake, stream):
+    x, elsewhere = stream.zeros(64, "int32"), dc.Device(1).create_stream()
+
+    def call():
+        add(x, x)
+        dc.Handle(1, lambda handle: None, device=elsewhere.device).close()
+
+    dc.benchmark(call, repeat=1)
+    assert paused_streams(fake) == {stream.handle}
+
+
+def test_a_frameworks_stream_is_not_timed_with_another_contexts(fake, device, monkeypatch):
+    current = SimpleNamespace(get_device_id=lambda: 0, get_current_stream=lambda _: SimpleNamespace(ptr=0))
+    with device.create_context() as context, context.create_stream() as stream:
+        x = stream.zeros(64, "int32")
+        with monkeypatch.context() as patch:
+            patch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=(), cuda=current))
+            fake.clear_calls()
+            dc.benchmark(lambda: add(x, x), repeat=1)
+        assert not fake.calls()["cuStreamWaitEvent"]
+
+
+@pytest.mark.any_driver
+def test_a_call_may_use_streams_of_two_contexts(device, stream, is_real):
+    with device.create_context() as context, context.create_stream() as other:
+        x, y = stream.zeros(64, "int32"), other.zeros(64, "int32")
+        timing = dc.benchmark(lambda: (add(x, x), add(y, y, pause=3000)), repeat=3)
+    assert min(timing.samples_ms) > 2.9 or not is_real
+
+
+@pytest.mark.gpu
+def test_another_contexts_stream_is_timed_while_pytorch_is_in_use(device):
+    pytest.importorskip("torch").zeros(1, device="cuda")
+    with device.create_context() as context, context.create_stream() as stream:
+        x = stream.zeros(64, "int32")
+        assert min(dc.benchmark(lambda: add(x, x, pause=3000), repeat=3).samples_ms) > 2.9
