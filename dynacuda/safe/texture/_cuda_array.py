@@ -110,6 +110,10 @@ class CudaArray(Handle):
     def __repr__(self) -> str:
         return super().__repr__() if self.closed else f"<CudaArray {self.dtype}{list(self.shape)}>"
 
+    def _written(self) -> CudaArray:
+        """What `autotune` puts back."""
+        return self
+
     def _prepare(self, other: Array | NDArray[Any], span: Span | None, stream: object) -> StreamOwner:
         """Check a copy to or from `other`, and choose its stream."""
         if other.shape != self.shape:

@@ -72,7 +72,7 @@ class _TexelAccess(KernelArgument):
 class Surface(_TexelAccess):
     """A `cudaSurfaceObject_t` argument, through which kernels read and write a `CudaArray`."""
 
-    __slots__ = ()
+    __slots__ = ("_layout", "_texels")
     _is_written = True
 
     def __init__(self, array: CudaArray) -> None:
@@ -83,6 +83,13 @@ class Surface(_TexelAccess):
             raise ValueError(excess)
         source = _describe_array(memory)
         self._resource = _View(memory, calls.cuSurfObjectDestroy, calls.cuSurfObjectCreate, source)
+        self._layout, self._texels = array._layout, array._texels
+
+    def _written(self) -> CudaArray:
+        """What `autotune` puts back."""
+        array = CudaArray._wrap(self._live().memory)
+        array._layout, array._texels = self._layout, self._texels
+        return array
 
 
 class Texture(_TexelAccess):

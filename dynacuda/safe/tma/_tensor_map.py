@@ -8,17 +8,17 @@ from typing import Any, Literal, NamedTuple
 
 from ..._public_names import public
 from ...sys import driver
-from .._allocation._span import Memory, Span
+from .._allocation._span import Span
 from .._compiler._signature import CType
 from .._core._resource import Resource
 from .._launch._conversion import Argument, KernelArgument
-from .._objects._array import asarray
+from .._objects._array import Array, array_of, asarray
 from . import _rules as rules
 
 
 class _Encoded(NamedTuple):
     struct: Any
-    memory: Memory
+    span: Span
     is_readonly: bool
     box_nbytes: int
 
@@ -58,7 +58,11 @@ class TensorMap(KernelArgument):
         return bytes(self._live().data)
 
     def _used_resources(self) -> list[Resource]:
-        return [self._live().memory]
+        return [self._live().span.memory]
+
+    def _written(self) -> Array | None:
+        """What `autotune` puts back."""
+        return None if self.is_readonly else array_of(self._live().span)
 
     def _as_argument(self, expected: CType) -> Argument:
         is_alike = expected.kind == "unknown" or (expected.kind == "struct" and expected.alignment >= 64)
@@ -69,8 +73,8 @@ class TensorMap(KernelArgument):
             )
         encoded: _Encoded = self._live()
         if encoded.is_readonly:
-            return encoded.data, (encoded.memory,), ()
-        return encoded.data, (), (encoded.memory,)
+            return encoded.data, (encoded.span.memory,), ()
+        return encoded.data, (), (encoded.span.memory,)
 
 
 @public(".safe.tma")
@@ -157,4 +161,4 @@ def _encode(
         # Drivers set bit 85 wrongly for small arrays on Blackwell, and loads then fault now and then.
         # Clearing it is NVIDIA's own remedy.
         struct.opaque[1] &= ~(1 << 21)
-    return TensorMap._wrap(_Encoded(struct, span.memory, readonly, nbytes))
+    return TensorMap._wrap(_Encoded(struct, span, readonly, nbytes))
