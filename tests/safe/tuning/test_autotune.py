@@ -1,3 +1,6 @@
+import copy
+import json
+from dataclasses import make_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -37,20 +40,6 @@ def test_the_fastest_right_candidate_wins_and_the_arrays_are_restored(stream, ca
         assert words in printed
 
 
-@pytest.fixture
-def timed(monkeypatch):
-    """The test driver has no clock worth comparing, so later trials count as faster."""
-    trials = []
-
-    def measure(call, stream, reset):
-        call()
-        trials.append(call)
-        return dc.Timing(1 / len(trials), 0, ())
-
-    monkeypatch.setattr(_autotune, "measure", measure)
-    return trials
-
-
 @pytest.mark.stand_in
 def test_failing_candidates_are_skipped_and_the_winner_is_remembered_for_its_key(stream, timed):
     tuned, _, _ = tune(stream, key="remembered", progress=False)
@@ -88,6 +77,13 @@ def test_an_interrupted_search_restores_the_arrays(stream, monkeypatch):
         ({"macros": {"A B": [1]}}, ValueError, "no name for a macro"),
         ({"reference": {"z": 0}}, ValueError, "names no array"),
         ({"reference": {1: np.zeros(3)}}, ValueError, r"the shape \(3,\)"),
+        ({"reference": {1: np.zeros(100, "i4,i4")}}, TypeError, "has the dtype"),
+        ({"reference": np.zeros(100)}, TypeError, "reference is a dict such as .* ndarray"),
+        ({"space": [1, 2]}, TypeError, "space is a dict"),
+        ({"macros": ["PAUSE"]}, TypeError, "macros is a dict"),
+        ({"tolerance": -1}, ValueError, "tolerance must be at least 0"),
+        ({"tolerance": float("nan")}, ValueError, "tolerance must be at least 0"),
+        ({"tolerance": "1e-3"}, TypeError, "tolerance is a number"),
     ],
 )
 def test_a_mistake_is_explained(stream, options, kind, words):
@@ -157,3 +153,116 @@ except dc.CudaError as error:
     print(error.__notes__)
 """)
     assert f"autotune was trying AT={1 << 40}" in result.stdout, result.stderr
+
+
+PUT = "__global__ void put(int *x) { *x = 1; }"
+
+
+def tune_put(stream, launch, space, size=4, **options):
+    x = stream.zeros(size, "int32")
+    return dc.autotune(PUT, "put", (x,), launch, space=space, **{"cache": False, **options})
+
+
+@pytest.mark.any_driver
+@pytest.mark.parametrize("option", ["grid", "total_threads"])
+def test_a_candidate_that_launches_nothing_is_skipped(stream, timed, option):
+    def launch(config):
+        return {option: (1, 64 // config["block"]), "stream": stream}
+
+    tuned = tune_put(stream, launch, {"block": [64, 128]})
+    assert tuned.config == {"block": 64} and "launches nothing" in tuned.trials[1][1]
+    with pytest.raises(ValueError, match="launches nothing"):
+        tune_put(stream, launch, {"block": [128]})
+
+
+@pytest.mark.stand_in
+def test_an_empty_problem_has_a_winner_that_is_not_remembered(stream):
+    for _ in range(2):
+        tuned = tune_put(stream, {"total_threads": 0}, {"block": [32, 64]}, size=0, cache=True)
+        assert tuned.config == {"block": 32} and tuned.trials
+
+
+@pytest.mark.stand_in
+@pytest.mark.parametrize("launch", [{"grid": 1, "block": 128}, lambda config: {"grid": 1, "block": 128}])
+def test_a_block_that_the_launch_overrides_is_timed_once_and_told_truly(stream, timed, launch):
+    options = {"cache": True, "key": ("overridden", callable(launch))}
+    with pytest.warns(RuntimeWarning, match="nothing uses 'block'"):
+        tuned = tune_put(stream, launch, {"block": [32, 64]}, **options)
+    assert [config for config, _ in tuned.trials] == [tuned.config] == [{"block": 128}] and len(timed) == 1
+    assert tune_put(stream, launch, {"block": [32, 64]}, **options).config == {"block": 128}
+    assert len(tune_put(stream, {"grid": 1}, {"block": [32, 64]}, **options).trials) == 2
+
+
+@pytest.mark.stand_in
+def test_an_entry_that_nothing_uses_is_not_tuned(stream, timed):
+    space = {"TILE": [8, 16], "block": [32, 64], "note": ["only one"]}
+    with pytest.warns(RuntimeWarning, match="nothing uses 'TILE' in space.*macros") as caught:
+        tuned = tune_put(stream, {"grid": 1}, space)
+    assert tuned.config == {"TILE": 8, "block": 64, "note": "only one"} and len(timed) == 2
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.stand_in
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda config: config["block"],
+        lambda config: config.get("block"),
+        lambda config: config.pop("block"),
+        lambda config: (lambda block: block)(**config),
+        lambda config: dict(config)["block"],
+        lambda config: config.copy()["block"],
+        lambda config: copy.deepcopy(config)["block"],
+        lambda config: ({} | config)["block"],
+        lambda config: max(config.values()),
+        lambda config: json.loads(json.dumps(config))["block"],
+        lambda config: int("{block}".format_map(config)),
+        lambda config: 8 if config == {"block": 8} else 16,
+        lambda config: 8 if "8" in f"{config}" else 16,
+    ],
+)
+def test_a_function_may_read_an_entry_in_any_way(stream, timed, read):
+    tuned = tune_put(stream, lambda config: {"grid": 1, "block": (read(config), 2)}, {"block": [8, 16]})
+    assert (tuned.config, tuned.options["block"], len(timed)) == ({"block": 16}, (16, 2), 2)
+
+
+@pytest.mark.stand_in
+@pytest.mark.filterwarnings("error")
+def test_an_entry_may_serve_only_the_arguments(stream, timed):
+    x = stream.zeros(4, "int32")
+    arguments = lambda config: (x[config["at"] :],)  # noqa: E731
+    tuned = dc.autotune(PUT, "put", arguments, {"grid": 1, "block": 1}, space={"at": [0, 1]}, cache=False)
+    assert tuned.config == {"at": 1}
+
+
+@pytest.mark.stand_in
+@pytest.mark.parametrize("how", ["bare", "nested", "dataclass", "records", "gpu"])
+def test_keys_that_differ_deep_in_an_array_share_no_winner(stream, timed, how):
+    wrap = {
+        "bare": lambda array: array,
+        "nested": lambda array: ("rows", {"lengths": [array]}),
+        "dataclass": make_dataclass("Problem", ["lengths"]),
+        "records": lambda array: array.view("i4,i4"),
+        "gpu": lambda array: stream.to_device(array[1:]),
+    }[how]
+
+    def is_tuned(middle):
+        array = np.zeros(5000, "int64")
+        array[2500] = middle
+        return bool(tune_put(stream, {"grid": 1}, {"block": [32]}, key=wrap(array), cache=True).trials)
+
+    assert [is_tuned(1), is_tuned(2), is_tuned(1)] == [True, True, False]
+
+
+@pytest.mark.stand_in
+def test_arguments_and_launches_of_the_wrong_kind_are_explained(stream):
+    x, one = stream.zeros(4, "int32"), {"grid": 1, "block": 1}
+    for arguments in (x, lambda config: x):
+        with pytest.raises(TypeError, match=r"arguments is a tuple such as \(x,\).* Array"):
+            dc.autotune(PUT, "put", arguments, one)
+    for launch in ((1, 1), lambda config: None):
+        with pytest.raises(TypeError, match="launch is a dict"):
+            dc.autotune(PUT, "put", (x,), launch)
+    with pytest.raises(ValueError, match="takes a list of arrays"):
+        dc.autotune(PUT, "put", (x,), {**one, "writes": x}, cache=False)
