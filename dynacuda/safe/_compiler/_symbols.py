@@ -12,6 +12,8 @@ from ._types import describe, leaf_named
 
 Parameters = tuple[Parameter, ...]
 
+_UNLISTED = ("$", ".", "_ZZ", "_ZT", "__nv", "__dcaddress", "__cudart_", "__unnamed_", "__const_$")
+
 
 class Symbols(NamedTuple):
     """What an image says of itself. A kernel's parameters are `None` if it does not tell them."""
@@ -114,7 +116,9 @@ def name_kernels(kernels: Mapping[str, Parameters | None], chosen: Mapping[str, 
 def name_variables(variables: Iterable[str], chosen: Mapping[str, str]) -> dict[str, str]:
     """Each variable's symbol by name, less those of the compiler, of CCCL and inside functions."""
     symbols = dict.fromkeys(
-        symbol for symbol in variables if not symbol.startswith(("$", "_ZZ", "__nv", "__dcaddress", "."))
+        symbol
+        for symbol in variables
+        if not (symbol.startswith(_UNLISTED) or symbol.rstrip("0123456789")[-1:] == "$")
     )
     named = {source_name(symbol): symbol for symbol in symbols}
     named = {name: symbol for name, symbol in named.items() if not name.startswith(("cuda::", "thrust::"))}
