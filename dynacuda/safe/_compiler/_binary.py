@@ -49,6 +49,10 @@ class Binary(NamedTuple):
     """Whether it is to be loaded with its accesses checked. The code here is the same either way."""
     members: tuple["Binary", ...] = ()
     """The code for each architecture, if there are several. `combine` makes such a binary."""
+    headers: Mapping[str, str] = {}
+    """The digest of each file that the compile read, by its path. It is not saved."""
+    withheld_ptx: str | None = None
+    """The PTX that `combine` left out, which shows what the cubin does. It is neither loaded nor saved."""
 
     def __repr__(self) -> str:
         return f"<Binary from {self.producer} for {self.archs}: {list(self.kernels)}>"
@@ -93,6 +97,18 @@ class Binary(NamedTuple):
             return Entry(name, None)
         raise KeyError(self._explain_missing(name))
 
+    def longer_names(self, name: str) -> list[str]:
+        """The kernels that `name` would mean if the namespaces that it leaves out were inline."""
+        *scopes, last = _squeeze(name).partition("(")[0].split("::")
+
+        def fits(known: str) -> bool:
+            *known_scopes, known_last = _squeeze(known).partition("(")[0].split("::")
+            remaining = iter(known_scopes)
+            is_longer = known_last == last and len(known_scopes) > len(scopes)
+            return is_longer and all(scope in remaining for scope in scopes)
+
+        return list(filter(fits, self.kernels))
+
     def _explain_missing(self, name: str) -> str:
         wanted = _squeeze(name)
         if overloads := [known for known in self.kernels if _squeeze(known).startswith(wanted + "(")]:
@@ -100,6 +116,8 @@ class Binary(NamedTuple):
         listing = ", ".join(map(repr, self.kernels))
         message = f"there is no kernel {name!r}; "
         message += f"the kernels are: {listing}" if listing else "the program has no kernels"
+        if longer := self.longer_names(name):
+            return f"{message}. Did you mean {' or '.join(map(repr, longer))}?"
         if "<" in name:
             return f"{message}. A template is compiled only on request, as with instantiate=[{name!r}]"
         return f"{message}. If it is a template, give its arguments, as in {name + '<float>'!r}"
@@ -110,7 +128,10 @@ def combine(binaries: Sequence[Binary], *, keep_ptx: bool = True) -> Binary:
 
     Without `keep_ptx`, only the `compute_` architectures hold PTX.
     """
-    members = [each if keep_ptx or each.cubin is None else each._replace(ptx=None) for each in binaries]
+    members = [
+        each if keep_ptx or each.cubin is None else each._replace(ptx=None, withheld_ptx=each.ptx)
+        for each in binaries
+    ]
     if len(members) == 1:
         return members[0]
     if not members:
@@ -132,6 +153,7 @@ def combine(binaries: Sequence[Binary], *, keep_ptx: bool = True) -> Binary:
         kernels=kernels,
         globals={name: symbol for member in members for name, symbol in member.globals.items()},
         members=tuple(members),
+        headers={path: digest for member in members for path, digest in member.headers.items()},
     )
 
 

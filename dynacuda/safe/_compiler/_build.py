@@ -128,7 +128,7 @@ def _build(request: Request, compiler: Backend, cache: bool) -> Binary:
     # Imported only now, so that a cache hit does not pay for building their regular expressions.
     from ._includes import gather
     from ._passes import compile_with_signatures
-    from ._stamps import is_untouched
+    from ._stamps import digests_since, is_untouched
 
     request = request._replace(arch=choose_arch(compiler, request))
     started = time.time_ns()
@@ -140,8 +140,9 @@ def _build(request: Request, compiler: Backend, cache: bool) -> Binary:
             folder = tempfile.TemporaryDirectory(prefix="dynacuda-", ignore_cleanup_errors=True)
             return stack.enter_context(folder)
 
-        texts, stamps = gather(request, compiler.preprocess(request, scratch))
+        texts, stamps, files = gather(request, compiler.preprocess(request, scratch))
         binary = compile_with_signatures(compiler, request, texts)
+    binary = binary._replace(headers=digests_since(files, started))
     # A header that was saved during the compile may have been read either way.
     if key and stamps is not None and all(is_untouched(stamp, started) for stamp in stamps):
         _cache.store(key, binary, stamps)

@@ -11,7 +11,7 @@ from ..._signals import unless_interrupt
 from ...sys._settings._config import config
 from . import _saved
 from ._binary import Binary
-from ._stamps import Stamp, is_current
+from ._stamps import Stamp, digests_of, is_current
 
 # Raise this whenever the same request would give another entry.
 _FORMAT = 4
@@ -40,8 +40,8 @@ def key_of(*request: object) -> str:
 
 
 def load(key: str) -> Binary | None:
-    saved = read(key)
-    return None if saved is None else _saved.load(saved)
+    entry = _read(key)
+    return None if entry is None else _saved.load(entry[0])._replace(headers=digests_of(entry[1]))
 
 
 def store(key: str, binary: Binary, stamps: Sequence[Stamp] = ()) -> None:
@@ -50,6 +50,11 @@ def store(key: str, binary: Binary, stamps: Sequence[Stamp] = ()) -> None:
 
 def read(key: str) -> bytes | None:
     """The entry, if it is intact and every file that it came from is unchanged."""
+    entry = _read(key)
+    return None if entry is None else entry[0]
+
+
+def _read(key: str) -> tuple[bytes, list[Stamp]] | None:
     try:
         with open(path := _path(key), "rb") as file:
             checksum, body = file.read(_DIGEST_SIZE), file.read()
@@ -57,14 +62,15 @@ def read(key: str) -> bytes | None:
         return None
     if checksum != _checksum(key, body):
         return None
-    stamps, _, saved = body.partition(b"\n")
-    if not all(is_current(Stamp(*stamp)) for stamp in json.loads(stamps)):
+    listed, _, saved = body.partition(b"\n")
+    stamps = [Stamp(*stamp) for stamp in json.loads(listed)]
+    if not all(map(is_current, stamps)):
         return None
     try:
         os.utime(path)  # The least recently used entries are the first to go.
     except unless_interrupt(OSError):
         pass
-    return saved
+    return saved, stamps
 
 
 def write(key: str, saved: bytes, stamps: Sequence[Stamp] = ()) -> None:

@@ -29,6 +29,8 @@ class Sources(NamedTuple):
     """The user's own files, without comments."""
     stamps: list[Stamp] | None
     """`None` if the result cannot be cached."""
+    files: list[Stamp]
+    """Those that were opened."""
 
 
 def gather(request: Request, reads: Reads) -> Sources:
@@ -56,7 +58,8 @@ def gather(request: Request, reads: Reads) -> Sources:
     is_volatile = any(map(_CLOCK.search, [*request.options, *texts])) or any(
         map(_TEST_BY_MACRO.search, texts)
     )
-    return Sources(texts, list(stamps.values()) if reads.is_complete and not is_volatile else None)
+    kept = list(stamps.values()) if reads.is_complete and not is_volatile else None
+    return Sources(texts, kept, [stamps[path] for path in reads.files])
 
 
 def given_texts(request: Request) -> list[tuple[str, str]]:

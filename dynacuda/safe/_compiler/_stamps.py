@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..._signals import unless_interrupt
@@ -41,6 +42,16 @@ def take(path: str) -> tuple[Stamp, bytes]:
         digest = hashlib.sha256(contents).hexdigest()
         return Stamp(path, digest, _status(found) if is_settled else None), contents
     return Stamp(path), b""
+
+
+def digests_of(stamps: Iterable[Stamp]) -> dict[str, str]:
+    """By path, for the files that were read."""
+    return {stamp.path: stamp.digest for stamp in stamps if stamp.digest}
+
+
+def digests_since(stamps: Iterable[Stamp], since_ns: int) -> dict[str, str]:
+    """A file that was saved since then may have been read either way, so its digest equals no other."""
+    return digests_of(s if is_untouched(s, since_ns) else Stamp(s.path, str(since_ns)) for s in stamps)
 
 
 def is_current(stamp: Stamp) -> bool:

@@ -145,9 +145,9 @@ def test_a_byte_order_mark_and_line_ends_change_nothing(build, tmp_path, mark, e
     (tmp_path / "b.h").write_text(on_disk)
     clean = build(source, headers={"a.h": "// a\n"}, include_dirs=[tmp_path], cache=False)
     (tmp_path / "b.h").write_bytes(saved(on_disk).encode())
-    assert (
-        build(saved(source), headers={"a.h": saved("// a\n")}, include_dirs=[tmp_path], cache=False) == clean
-    )
+    marked = build(saved(source), headers={"a.h": saved("// a\n")}, include_dirs=[tmp_path], cache=False)
+    assert marked.headers.keys() == clean.headers.keys()  # Their digests are of the bytes on disk.
+    assert marked._replace(headers=clean.headers) == clean
 
 
 @pytest.mark.parametrize(
