@@ -40,7 +40,7 @@ class Entrypoint:
 
     def __init__(self, module: Module, symbol: str, signature: Signature) -> None:
         self.module = module
-        self.symbol = symbol
+        self._symbol = symbol
         self.signature = signature
         types = [parameter.type for parameter in signature.parameters]
         self.converters = [converter(ctype) for ctype in types]
@@ -48,6 +48,11 @@ class Entrypoint:
         self.spare_frames: list[Frame] = []
         self._functions: dict[Callable[[], ContextState | None], Function] = {}
         """Not a `WeakKeyDictionary`, whose callback could swallow an interrupt."""
+
+    @property
+    def symbol(self) -> str:
+        """It is final once the module is loaded."""
+        return self.module.renamed.get(self._symbol, self._symbol)
 
     def function(self, context: ContextState) -> Function:
         function = self._functions.get(context.reference)

@@ -52,6 +52,8 @@ class Module:
 
     def __init__(self, binary: Binary) -> None:
         self.binary = binary
+        self.renamed: Mapping[str, str] = {}
+        """If `binary` has replaced others, the present symbol for each kernel's earlier ones."""
         self.program: Callable[[], object] = lambda: None
         """A weak reference to a `Program` of it."""
         self._lock = WithLock()

@@ -1,18 +1,25 @@
 """Instances of a program's templates, compiled when first asked for.
 
 An instance is normally a module of its own, since a loaded module cannot grow. That would give it its own
-copy of each variable, so one that uses a variable joins the program's module instead, which it can only
-before that is loaded.
+copy of each variable and function, so one that uses a variable or a function's address joins the program's
+module instead, which it can only before that is loaded.
+
+Joining and saving compile the program's kernels again, so both require the headers to be as they were.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from ..._errors import CompileError, StateError
 from ..._signals import WithLock
 from .._compiler import Binary, Entry
 from .._launch._module import Module
+
+if TYPE_CHECKING:
+    from .._compiler._variable_use import Use
+    from ._program import Program
 
 
 class NoSuchInstanceError(CompileError, KeyError):
@@ -29,75 +36,119 @@ class Instances:
         self._build = build
         self._lock = WithLock()
         self._joined: list[str] = []
-        self._apart: dict[str, tuple[str, Module]] = {}
-        """By symbol, the name and the module of each that has its own."""
-        self._respelt: list[str] = []
-        """Other spellings that were asked for, which a saved program must know too."""
-        self._copied: dict[str, str] = {}
-        """By name and by symbol, the tables of which those have a copy, and one's name."""
+        self._apart: dict[str, tuple[str, Module, dict[str, Use]]] = {}
+        """By stable symbol, the name, the module and the uses of each that has its own."""
+        self._spellings: dict[str, str] = {}
+        """The symbol for each name that was asked for, which a saved program must know too."""
+        self._together: tuple[list[str], Binary] | None = None
+        """The last result of compiling all instances at once, and their names."""
+        self.stand_in: Program | None = None
+        """The program without the instances apart, which its kernels pickle if `whole` fails."""
 
     @property
     def names_apart(self) -> list[str]:
-        return [name for name, _ in list(self._apart.values())]
+        return [name for name, _, _ in list(self._apart.values())]
 
     def find(self, name: str) -> tuple[Module, Entry]:
         """Only the compiler knows whether two spellings mean one instance, so each new one is compiled."""
+        from .._compiler._stable_symbols import by_stable_symbol, stable_symbol
+
         try:
             binary = self._build(name)
         except CompileError as error:
             known = ", ".join(map(repr, self._module.binary.kernels)) or "none"
             message = f"there is no kernel {name!r} (compiled so far: {known}), and {error}"
             raise NoSuchInstanceError(message, error.log) from None
-        symbol = binary.find(name).symbol
+        symbol = stable_symbol(binary.find(name).symbol)
         with self._lock:
-            if not self._holds(symbol):
+            if symbol not in self._apart and symbol not in by_stable_symbol(self._module.binary):
                 self._add(name, symbol, binary)
-            elif name not in self._respelt:
-                self._respelt.append(name)
+            self._spellings[name.strip()] = symbol
             module = self._apart[symbol][1] if symbol in self._apart else self._module
-            return module, module.binary.find(name if name in self._joined else symbol)
+            return module, by_stable_symbol(module.binary)[symbol]
 
     def whole(self) -> Binary:
         """The program with every instance so far, as one binary."""
+        if not self._spellings:
+            return self._module.binary
+        from .._compiler._stable_symbols import with_names
+
         with self._lock:
-            lacking = [*self.names_apart, *self._respelt]
-            return self._build(*self._joined, *lacking) if lacking else self._module.binary
+            own = self._module.binary
+            names = {name: entry.symbol for name, entry in own.kernels.items()} | self._spellings
+            return with_names(self._compile_together() if self._apart else own, names)
 
     def require_one_copy(self, variable: str) -> None:
-        if instance := self._copied.get(variable):
-            raise StateError(
-                f"{instance} was compiled on demand, and has its own copy of this variable. "
-                f"Compile the program with instantiate=[{instance!r}]"
-            )
-
-    def _holds(self, symbol: str) -> bool:
-        return symbol in self._apart or any(e.symbol == symbol for e in self._module.binary.kernels.values())
+        for instance, _, uses in list(self._apart.values()):
+            if any(variable in use.names for use in uses.values()):
+                raise StateError(
+                    f"{instance} was compiled on demand, and has its own copy of this variable. "
+                    f"Compile the program with instantiate=[{instance!r}]"
+                )
 
     def _add(self, name: str, symbol: str, binary: Binary) -> None:
-        from .._compiler._variable_use import variables_used
+        from .._compiler._variable_use import uses_of
 
-        used = variables_used(binary, symbol)
-        if (used or not binary.is_loadable) and self._join(name, binary):
+        uses = uses_of(binary, name.strip()) if binary.is_loadable else {}
+        if (uses or not binary.is_loadable) and self._join(name, binary):
             return
-        is_viewed = any(loaded.is_exclusive for loaded in list(self._module._loaded.values()))
-        if shared := [variable for variable, is_table in used.items() if is_viewed or not is_table]:
-            raise StateError(
-                f"{name} uses the variable {shared[0]}, and the program can no longer take it in. Ask "
-                f"for it before the program's first use, or compile with instantiate=[{name!r}]"
-            )
-        self._copied |= {key: name for variable in used for key in (variable, binary.globals[variable])}
-        self._apart[symbol] = name, Module(binary)
+        if uses:
+            is_viewed = any(loaded.is_exclusive for loaded in list(self._module._loaded.values()))
+            for others in [uses_of(self._module.binary), *(each for _, _, each in self._apart.values())]:
+                for key in filter(others.__contains__, uses):
+                    use = uses[key]
+                    if not (use.is_fixed and others[key].is_fixed) or (is_viewed and use.is_listed):
+                        raise StateError(
+                            f"{name} uses {use.what}, and the program can no longer take it in. Ask for it "
+                            f"before the program's first use, or compile with instantiate=[{name!r}]"
+                        )
+        self._apart[symbol] = name, Module(binary), uses
 
     def _join(self, name: str, alone: Binary) -> bool:
-        module = self._module
+        from .._compiler._stable_symbols import by_stable_symbol, stable_symbol
+
+        module, names, purpose = self._module, [*self._joined, name], f"to take in {name}"
         if module._loaded:
             return False
-        joined = self._build(*self._joined, name) if self._joined else alone
-        symbols = {entry.symbol for entry in joined.kernels.values()}
+        joined = self._compile_again(names, purpose) if self._joined else alone
+        self._require_same_headers(joined.headers, purpose)
+        # Kernels that were handed out go on asking for their symbols.
+        entries = by_stable_symbol(joined)
+        if by_stable_symbol(module.binary).keys() - entries.keys():
+            return False
+        symbols = [*module.renamed, *(entry.symbol for entry in module.binary.kernels.values())]
+        renamed = {symbol: entries[stable_symbol(symbol)].symbol for symbol in symbols}
         with module._lock:
-            # Kernels that were handed out go on asking for their symbols.
-            if module._loaded or {entry.symbol for entry in module.binary.kernels.values()} - symbols:
+            if module._loaded:
                 return False
-            module.binary = joined
-        self._joined.append(name)
+            module.binary, module.renamed, self._joined = joined, renamed, names
         return True
+
+    def _compile_together(self) -> Binary:
+        names, purpose = [*self._joined, *self.names_apart], "to be saved or pickled with its instances"
+        if self._together is None or self._together[0] != names:
+            apart = [module.binary for _, module, _ in self._apart.values()]
+            for binary in apart:
+                self._require_same_headers(binary.headers, purpose)
+            self._together = names, apart[0] if len(names) == 1 else self._compile_again(names, purpose)
+        return self._together[1]
+
+    def _compile_again(self, names: list[str], purpose: str) -> Binary:
+        from .._compiler._stamps import digests_of, take
+
+        try:
+            binary = self._build(*names)
+        except CompileError:
+            on_disk = digests_of([take(path)[0] for path in self._module.binary.headers])
+            self._require_same_headers(on_disk, purpose)
+            raise
+        self._require_same_headers(binary.headers, purpose)
+        return binary
+
+    def _require_same_headers(self, headers: Mapping[str, str], purpose: str) -> None:
+        if changed := self._module.binary.headers.items() ^ headers.items():
+            raise StateError(
+                f"the header {min(changed)[0]} has changed since this program was compiled, so its kernels "
+                f"cannot be compiled again, as they must be for the program {purpose}. Compile it anew, or "
+                "list the instances in instantiate="
+            )

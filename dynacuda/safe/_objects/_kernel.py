@@ -151,11 +151,11 @@ class Kernel(functools.partial[None]):
         return f"<Kernel {self.signature}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from ._program import program_holding
+        from ._program import program_to_pickle
 
         module, symbol = self._entry.module, self._entry.symbol
         names = (name for name, entry in module.binary.kernels.items() if entry.symbol == symbol)
-        return operator.getitem, (program_holding(module), next(names, symbol))
+        return operator.getitem, (program_to_pickle(module), next(names, symbol))
 
     def __copy__(self) -> Kernel:
         return self  # As for a function.

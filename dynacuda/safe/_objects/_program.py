@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from ..._errors import CudaError
+from ..._errors import CudaError, Error
 from ..._public_names import public
 from ..._signals import unless_interrupt
 from ...sys import OUT, driver
@@ -28,7 +28,7 @@ from .._launch._compressed import ask_driver
 from .._launch._module import Module
 from ._array import Array, array_of
 from ._as_c_values import stands_for_its_handle
-from ._instances import Instances
+from ._instances import Instances, NoSuchInstanceError
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -107,10 +107,16 @@ class Program(Handle):
     def _find(self, module: Module, name: str) -> _objects.Kernel:
         try:
             entry = module.binary.find(name)
-        except unless_interrupt(KeyError):
-            if self._instances is None or "<" not in name:
+        except unless_interrupt(KeyError) as missing:
+            # Only the compiler knows which namespaces are inline.
+            if self._instances is None or not ("<" in name or module.binary.longer_names(name)):
                 raise
-            module, entry = self._instances.find(name)
+            try:
+                module, entry = self._instances.find(name)
+            except NoSuchInstanceError:
+                if "<" in name:
+                    raise
+                raise missing from None
         symbol, signature = ask_driver(module, entry)
         for kernel in list(self._kernels.values()):
             if kernel._entry.symbol == symbol:
@@ -243,12 +249,17 @@ def is_debug(given: bool | None) -> bool:
 def program_of(binary: _compiler.Binary, build: Callable[..., _compiler.Binary] | None = None) -> Program:
     """`build` compiles the same source with more instances of templates."""
     module = Module(binary)
-    return _program_of(module, None if build is None else Instances(module, build))
+    return _holder_of(module, None if build is None else Instances(module, build))
 
 
 def _program_of(module: Module, instances: Instances | None = None) -> Program:
     program = Program._wrap(module)
     program._kernels, program._instances = {}, instances
+    return program
+
+
+def _holder_of(module: Module, instances: Instances | None = None) -> Program:
+    program = _program_of(module, instances)
     module.program = weakref.ref(program)
     return program
 
@@ -256,4 +267,18 @@ def _program_of(module: Module, instances: Instances | None = None) -> Program:
 def program_holding(module: Module) -> Program:
     """One program for all of a module's kernels, so that in a pickle they still share code and variables."""
     program = module.program()
-    return program if isinstance(program, Program) and not program.closed else _program_of(module)
+    return program if isinstance(program, Program) and not program.closed else _holder_of(module)
+
+
+def program_to_pickle(module: Module) -> Program:
+    """As `program_holding`. A kernel needs no instances, so it leaves them behind if they cannot be saved."""
+    program = program_holding(module)
+    if (instances := program._instances) is None:
+        return program
+    try:
+        instances.whole()
+    except unless_interrupt(Error):
+        if instances.stand_in is None:
+            instances.stand_in = _program_of(module)
+        return instances.stand_in
+    return program
