@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ._syntax import Instruction, Routine, Symbol, address_in, elements, integer, type_bytes
 from ._table import FIRST_VARIABLE, HEADER, MAX_SLOTS, SLOT, tag_of
 
-TABLE = "dc_table"
+TABLE = "__dc_table"
 PASSED, _LOADED, _SCRAMBLED = -1, -2, -3
 """Origins besides slots and variables: a function's caller, memory, and other arithmetic on a pointer."""
 _SCRAMBLE = 0x3779B100
@@ -99,14 +99,14 @@ class Origins:
                 steps = self._steps(flow, tag)
                 insert(flow.instruction.start, "".join(f"{flow.instruction.guard}{step}; " for step in steps))
         start = "".join(
-            f"ld.param.b32 {self.tag(register)}, [dc_passed{self.words.index(word)}]; "
+            f"ld.param.b32 {self.tag(register)}, [__dc_passed{self.words.index(word)}]; "
             for register, word in self._given.items()
         )
         return f".reg .b32 %dc_tag<{len(self._tags) + 1}>; {start}"
 
     def _steps(self, flow: _Flow, tag: str) -> Iterator[str]:
         if flow.origin == PASSED:
-            yield f"ld.param.b32 {tag}, [dc_passed{flow.passed}]"
+            yield f"ld.param.b32 {tag}, [__dc_passed{flow.passed}]"
         elif flow.origin is not None and 0 < flow.origin < FIRST_VARIABLE:
             yield f"ld.param.b32 {tag}, [{TABLE}+{slot_offset(flow.origin) + 24}]"
         elif flow.instruction.parts[0] == "selp" and flow.added:

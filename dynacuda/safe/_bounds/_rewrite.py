@@ -1,10 +1,10 @@
 """Putting a check in front of each access. In C, `*p = value` becomes:
 
-    if (p lies in the argument that it came from || dc_allows(table, p, ...)) *p = value;
+    if (p lies in the argument that it came from || __dc_allows(table, p, ...)) *p = value;
     else if (++misses == 65536) exit();
 
 A load that is not made gives 0. Device functions gain parameters for the table, for the user's last call and
-for their arguments' tags.
+for their arguments' tags. Each added name begins with `__dc_`, `%dc_` or `$dc_`, so that it is no user's.
 """
 
 from __future__ import annotations
@@ -138,9 +138,9 @@ class _Rewrite:
 
     def _extend_function(self, function: Routine, *, named: bool) -> None:
         """The new parameters go first, because the last may be an array of any length."""
-        added = [f".param .b64 {TABLE if named else '_'}", f".param .b32 {'dc_call' if named else '_'}"]
+        added = [f".param .b64 {TABLE if named else '_'}", f".param .b32 {'__dc_call' if named else '_'}"]
         added += [
-            f".param .b32 {f'dc_passed{n}' if named else '_'}" for n in range(len(passed_words(function)))
+            f".param .b32 {f'__dc_passed{n}' if named else '_'}" for n in range(len(passed_words(function)))
         ]
         text = ", ".join(added) + ", " * bool(function.parameters)
         self.insert(function.list_span[0], text if function.has_list else f" ({text})")
@@ -149,13 +149,13 @@ class _Rewrite:
         assert routine.body is not None
         start = _REGISTERS + origins.write_updates(self.insert)
         if table is None:
-            start += f"ld.param.b64 %dc_table, [{TABLE}]; ld.param.b32 %dc_caller, [dc_call];"
+            start += f"ld.param.b64 %dc_table, [{TABLE}]; ld.param.b32 %dc_caller, [__dc_call];"
         elif self.has_parameter_window:
             start += f"mov.b64 %dc_table, {TABLE}; cvta.param.u64 %dc_table, %dc_table;"
         else:
-            start += f".local .align 8 .b8 dc_copy[{table.nbytes}]; cvta.local.u64 %dc_table, dc_copy; "
+            start += f".local .align 8 .b8 __dc_copy[{table.nbytes}]; cvta.local.u64 %dc_table, __dc_copy; "
             for at in range(0, table.nbytes, 8):
-                start += f"ld.param.b64 %dc_at, [{TABLE}+{at}]; st.local.b64 [dc_copy+{at}], %dc_at; "
+                start += f"ld.param.b64 %dc_at, [{TABLE}+{at}]; st.local.b64 [__dc_copy+{at}], %dc_at; "
         self.insertions.insert(0, (routine.body, start))
 
     def _check_body(self, routine: Routine) -> Origins:
@@ -264,7 +264,7 @@ class _Rewrite:
                 code.append(f"@%dc_ok bra {make};")
         how = access.alignment - 1 | _verdict.WRITES * is_write | _verdict.GENERIC * access.is_generic
         code.append(
-            f"call (%dc_word), dc_allows, (%dc_table, %dc_at, %dc_size, {tag}, {how}, {number}, %dc_misses, "
+            f"call (%dc_word), __dc_allows, (%dc_table, %dc_at, %dc_size, {tag}, {how}, {number}, %dc_misses, "
             f"{0 if is_users else '%dc_caller'}); "
             f"setp.ne.u32 %dc_ok, %dc_word, 0; @%dc_ok bra {make}; add.u32 %dc_misses, %dc_misses, 1; "
             f"setp.eq.u32 %dc_ok, %dc_misses, {_MAX_MISSES}; @%dc_ok exit;"

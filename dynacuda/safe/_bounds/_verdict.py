@@ -2,7 +2,7 @@
 
 In C, with the layouts of `_table`:
 
-    bool dc_allows(Table *table, u64 address, u64 size, u32 tag, u32 how, u32 site, u32 misses, u32 caller) {
+    bool __dc_allows(Table *table, u64 address, u64 size, u32 tag, u32 how, u32 site, u32 misses, u32 caller) {
         if (size == 0) return true;
         if (tag is a slot's or a variable's) inside = that one holds the bytes, and allows the use;
         else if (address is not global) return true;
@@ -15,6 +15,7 @@ In C, with the layouts of `_table`:
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from ._table import FIRST_VARIABLE, HEADER, RANGE, SLOT, tag_of
@@ -23,17 +24,19 @@ WRITES, GENERIC = 1 << 8, 1 << 9
 """The flags in `how`. Its low byte holds the address bits that must be zero."""
 
 SIGNATURE = (
-    ".func (.param .b32 dc_answer) dc_allows(.param .b64 dc_0, .param .b64 dc_1, .param .b64 dc_2, "
-    ".param .b32 dc_3, .param .b32 dc_4, .param .b32 dc_5, .param .b32 dc_6, .param .b32 dc_7)"
+    ".func (.param .b32 __dc_answer) __dc_allows(.param .b64 __dc_0, .param .b64 __dc_1, .param .b64 __dc_2, "
+    ".param .b32 __dc_3, .param .b32 __dc_4, .param .b32 __dc_5, .param .b32 __dc_6, .param .b32 __dc_7)"
 )
 
+# The text below has short names, which `definition` makes private. `#0` stands for the first variable.
+_SHORT_NAME = re.compile(r"%(?!envreg|lanemask|n?tid|n?ctaid)(\w+)|\b([A-Z][A-Z_]+)\b|#(\d+)")
 _BEGIN = f"""
 {{
     .reg .b64 %table, %at, %size, %end, %low, %high, %entry, %use, %rank, %report, %wide;
     .reg .b32 %tag, %how, %origin, %slots, %first, %count, %half, %word, %answer, %t<3>, %b<3>;
     .reg .pred %p, %inside, %busy;
-    ld.param.b64 %table, [dc_0]; ld.param.b64 %at, [dc_1]; ld.param.b64 %size, [dc_2];
-    ld.param.b32 %tag, [dc_3]; ld.param.b32 %how, [dc_4];
+    ld.param.b64 %table, [__dc_0]; ld.param.b64 %at, [__dc_1]; ld.param.b64 %size, [__dc_2];
+    ld.param.b32 %tag, [__dc_3]; ld.param.b32 %how, [__dc_4];
     mov.b32 %answer, 1;
     setp.eq.u64 %p, %size, 0; @%p bra DONE;
     add.u64 %end, %at, %size; max.u64 %end, %end, %at;
@@ -79,7 +82,7 @@ ALIGNMENT:
     setp.eq.u32 %p, %word, 0; @%p bra DONE;
 MISS:
     mov.b32 %answer, 0;
-    ld.param.b32 %word, [dc_6]; setp.ne.u32 %p, %word, 0; @%p bra DONE;
+    ld.param.b32 %word, [__dc_6]; setp.ne.u32 %p, %word, 0; @%p bra DONE;
 """
 # The report is in host memory, where a million atomics would take seconds.
 _LOWEST_LANE = """
@@ -102,11 +105,11 @@ LOCK:
     atom.global.cas.b32 %word, [%report+8], 0, 1; setp.ne.u32 %busy, %word, 0; @%busy bra RETRY;
     membar.sys;
     ld.volatile.global.u64 %wide, [%report]; setp.ne.u64 %p, %rank, %wide; @%p bra UNLOCK;
-    ld.param.b32 %word, [dc_5]; st.volatile.global.u32 [%report+12], %word;
+    ld.param.b32 %word, [__dc_5]; st.volatile.global.u32 [%report+12], %word;
     st.volatile.global.v2.u64 [%report+16], {%at, %size}; st.volatile.global.u64 [%report+32], %low;
     st.volatile.global.v2.u32 [%report+40], {%origin, %t0};
     st.volatile.global.v4.u32 [%report+48], {%t1, %t2, %b0, %b1};
-    ld.param.b32 %word, [dc_7]; st.volatile.global.v2.u32 [%report+64], {%b2, %word};
+    ld.param.b32 %word, [__dc_7]; st.volatile.global.v2.u32 [%report+64], {%b2, %word};
 UNLOCK:
     membar.sys;
     atom.global.exch.b32 %word, [%report+8], 0;
@@ -114,7 +117,7 @@ RETRY:
     ld.volatile.global.u64 %wide, [%report]; setp.eq.u64 %inside, %rank, %wide;
     and.pred %inside, %inside, %busy; @%inside bra LOCK;
 DONE:
-    st.param.b32 [dc_answer], %answer;
+    st.param.b32 [__dc_answer], %answer;
     ret;
 }
 """
@@ -131,9 +134,9 @@ def definition(
     """`spaces` are those, besides shared and local memory, that a generic address can be tested for."""
     # With a branch for each variable, assembling takes minutes when there are hundreds.
     lines = [SIGNATURE, _BEGIN, "mov.b32 %origin, 0; mov.b64 %low, 0; mov.b64 %high, 0; mov.b32 %half, 0;"]
-    for origin, (name, nbytes) in enumerate(variables, FIRST_VARIABLE):
+    for origin, (_, nbytes) in enumerate(variables, FIRST_VARIABLE):
         lines.append(
-            f"cvta.global.u64 %wide, {name}; add.u64 %entry, %wide, {nbytes}; "
+            f"cvta.global.u64 %wide, #{origin - FIRST_VARIABLE}; add.u64 %entry, %wide, {nbytes}; "
             f"setp.eq.u32 %p, %tag, {tag_of(origin)}; selp.b32 %origin, {origin}, %origin, %p; "
             "selp.b64 %low, %wide, %low, %p; selp.b64 %high, %entry, %high, %p; "
             "setp.ge.u64 %p, %at, %wide; setp.le.and.u64 %p, %end, %entry, %p; selp.b32 %half, 1, %half, %p;"
@@ -150,4 +153,9 @@ def definition(
     if has_heap:  # The heap may be anywhere but near null.
         lines.append("setp.ge.s64 %p, %at, 1048576; @%p bra ALIGNMENT;")
     lines += _DECISION, _LOWEST_LANE * has_active_mask, _REPORT
-    return "\n".join(lines)
+
+    def in_full(found: re.Match[str]) -> str:
+        register, label, number = found.groups()
+        return f"%dc_{register}" if register else f"$dc_{label}" if label else variables[int(number)][0]
+
+    return _SHORT_NAME.sub(in_full, "\n".join(lines))

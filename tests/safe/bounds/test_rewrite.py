@@ -139,3 +139,21 @@ def test_only_the_word_of_an_atomic_is_checked_as_the_byte_that_it_was_rounded_f
     code = rewrite(KERNEL.format(plain + " atom.cas.b32 r1, [c], r0, r2; ld.u32 r0, [c+4];"))
     assert [site.alignment for site in code.sites] == [1, 4, 1, 4]
     assemble(code.ptx)
+
+
+@pytest.mark.parametrize("version", ["6.0", "8.3"])
+def test_each_added_name_is_reserved(version):
+    def names(ptx):
+        return set(re.findall(r"(?<![\w.$%])(?<!::)[A-Za-z_$%][\w$]*(?![\w$.])", ptx))
+
+    ptx = right.OLD_PTX.replace("6.0", version).replace("call idle;", "mov.u32 t, %envreg1; call idle;")
+    ptx = ptx.replace("sm_50", "sm_90") if version == "8.3" else ptx
+    added = names(rewrite(ptx).ptx) - names(ptx)
+    of_ptx = {"bra", "exit", "%envreg2", "%lanemask_lt"}
+    assert {name for name in added if not name.startswith(("__dc_", "%dc_", "$dc_"))} <= of_ptx
+
+
+def test_variables_may_have_any_ordinary_name():
+    code = rewrite(dc.compile(right.NAMESAKES, arch="compute_90").ptx)
+    assert {name for name, _ in code.variables} == set(right.NAMES)
+    assemble(code.ptx)

@@ -75,6 +75,14 @@ def test_a_cluster_may_read_its_shared_memory(stream, device):
     assert y.to_numpy().tolist() == [2, 1]
 
 
+def test_variables_may_have_any_ordinary_name(stream):
+    kernel, y = dc.compile(right.NAMESAKES, debug=True)["k"], stream.zeros(2, "int32")
+    kernel(y, 1, grid=1, block=1)
+    assert y.to_numpy().tolist() == [len(right.NAMES), 0]
+    with pytest.raises(dc.BoundsError, match=r"read of y\[2\]"):
+        kernel(y, 2, grid=1, block=1)
+
+
 def test_old_handwritten_ptx(stream):
     kernel = dc.load_program(right.OLD_PTX, debug=True)["k"]
     y = stream.zeros(4, "int32")
