@@ -22,7 +22,10 @@ _MATRIX_BITS = {"tf32": 32, "s4": 4, "u4": 4, "b1": 1}
 
 
 class Access(NamedTuple):
-    """`extent` is PTX that puts the number of bytes in `%dc_size`, where `nbytes` is not that number."""
+    """`extent` is PTX that puts the number of bytes in `%dc_size`, where `nbytes` is not that number.
+
+    A tile's `nbytes` are those of an element. Its extent is a multiple of `alignment` only if its stride is.
+    """
 
     verb: str
     base: Symbol | None
@@ -32,6 +35,7 @@ class Access(NamedTuple):
     is_generic: bool
     results: list[str]
     extent: str = ""
+    is_tile: bool = False
 
 
 def access_of(instruction: Instruction, fixed: set[Symbol]) -> Access | str | None:
@@ -66,16 +70,18 @@ def access_of(instruction: Instruction, fixed: set[Symbol]) -> Access | str | No
         return _UNKNOWN_FORM
     if base in fixed:
         return None
+    alignment = 0
     if is_copy:
         nbytes, extent = integer(operands[2]) or 0, _copied(instruction)
     elif is_matrix:
-        nbytes, extent = _matrix(instruction)
+        nbytes, alignment, extent = _matrix(instruction)
     else:
         nbytes, extent = type_bytes("." + ".".join(parts)), ""
     if not nbytes:
         return _UNKNOWN_FORM
     results = elements(operands[0]) if has_results else []
-    return Access(verb, base, address[1], nbytes, nbytes, not (space or is_copy), results, extent)
+    is_generic = not (space or is_copy)
+    return Access(verb, base, address[1], nbytes, alignment or nbytes, is_generic, results, extent, is_matrix)
 
 
 def fixed_registers(routine: Routine) -> set[Symbol]:
@@ -116,11 +122,11 @@ def _copied(instruction: Instruction) -> str:
     return f"mov.b32 %dc_word, {more[0]}; cvt.u64.u32 %dc_size, %dc_word;"
 
 
-def _matrix(instruction: Instruction) -> tuple[int, str]:
-    """The bytes of an element, and the code for the distance from a `wmma` tile's first byte to its last."""
+def _matrix(instruction: Instruction) -> tuple[int, int, str]:
+    """A `wmma` tile's bytes per element, its alignment, and the code for the bytes that it spans."""
     parts, operands = instruction.parts, instruction.operands
     if not (shape := re.search(r"m(\d+)n(\d+)k(\d+)", ".".join(parts))):
-        return 0, ""
+        return 0, 0, ""
     m, n, k = map(int, shape.groups())
     lines, length = {"a": (m, k), "b": (k, n)}.get(parts[2], (m, n))
     if "col" in parts:
@@ -128,7 +134,25 @@ def _matrix(instruction: Instruction) -> tuple[int, str]:
     bits = next((_MATRIX_BITS[part] for part in parts if part in _MATRIX_BITS), 0)
     bits = bits or 8 * type_bytes("." + ".".join(parts))
     stride = operands[2] if len(operands) > 2 else length
-    return -(-bits // 8), (
+    nbytes = -(-bits // 8)
+    # A part of a byte makes the size odd.
+    extent = (
         f"mov.b32 %dc_word, {stride}; mul.wide.u32 %dc_size, %dc_word, {(lines - 1) * bits}; "
-        f"add.u64 %dc_size, %dc_size, {length * bits}; shr.u64 %dc_size, %dc_size, 3;"
+        f"add.u64 %dc_size, %dc_size, {length * bits}; and.b64 %dc_end, %dc_size, 7; "
+        "min.u64 %dc_end, %dc_end, 1; shr.u64 %dc_size, %dc_size, 3; or.b64 %dc_size, %dc_size, %dc_end;"
     )
+    return nbytes, _tile_alignment(parts, nbytes), extent
+
+
+def _tile_alignment(parts: list[str], nbytes: int) -> int:
+    """The width of the loads or stores that a tile becomes, from sm_75 to sm_120.
+
+    PTX asks for the whole fragment's size, up to 32 bytes, but kernels that keep to this much work.
+    """
+    matrix, by_rows = parts[2], "row" in parts
+    if matrix in ("a", "b"):
+        is_gathered = nbytes == 1 and by_rows == (matrix == "b")
+        return 1 if is_gathered else max(nbytes, 4)
+    # This shape is held transposed, except for integers on sm_75.
+    is_paired = (not by_rows or "s32" in parts) if "m8n32k16" in parts else by_rows
+    return max(nbytes * (1 + is_paired), 4)

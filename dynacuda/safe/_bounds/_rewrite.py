@@ -223,7 +223,7 @@ class _Rewrite:
                 self.unchecked[caller].add(_HEAP)
             return
         file, line, is_users = self._line_of(call)
-        self.sites += [Site(file, line, "call", 1)] * is_users
+        self.sites += [Site(file, line, "call", 1, 1)] * is_users
         added = ["%dc_table", str(len(self.sites)) if is_users else "%dc_caller"]
         for position, offset in passed_words(callee):
             given = call.symbols.get((arguments or [])[position])
@@ -243,7 +243,7 @@ class _Rewrite:
         if is_plain and base and base in self.variables and 0 <= access.offset <= base.nbytes - access.nbytes:
             return
         file, line, is_users = self._line_of(instruction)
-        self.sites.append(Site(file, line, access.verb, access.alignment))
+        self.sites.append(Site(file, line, access.verb, access.alignment, access.nbytes))
         number, tag, guard = len(self.sites), origins.tag(base), instruction.guard
         make, skip = f"$dc_make{number}", f"$dc_skip{number}"
         opposite = guard.replace("!", "") if "!" in guard else guard.replace("@", "@!")
@@ -258,11 +258,12 @@ class _Rewrite:
         likely = origins.of(base)
         for origin in likely[:_QUICK_ORIGINS]:
             if origin != PASSED:
-                code.append(self._compare(origin, access.alignment, is_write))
+                code.append(self._compare(origin, access, is_write))
                 if len(likely) > 1:
                     code.append(f"setp.eq.and.u32 %dc_ok, {tag}, {tag_of(origin)}, %dc_ok;")
                 code.append(f"@%dc_ok bra {make};")
         how = access.alignment - 1 | _verdict.WRITES * is_write | _verdict.GENERIC * access.is_generic
+        how |= _verdict.TILE * access.is_tile
         code.append(
             f"call (%dc_word), __dc_allows, (%dc_table, %dc_at, %dc_size, {tag}, {how}, {number}, %dc_misses, "
             f"{0 if is_users else '%dc_caller'}); "
@@ -277,7 +278,7 @@ class _Rewrite:
         self.insert(instruction.start, " ".join([*code, f"bra {skip}; {make}: "]))
         self.insert(instruction.end, f" {skip}: ")
 
-    def _compare(self, origin: int, alignment: int, is_write: bool) -> str:
+    def _compare(self, origin: int, access: Access, is_write: bool) -> str:
         """Sets `%dc_ok`. The first comparison is signed, which refuses an address whose end wraps around."""
         if variable := self.by_origin.get(origin):
             low = f"cvta.global.u64 %dc_bound, {variable.name};"
@@ -285,10 +286,13 @@ class _Rewrite:
         else:
             low = f"ld.param.b64 %dc_bound, [{TABLE}+{slot_offset(origin)}];"
             high = f"ld.param.b64 %dc_bound, [{TABLE}+{slot_offset(origin) + (16 if is_write else 8)}];"
+        bits = "cvt.u32.u64 %dc_word, %dc_at;"
+        if access.is_tile:
+            bits = "or.b64 %dc_bound, %dc_at, %dc_size; cvt.u32.u64 %dc_word, %dc_bound;"
         return (
             f"{low} setp.ge.s64 %dc_ok, %dc_at, %dc_bound; {high} "
-            "setp.le.and.u64 %dc_ok, %dc_end, %dc_bound, %dc_ok; cvt.u32.u64 %dc_word, %dc_at; "
-            f"and.b32 %dc_word, %dc_word, {alignment - 1}; setp.eq.and.u32 %dc_ok, %dc_word, 0, %dc_ok;"
+            f"setp.le.and.u64 %dc_ok, %dc_end, %dc_bound, %dc_ok; {bits} "
+            f"and.b32 %dc_word, %dc_word, {access.alignment - 1}; setp.eq.and.u32 %dc_ok, %dc_word, 0, %dc_ok;"
         )
 
     def _line_of(self, instruction: Instruction) -> tuple[str | None, int, bool]:

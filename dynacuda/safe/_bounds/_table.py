@@ -40,6 +40,7 @@ class Site(NamedTuple):
     line: int
     verb: str
     alignment: int
+    itemsize: int
 
 
 class KernelTable(NamedTuple):

@@ -20,8 +20,8 @@ from collections.abc import Sequence
 
 from ._table import FIRST_VARIABLE, HEADER, RANGE, SLOT, tag_of
 
-WRITES, GENERIC = 1 << 8, 1 << 9
-"""The flags in `how`. Its low byte holds the address bits that must be zero."""
+WRITES, GENERIC, TILE = 1 << 8, 1 << 9, 1 << 10
+"""The flags in `how`. Its low byte holds the address bits that must be zero, in a tile's size too."""
 
 SIGNATURE = (
     ".func (.param .b32 __dc_answer) __dc_allows(.param .b64 __dc_0, .param .b64 __dc_1, .param .b64 __dc_2, "
@@ -78,7 +78,9 @@ _DECISION = f"""
 COMPARE:
     {_HOLDS} @!%inside bra MISS;
 ALIGNMENT:
-    cvt.u32.u64 %word, %at; and.b32 %word, %word, %how; and.b32 %word, %word, 255;
+    and.b32 %word, %how, {TILE}; setp.ne.u32 %p, %word, 0;
+    selp.b64 %wide, %size, 0, %p; or.b64 %wide, %wide, %at;
+    cvt.u32.u64 %word, %wide; and.b32 %word, %word, %how; and.b32 %word, %word, 255;
     setp.eq.u32 %p, %word, 0; @%p bra DONE;
 MISS:
     mov.b32 %answer, 0;

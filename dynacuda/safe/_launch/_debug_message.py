@@ -40,7 +40,7 @@ def explain(
     if miss.origin >= FIRST_VARIABLE:
         # PTX does not tell a variable's type, so the access stands in for its elements.
         (symbol, nbytes), start = code.variables[miss.origin - FIRST_VARIABLE], miss.variable_start
-        itemsize = site.alignment if nbytes % site.alignment == 0 else 1
+        itemsize = site.itemsize if nbytes % site.itemsize == 0 else 1
         array = Bounds(source_name(symbol), start, start, start + nbytes, itemsize, True)
     elif array is None:
         near = [each for each in arrays if each.distance(miss.address) <= max(each.high - each.low, _NEAR)]
@@ -66,7 +66,7 @@ def explain(
 
 
 def _describe(array: Bounds, site: Site, miss: Miss, error: BoundsError) -> str:
-    name, itemsize = array.name, array.itemsize or site.alignment
+    name, itemsize = array.name, array.itemsize or site.itemsize
     offset = _signed(miss.address - array.ptr)
     index, rest = divmod(offset, itemsize)
     size = (array.high - array.low) // itemsize
@@ -84,6 +84,8 @@ def _describe(array: Bounds, site: Site, miss: Miss, error: BoundsError) -> str:
         return f"{what}, but {name} {has} {size} element{'s' * (size != 1)}"
     if site.verb != "read" and not array.is_writable:
         return f"{what}, but {name} is {'not in writes=' if name.startswith('reads[') else 'const'}"
+    if not miss.address % site.alignment:
+        return f"{what}, which is misaligned: its stride must be a multiple of {site.alignment} bytes"
     return f"{what}, which is misaligned: its address must be a multiple of {site.alignment}"
 
 

@@ -192,6 +192,31 @@ def test_a_matrix_tile_is_checked_to_its_last_element(stream):
         kernel(x[:-1], y, 32, grid=1, block=32)
 
 
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_matrix_tile_and_its_stride_must_be_aligned_as_the_gpu_needs(stream, is_traced):
+    source = """#include <mma.h>
+        using namespace nvcuda::wmma;
+        __global__ void k(const half *x, float *y, int from, int stride, int to) {
+            const half *QUALIFIER tile = x + from;
+            fragment<matrix_a, 16, 16, 16, half, row_major> a;
+            load_matrix_sync(a, tile, stride);
+            fragment<accumulator, 16, 16, 16, float> c;
+            fill_fragment(c, __half2float(a.x[0]));
+            store_matrix_sync(y + to, c, 16, mem_row_major);
+        }""".replace("QUALIFIER", "" if is_traced else "volatile")
+    kernel, y = dc.compile(source, debug=True)["k"], stream.zeros(258, "float32")
+    x = stream.to_device(np.ones(512, "float16"))
+    for arguments, message in [
+        ((1, 16, 0), "read of x[1:257], which is misaligned: its address must be a multiple of 4"),
+        ((0, 17, 0), "read of x[0:271], which is misaligned: its stride must be a multiple of 4 bytes"),
+        ((0, 16, 1), "write of y[1:257], which is misaligned: its address must be a multiple of 8"),
+    ]:
+        with pytest.raises(dc.BoundsError, match=re.escape(message)):
+            kernel(x, y, *arguments, grid=1, block=32)
+    kernel(x, y, 2, 18, 2, grid=1, block=32)
+    assert (y.to_numpy()[2:] == 1).all()
+
+
 def test_a_thread_that_waits_on_a_bad_address_ends(stream):
     source = "__global__ void k(volatile int *flag) { while (!flag[1]); }"
     with pytest.raises(dc.BoundsError, match=r"flag\[1\]"):

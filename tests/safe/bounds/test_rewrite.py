@@ -37,7 +37,16 @@ CHECKED = [
     ("cp.async.ca.shared::cta.global [s], [a], 8, p;", "read", 8),
     ("cp.async.cg.shared.global.L2::cache_hint [s], [a], 16, r0, c;", "read", 16),
     (f"wmma.store.d.sync.aligned.col.m32n8k16.f32 [b], {TILE};", "write", 4),
-    ("wmma.load.a.sync.aligned.row.m8n8k32.global.s4 {r0}, [a], r1;", "read", 1),
+    (f"wmma.load.a.sync.aligned.row.m16n16k16.f16 {TILE.replace('f', 'r')}, [a], r8;", "read", 4),
+    ("wmma.load.a.sync.aligned.col.m16n16k16.s8 {r0, r1}, [a];", "read", 1),
+    ("wmma.load.b.sync.aligned.row.m16n16k16.s8 {r0, r1}, [a];", "read", 1),
+    ("wmma.load.b.sync.aligned.col.m16n16k16.s8 {r0, r1}, [a];", "read", 4),
+    ("wmma.load.c.sync.aligned.col.m16n16k16.f16 {r0, r1, r2, r3}, [a];", "read", 4),
+    (f"wmma.load.c.sync.aligned.row.m16n16k16.f32 {TILE}, [a];", "read", 8),
+    (f"wmma.store.d.sync.aligned.row.m8n32k16.f32 [b], {TILE};", "write", 4),
+    (f"wmma.store.d.sync.aligned.col.m8n32k16.f32 [b], {TILE};", "write", 8),
+    ("wmma.store.d.sync.aligned.row.m8n8k4.f64 [b], {c, c};", "write", 16),
+    ("wmma.load.a.sync.aligned.row.m8n8k32.global.s4 {r0}, [a], r1;", "read", 4),
 ]
 UNCHECKED = [
     ("ld.shared.u32 r0, [r1];", ["shared memory"]),
@@ -58,7 +67,8 @@ def assemble(ptx):
 
 def test_each_form_of_access_is_checked():
     code = rewrite(KERNEL.format("\n".join(line for line, _, _ in CHECKED)))
-    assert code.sites == [(None, line, *facts[1:]) for line, facts in enumerate(CHECKED, 10)]
+    expected = [(None, line, *facts[1:]) for line, facts in enumerate(CHECKED, 10)]
+    assert [site[:4] for site in code.sites] == expected
     assert not code.kernels["k"].unchecked
     assemble(code.ptx)
 

@@ -32,9 +32,9 @@ def last_table(fake):
     return fake.launches()[-1].arguments[-1]
 
 
-def report_miss(table, address, origin=1):
+def report_miss(table, address, origin=1, nbytes=4):
     """As thread 100 would, at the kernel's first access."""
-    report = REPORT.pack(1, 0, 1, address, 4, 0, origin, 100, 0, 0, 0, 0, 0, 0)
+    report = REPORT.pack(1, 0, 1, address, nbytes, 0, origin, 100, 0, 0, 0, 0, 0, 0)
     ctypes.memmove(HEADER.unpack_from(table)[0], report, len(report))
 
 
@@ -67,6 +67,22 @@ def test_the_launch_raises_its_miss_however_often_it_has_run(fake, stream, progr
     )
     assert (error.argument, error.index, error.size, error.line) == ("x", 100, 100, 3)
     launch()
+
+
+@pytest.mark.parametrize(
+    ("offset", "nbytes", "message"),
+    [(4, 1024, r"x\[1:257\].*address must be a multiple of 8$"), (0, 1084, "stride must be .* of 8 bytes")],
+)
+def test_a_tile_s_address_and_stride_are_told_apart(fake, stream, monkeypatch, offset, nbytes, message):
+    source = """#include <mma.h>
+        using namespace nvcuda::wmma;
+        __global__ void k(float *x, int stride) { store_matrix_sync(
+            x, fragment<accumulator, 16, 16, 16, float>{}, stride, mem_row_major); }"""
+    kernel, x = dc.compile(source, arch="sm_90", debug=True)["k"], stream.zeros(300, "float32")
+    with monkeypatch.context() as patch:
+        patch.setattr(process, "failures", [lambda: report_miss(last_table(fake), x.ptr + offset, 1, nbytes)])
+        with pytest.raises(dc.BoundsError, match=message):
+            kernel(x, 16, grid=1, block=32)
 
 
 def test_another_thread_s_wait_leaves_a_launch_its_miss(fake, device, stream, program):
