@@ -3,8 +3,9 @@
     if (p lies in the argument that it came from || __dc_allows(table, p, ...)) *p = value;
     else if (++misses == 65536) exit();
 
-A load that is not made gives 0. Device functions gain parameters for the table, for the user's last call and
-for their arguments' tags. Each added name begins with `__dc_`, `%dc_` or `$dc_`, so that it is no user's.
+A load that is not made gives 0. Device functions gain parameters for the table, the thread's count of misses,
+the user's last call and their arguments' tags. Each added name begins with `__dc_`, `%dc_` or `$dc_`, so that
+it is no user's.
 """
 
 from __future__ import annotations
@@ -30,7 +31,8 @@ _CUDA_HEADER = re.compile(
 )
 _CUDA_NAME = re.compile(r"_ZN(?:\d+_INTERNAL_\w*?)?(?:4cuda|18cooperative_groups|3cub|6thrust|2nv|3std|St)")
 _REGISTERS = (
-    ".reg .b64 %dc_table, %dc_at, %dc_size, %dc_end, %dc_bound; .reg .b32 %dc_word, %dc_misses, %dc_caller; "
+    ".reg .b64 %dc_table, %dc_count, %dc_at, %dc_size, %dc_end, %dc_bound; "
+    ".reg .b32 %dc_word, %dc_misses, %dc_caller; "
     ".reg .pred %dc_ok; mov.b32 %dc_misses, 0; mov.b32 %dc_caller, 0; "
 )
 
@@ -66,6 +68,12 @@ class _Rewrite:
         self.sites: list[Site] = []
         self.unchecked: dict[Routine, set[str]] = {}
         self.callees: dict[Routine, set[Routine]] = {}
+        self.sharing_count = {
+            routine
+            for routine in unit.routines
+            if not routine.is_kernel or any(each.parts[0] == "call" for each in routine.instructions)
+        }
+        """These count misses in the kernel's stack frame. A register is cheaper, but no callee sees it."""
         self.has_parameter_window = unit.version >= (7, 7) and unit.target >= 70
         self.has_heap = any(each.name in _ALLOCATORS or each.has_own_globals for each in unit.routines)
 
@@ -138,17 +146,20 @@ class _Rewrite:
 
     def _extend_function(self, function: Routine, *, named: bool) -> None:
         """The new parameters go first, because the last may be an array of any length."""
-        added = [f".param .b64 {TABLE if named else '_'}", f".param .b32 {'__dc_call' if named else '_'}"]
-        added += [
-            f".param .b32 {f'__dc_passed{n}' if named else '_'}" for n in range(len(passed_words(function)))
-        ]
-        text = ", ".join(added) + ", " * bool(function.parameters)
+        added = [(64, TABLE), (64, "__dc_count"), (32, "__dc_call")]
+        added += [(32, f"__dc_passed{n}") for n in range(len(passed_words(function)))]
+        text = ", ".join(f".param .b{bits} {name if named else '_'}" for bits, name in added)
+        text += ", " * bool(function.parameters)
         self.insert(function.list_span[0], text if function.has_list else f" ({text})")
 
     def _begin(self, routine: Routine, origins: Origins, table: KernelTable | None) -> None:
         assert routine.body is not None
         start = _REGISTERS + origins.write_updates(self.insert)
+        if routine.is_kernel and routine in self.sharing_count:
+            start += ".local .align 4 .b8 __dc_count[4]; cvta.local.u64 %dc_count, __dc_count; "
+            start += "st.u32 [%dc_count], %dc_misses; "
         if table is None:
+            start += "ld.param.b64 %dc_count, [__dc_count]; "
             start += f"ld.param.b64 %dc_table, [{TABLE}]; ld.param.b32 %dc_caller, [__dc_call];"
         elif self.has_parameter_window:
             start += f"mov.b64 %dc_table, {TABLE}; cvta.param.u64 %dc_table, %dc_table;"
@@ -180,7 +191,8 @@ class _Rewrite:
                 byte = None
                 if (access.nbytes, access.offset) == (4, 0) and each.parts[0] in ("ld", "atom", "red"):
                     byte = unrounded.get(access.base)
-                self._check(each, access._replace(nbytes=1, alignment=1) if byte else access, origins, byte)
+                checked = access._replace(nbytes=1, alignment=1) if byte else access
+                self._check(each, checked, origins, byte, routine in self.sharing_count)
                 if self.has_heap and not origins.of(access.base):
                     self.unchecked[routine].add(_HEAP)
             elif each.parts[0] == "cvta" and each.parts[1].startswith("shared"):
@@ -224,7 +236,7 @@ class _Rewrite:
             return
         file, line, is_users = self._line_of(call)
         self.sites += [Site(file, line, "call", 1, 1)] * is_users
-        added = ["%dc_table", str(len(self.sites)) if is_users else "%dc_caller"]
+        added = ["%dc_table", "%dc_count", str(len(self.sites)) if is_users else "%dc_caller"]
         for position, offset in passed_words(callee):
             given = call.symbols.get((arguments or [])[position])
             added.append(
@@ -236,7 +248,9 @@ class _Rewrite:
         text = ", ".join(added)
         self.insert(found.end(), f", ({text})" if arguments is None else text + ", " * bool(arguments))
 
-    def _check(self, instruction: Instruction, access: Access, origins: Origins, byte: str | None) -> None:
+    def _check(
+        self, instruction: Instruction, access: Access, origins: Origins, byte: str | None, shares_count: bool
+    ) -> None:
         """`byte` holds the address to check, if that is not the access's own."""
         base, is_write = access.base, access.verb != "read"
         is_plain = not (access.extent or access.offset % access.alignment)
@@ -264,12 +278,14 @@ class _Rewrite:
                 code.append(f"@%dc_ok bra {make};")
         how = access.alignment - 1 | _verdict.WRITES * is_write | _verdict.GENERIC * access.is_generic
         how |= _verdict.TILE * access.is_tile
+        code += ["ld.u32 %dc_misses, [%dc_count];"] * shares_count
         code.append(
-            f"call (%dc_word), __dc_allows, (%dc_table, %dc_at, %dc_size, {tag}, {how}, {number}, %dc_misses, "
-            f"{0 if is_users else '%dc_caller'}); "
-            f"setp.ne.u32 %dc_ok, %dc_word, 0; @%dc_ok bra {make}; add.u32 %dc_misses, %dc_misses, 1; "
-            f"setp.eq.u32 %dc_ok, %dc_misses, {_MAX_MISSES}; @%dc_ok exit;"
+            f"call (%dc_word), __dc_allows, (%dc_table, %dc_at, %dc_size, {tag}, {how}, {number}, "
+            f"%dc_misses, {0 if is_users else '%dc_caller'}); "
+            f"setp.ne.u32 %dc_ok, %dc_word, 0; @%dc_ok bra {make}; add.u32 %dc_misses, %dc_misses, 1;"
         )
+        code += ["st.u32 [%dc_count], %dc_misses;"] * shares_count
+        code.append(f"setp.eq.u32 %dc_ok, %dc_misses, {_MAX_MISSES}; @%dc_ok exit;")
         for result in filter(None, map(instruction.symbols.get, access.results)):
             if result.nbytes == 16:
                 code.append(f"mov.b64 %dc_at, 0; mov.b128 {result.name}, {{%dc_at, %dc_at}};")

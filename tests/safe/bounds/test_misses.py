@@ -223,6 +223,24 @@ def test_a_thread_that_waits_on_a_bad_address_ends(stream):
         dc.compile(source, debug=True)["k"](stream.zeros(1, "int32"), grid=1, block=32)
 
 
+@pytest.mark.parametrize("options", [[], ["-G"]], ids=["optimized", "unoptimized"])
+def test_a_thread_s_misses_add_up_across_calls(stream, options):
+    # The loop's own end is there so that a failure does not hang.
+    source = """__device__ __noinline__ int get(const volatile int *p, int i) { return p[i]; }
+        __device__ __noinline__ int twice(const int *p, int i) { return get(p, i) + get(p, i + 1); }
+        __device__ int (*way)(const int *, int) = twice;
+        __global__ void k(const int *x, volatile int *turns) {
+            for (int i = 1; i < 200000; turns[threadIdx.x] = i++) {
+                int sum = way(x, i);
+                if (sum + get(x, i) + ((const volatile int *)x)[i] == -1) break;
+            } }"""
+    kernel, turns = dc.compile(source, options=options, debug=True)["k"], stream.zeros(64, "int32")
+    for _ in range(2):
+        with pytest.raises(dc.BoundsError, match=r"kernel.cu:1, thread \(0, 0, 0\).*read of x\[1\]"):
+            kernel(stream.zeros(1, "int32"), turns, grid=1, block=64)
+        assert turns.to_numpy().tolist() == [65536 // 4 - 1] * 64
+
+
 def test_a_graph_reports_each_bad_run_once_at_the_next_wait(stream):
     y, longer = stream.zeros(100, "float32"), stream.zeros(101, "float32")
     step = faults.program()["write_"].bind(y, y, 100, **ONE)

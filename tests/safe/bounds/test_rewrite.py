@@ -167,3 +167,10 @@ def test_variables_may_have_any_ordinary_name():
     code = rewrite(dc.compile(right.NAMESAKES, arch="compute_90").ptx)
     assert {name for name, _ in code.variables} == set(right.NAMES)
     assemble(code.ptx)
+
+
+def test_misses_are_counted_in_memory_only_where_calls_share_the_count():
+    assert "[%dc_count]" not in rewrite(KERNEL.format("st.global.u32 [a], 0;")).ptx
+    function, kernel = rewrite(right.OLD_PTX).ptx.split(".entry")[:2]
+    assert "ld.u32 %dc_misses, [%dc_count];" in function and "st.u32 [%dc_count], %dc_misses;" in function
+    assert kernel.count("(%dc_table, %dc_count, ") == 2
