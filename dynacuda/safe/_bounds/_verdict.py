@@ -9,6 +9,7 @@ In C, with the layouts of `_table`:
         else inside = some range or variable does, or the grid's own barrier is there;
         if (inside && address is aligned) return true;
         if (!misses && this is the lowest thread so far) fill in the report, under its lock;
+        if (!misses) wait a little for a report to be there, since a fault may follow;
         return false;
     }
 """
@@ -33,7 +34,7 @@ _SHORT_NAME = re.compile(r"%(?!envreg|lanemask|n?tid|n?ctaid)(\w+)|\b([A-Z][A-Z_
 _BEGIN = f"""
 {{
     .reg .b64 %table, %at, %size, %end, %low, %high, %entry, %use, %rank, %report, %wide;
-    .reg .b32 %tag, %how, %origin, %slots, %first, %count, %half, %word, %answer, %t<3>, %b<3>;
+    .reg .b32 %tag, %how, %origin, %slots, %first, %count, %half, %word, %answer, %lanes, %t<3>, %b<3>;
     .reg .pred %p, %inside, %busy;
     ld.param.b64 %table, [__dc_0]; ld.param.b64 %at, [__dc_1]; ld.param.b64 %size, [__dc_2];
     ld.param.b32 %tag, [__dc_3]; ld.param.b32 %how, [__dc_4];
@@ -88,10 +89,11 @@ MISS:
 """
 # The report is in host memory, where a million atomics would take seconds.
 _LOWEST_LANE = """
-    activemask.b32 %word; mov.b32 %half, %lanemask_lt; and.b32 %word, %word, %half;
-    setp.ne.u32 %p, %word, 0; @%p bra DONE;
+    activemask.b32 %lanes; mov.b32 %half, %lanemask_lt; and.b32 %word, %lanes, %half;
+    setp.ne.u32 %p, %word, 0; @%p bra TOLD;
 """
 # The lock is taken and given back in one turn of the loop, so threads of a warp cannot starve each other.
+# A thread that went on at once could fault, and so end the one that is still writing the report.
 _REPORT = """
     mov.b32 %t0, %tid.x; mov.b32 %t1, %tid.y; mov.b32 %t2, %tid.z;
     mov.b32 %b0, %ctaid.x; mov.b32 %b1, %ctaid.y; mov.b32 %b2, %ctaid.z;
@@ -100,24 +102,31 @@ _REPORT = """
     mov.b32 %word, %ntid.y; mad.lo.u32 %half, %t2, %word, %t1;
     mov.b32 %word, %ntid.x; mad.lo.u32 %half, %half, %word, %t0;
     cvt.u64.u32 %wide, %half; mad.lo.u64 %rank, %rank, 1024, %wide; not.b64 %rank, %rank;
-    ld.u64 %report, [%table];
-    ld.volatile.global.u64 %wide, [%report]; setp.le.u64 %p, %rank, %wide; @%p bra DONE;
-    atom.global.max.u64 %wide, [%report], %rank; setp.le.u64 %p, %rank, %wide; @%p bra DONE;
+    ld.u64 %report, [%table]; mov.b32 %count, 256;
+    ld.volatile.global.u64 %wide, [%report]; setp.le.u64 %p, %rank, %wide; @%p bra WAIT;
+    atom.global.max.u64 %wide, [%report], %rank; setp.le.u64 %p, %rank, %wide; @%p bra WAIT;
 LOCK:
     atom.global.cas.b32 %word, [%report+8], 0, 1; setp.ne.u32 %busy, %word, 0; @%busy bra RETRY;
     membar.sys;
     ld.volatile.global.u64 %wide, [%report]; setp.ne.u64 %p, %rank, %wide; @%p bra UNLOCK;
-    ld.param.b32 %word, [__dc_5]; st.volatile.global.u32 [%report+12], %word;
     st.volatile.global.v2.u64 [%report+16], {%at, %size}; st.volatile.global.u64 [%report+32], %low;
     st.volatile.global.v2.u32 [%report+40], {%origin, %t0};
     st.volatile.global.v4.u32 [%report+48], {%t1, %t2, %b0, %b1};
     ld.param.b32 %word, [__dc_7]; st.volatile.global.v2.u32 [%report+64], {%b2, %word};
+    membar.sys;
+    ld.param.b32 %word, [__dc_5]; st.volatile.global.u32 [%report+12], %word;
 UNLOCK:
     membar.sys;
     atom.global.exch.b32 %word, [%report+8], 0;
 RETRY:
     ld.volatile.global.u64 %wide, [%report]; setp.eq.u64 %inside, %rank, %wide;
     and.pred %inside, %inside, %busy; @%inside bra LOCK;
+WAIT:
+    ld.volatile.global.u32 %word, [%report+12]; sub.u32 %count, %count, 1;
+    setp.eq.u32 %p, %word, 0; setp.ne.and.u32 %p, %count, 0, %p; @%p bra WAIT;
+TOLD:
+"""
+_END = """
 DONE:
     st.param.b32 [__dc_answer], %answer;
     ret;
@@ -154,7 +163,13 @@ def definition(
         lines.append(_GRID_BARRIER)
     if has_heap:  # The heap may be anywhere but near null.
         lines.append("setp.ge.s64 %p, %at, 1048576; @%p bra ALIGNMENT;")
-    lines += _DECISION, _LOWEST_LANE * has_active_mask, _REPORT
+    lines += (
+        _DECISION,
+        _LOWEST_LANE * has_active_mask,
+        _REPORT,
+        "bar.warp.sync %lanes;" * has_active_mask,
+        _END,
+    )
 
     def in_full(found: re.Match[str]) -> str:
         register, label, number = found.groups()

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..._errors import CudaError
+from ..._signals import unless_interrupt
 from ...sys import driver
 from .._allocation._allocator import allocate
 from .._allocation._array_base import ArrayBase
@@ -83,8 +85,13 @@ class Guard:
                 self._point_at(report, launch)
                 launch.enqueue(stream)
             if not is_captured:
-                with Work(queue, (), (), outside=True, wait=True):
-                    pass
+                try:
+                    with Work(queue, (), (), outside=True, wait=True):
+                        pass
+                except unless_interrupt(CudaError) as fault:
+                    if miss := report.take_after_fault():
+                        raise fault from miss
+                    raise
                 if error := report.take():
                     raise error
         finally:

@@ -16,7 +16,7 @@ from .._core._queue import Queue
 from .._core._resource import Resource, own
 
 _SPACING, _PAGE_BYTES = 128, 1 << 16
-_RANK, _SITE = slice(0, 8), slice(12, 16)
+_RANK, _LOCK, _SITE = slice(0, 8), slice(8, 12), slice(12, 16)
 _MAX_NOTES = 5
 
 _lock = WithLock()
@@ -67,6 +67,11 @@ class Report:
             if self.is_retired:
                 self.free()
             return error
+
+    def take_after_fault(self) -> BoundsError | None:
+        """The miss of a kernel that has died, perhaps with the lock held. Host memory outlives a fault."""
+        self._memory[_LOCK] = bytes(4)
+        return self.take()
 
     def retire(self, address: int) -> None:
         with _lock:

@@ -291,6 +291,24 @@ def test_threads_that_share_a_kernel_get_their_own_misses(device):
         assert run.result(60) == [(index, size) for index in range(size, 60)]
 
 
+MISS_THEN_FAULT = """
+import sys, numpy as np, dynacuda as dc
+source = "__global__ void k(const int *count) { int n = count[blockIdx.x * 32 + threadIdx.x]; %s; }"
+kernel, stream = dc.compile(source % sys.argv[1], debug=True)["k"], dc.Device(0).create_stream()
+try:
+    kernel(stream.to_device(np.ones(31, "int32")), grid=int(sys.argv[2]), block=32)
+except dc.CudaError as error:
+    print("Caused by", error.__cause__)
+"""
+
+
+@pytest.mark.parametrize(("fault", "grid"), [("assert(n > 0)", 1), ("if (!n) __trap()", 64)])
+def test_a_miss_is_told_with_the_fault_that_follows_it(stream, pytestconfig, fault, grid):
+    command = [sys.executable, "-c", MISS_THEN_FAULT, fault, str(grid)]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath, timeout=40)
+    assert re.search(r"Caused by k, kernel.cu:1, .*, but count has 31 elements", run.stdout), run
+
+
 UNDER_SANITIZER = """
 import sys, dynacuda as dc
 from tests.safe.bounds.faults import FAULTS, program

@@ -11,6 +11,7 @@ import dynacuda as dc
 from dynacuda.safe._bounds._table import HEADER, RANGE, REPORT, SLOT
 from dynacuda.safe._core._process import process
 from dynacuda.safe._launch._debug_reports import _watched
+from dynacuda.safe._launch._launch import Launch
 from tests.safe.core.calls import in_thread
 
 ONE = {"grid": 1, "block": 1}
@@ -32,9 +33,9 @@ def last_table(fake):
     return fake.launches()[-1].arguments[-1]
 
 
-def report_miss(table, address, origin=1, nbytes=4):
+def report_miss(table, address, origin=1, nbytes=4, is_locked=False):
     """As thread 100 would, at the kernel's first access."""
-    report = REPORT.pack(1, 0, 1, address, nbytes, 0, origin, 100, 0, 0, 0, 0, 0, 0)
+    report = REPORT.pack(1, is_locked, 1, address, nbytes, 0, origin, 100, 0, 0, 0, 0, 0, 0)
     ctypes.memmove(HEADER.unpack_from(table)[0], report, len(report))
 
 
@@ -83,6 +84,27 @@ def test_a_tile_s_address_and_stride_are_told_apart(fake, stream, monkeypatch, o
         patch.setattr(process, "failures", [lambda: report_miss(last_table(fake), x.ptr + offset, 1, nbytes)])
         with pytest.raises(dc.BoundsError, match=message):
             kernel(x, 16, grid=1, block=32)
+
+
+@pytest.mark.parametrize("left", ["nothing", "a miss", "a miss and its lock"])
+def test_a_fault_has_the_miss_before_it_as_its_cause(fake, stream, program, monkeypatch, left):
+    x, kernel, enqueue = stream.zeros(100, "float32"), program["copy"], Launch.enqueue
+    kernel(x, x, 0, **ONE)
+
+    def faulting(launch, handle):
+        enqueue(launch, handle)
+        if left != "nothing":
+            table = launch.frame.buffer[launch.guard._table_at :]
+            report_miss(bytes(table), x.ptr + 400, is_locked="lock" in left)
+        fake.fail("cuStreamSynchronize", "ASSERT")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Launch, "enqueue", faulting)
+        with pytest.raises(dc.CudaError, match="CUDA_ERROR_ASSERT") as caught:
+            kernel(x, x, 100, **ONE)
+    cause = caught.value.__cause__
+    assert cause is None if left == "nothing" else (cause.argument, cause.index) == ("x", 100)
+    stream.synchronize()
 
 
 def test_another_thread_s_wait_leaves_a_launch_its_miss(fake, device, stream, program):
