@@ -16,6 +16,7 @@ from collections.abc import Mapping
 
 from . import _verdict
 from ._accesses import Access, access_of, fixed_registers, rounded_words
+from ._files import File, file_at
 from ._origins import PASSED, TABLE, Origins, passed_words, slot_offset
 from ._syntax import Instruction, Routine, Symbol, Unit, address_in, elements, type_bytes
 from ._table import FIRST_VARIABLE, HEADER, RANGE, SLOT, Checked, KernelTable, Site, tag_of
@@ -26,9 +27,6 @@ _QUICK_ORIGINS = 4
 _SPARE_RANGES = 32
 _HEAP = "device malloc"
 _ALLOCATORS = ("malloc", "__nv_aligned_device_malloc", "__nv_aligned_device_malloc_impl")
-_CUDA_HEADER = re.compile(
-    r"(?:/nvidia/[^/]+|/cuda(?:-[\d.]+)?|/CUDA/v[\d.]+|/targets/[^/]+|^/usr)/(?:bin/\.\./+)?include/|__nv_nvrtc"
-)
 _CUDA_NAME = re.compile(r"_ZN(?:\d+_INTERNAL_\w*?)?(?:4cuda|18cooperative_groups|3cub|6thrust|2nv|3std|St)")
 _REGISTERS = (
     ".reg .b64 %dc_table, %dc_count, %dc_at, %dc_size, %dc_end, %dc_bound; "
@@ -63,6 +61,7 @@ class _Rewrite:
             each: origin for origin, each in enumerate(variables, FIRST_VARIABLE)
         }
         self.by_origin = dict(enumerate(variables, FIRST_VARIABLE))
+        self.files = {number: file_at(path) for number, path in unit.files.items()}
         self.line_ends = [found.start() for found in re.finditer("\n", unit.text)]
         self.insertions: list[tuple[int, str]] = []
         self.sites: list[Site] = []
@@ -313,11 +312,8 @@ class _Rewrite:
 
     def _line_of(self, instruction: Instruction) -> tuple[str | None, int, bool]:
         """The innermost line that is the user's own: that of the `atomicAdd`, not one in CUDA's header."""
-        lines = [
-            (self.unit.files.get(file, "").replace("\\\\", "/").replace("\\", "/"), line)
-            for file, line, _ in instruction.places
-        ]
+        lines = [(self.files.get(file, File("", True)), line) for file, line, _ in instruction.places]
         if not lines:
             return None, bisect.bisect(self.line_ends, instruction.start) + 1, False
-        path, line = next((each for each in lines if not _CUDA_HEADER.search(each[0])), lines[-1])
-        return path.rpartition("/")[2], line, not _CUDA_HEADER.search(path)
+        file, line = next((each for each in lines if each[0].is_users), lines[-1])
+        return file.name, line, file.is_users

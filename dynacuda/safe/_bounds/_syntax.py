@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _NAME = r"[A-Za-z_$%][\w$]*"
-_COMMENT_OR_STRING = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_TEXT = r'(?:\\.|[^"\\\n])*'
+_ESCAPE = re.compile(rb'\\(?:([0-3][0-7]{2})|([\\"]))')
+_COMMENT_OR_STRING = re.compile(rf'"{_TEXT}"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _HEADER = re.compile(
     r"\.version\s+(\d+)\.(\d+)\s+\.target\s[^.]*?(?:sm|compute)_(\d+)[^.]*\.address_size\s+64"
 )
 _TOP = re.compile(
-    r'\.file\s+(?P<number>\d+)\s+"(?P<path>[^"\n]*)"|"[^"\n]*"|\.section\b[^}]*\}'
+    rf'\.file\s+(?P<number>\d+)\s+"(?P<path>{_TEXT})"|"{_TEXT}"|\.section\b[^}}]*\}}'
     r"|\.(?P<space>global|const|shared|local)\s(?P<variables>[^;]*);"
     rf"|\.(?P<kind>entry|func)\b\s*(?:\.attribute\s*\((?:[^()]|\([^()]*\))*\)\s*)?(?:\([^()]*\)\s*)?"
     rf"(?P<name>{_NAME})\s*(?:\((?P<list>[^()]*)\))?(?P<tuning>(?:\.pragma[^;]*;|[^;{{])*)(?P<end>[;{{])"
@@ -103,7 +105,7 @@ class Unit:
         while found := _TOP.search(text, at):
             at = found.end()
             if found["path"] is not None:
-                self.files[int(found["number"])] = found["path"]
+                self.files[int(found["number"])] = _unescaped(found["path"])
             elif found["space"]:
                 for symbol in _declared(found["space"], found["variables"], found.start()):
                     self.variables[symbol.name] = symbol
@@ -206,6 +208,12 @@ def type_bytes(text: str) -> int:
 
 def _without_comment(found: re.Match[str]) -> str:
     return found[0] if found[0].startswith('"') else " " + "\n" * found[0].count("\n")
+
+
+def _unescaped(text: str) -> str:
+    """Compilers write each byte that is not ASCII in octal."""
+    data = text.encode(errors="replace")
+    return _ESCAPE.sub(lambda found: found[2] or bytes([int(found[1], 8)]), data).decode(errors="replace")
 
 
 def _place(text: str) -> Place:

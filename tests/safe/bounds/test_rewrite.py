@@ -1,12 +1,14 @@
 """The rewrite, with no GPU: it finds every access, and nvJitLink assembles what it gives."""
 
 import re
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dynacuda as dc
+from dynacuda.safe._bounds._files import file_at
 from dynacuda.safe._bounds._origins import Origins
 from dynacuda.safe._bounds._rewrite import rewrite
 from dynacuda.safe._bounds._syntax import Unit, integer
@@ -174,3 +176,50 @@ def test_misses_are_counted_in_memory_only_where_calls_share_the_count():
     function, kernel = rewrite(right.OLD_PTX).ptx.split(".entry")[:2]
     assert "ld.u32 %dc_misses, [%dc_count];" in function and "st.u32 [%dc_count], %dc_misses;" in function
     assert kernel.count("(%dc_table, %dc_count, ") == 2
+
+
+def places(source, **options):
+    code = rewrite(dc.compile(source, arch="compute_90", debug=True, **options).ptx)
+    return {(site.file, site.line) for site in code.sites}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="NVRTC takes only ASCII names there")
+@pytest.mark.parametrize("name", ["größe.cu", "内核.cu", 'a "b.cu'])
+def test_a_file_s_name_is_unescaped(name):
+    assert places("__global__ void k(int *y) { *y = 1; }", name=name) == {(name, 1)}
+
+
+def test_a_path_from_windows_is_split():
+    ptx = KERNEL.format(".loc 1 7 0\nst.u32 [a], 0;") + '\n.file 1 "C:\\\\new\\\\101\\303\\266.cu"'
+    assert rewrite(ptx).sites[0][:2] == ("101ö.cu", 7)
+
+
+def test_a_standard_header_s_access_is_the_caller_s():
+    source = """#include <algorithm>
+        __global__ void k(float *y, int i) {
+            y[0] = std::max(y[i], y[1]);
+            std::swap(y[i], y[i + 1]); }"""
+    assert places(source) == {("kernel.cu", 3), ("kernel.cu", 4)}
+
+
+@pytest.mark.parametrize("folder", ["proj/cuda/include", "nvidia/proj/include", "targets/gpu/include"])
+def test_a_folder_is_cuda_s_only_if_it_holds_cuda_s_headers(tmp_path, folder):
+    (folder := tmp_path / folder).mkdir(parents=True)
+    (folder / "put.cuh").write_text("\n\n__device__ inline void put(int *y) { *y = 1; }")
+    source = '#include "put.cuh"\n__global__ void k(int *y) { put(y); }'
+    assert places(source, include_dirs=[folder]) == {("put.cuh", 3)}
+    (folder / "cuda_runtime_api.h").touch()
+    assert places(source, include_dirs=[folder]) == {("kernel.cu", 2)}
+
+
+@pytest.mark.parametrize(
+    "home",
+    [
+        "/usr/local/cuda/bin/..",
+        "/usr/local/cuda-12.4/bin/../targets/x86_64-linux",
+        "/elsewhere/site-packages/nvidia/cu13",
+        r"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v13.0",
+    ],
+)
+def test_another_machine_s_cuda_is_known_by_its_folder(home):
+    assert file_at(home + "/include/cuda_fp16.hpp") == ("cuda_fp16.hpp", False)
