@@ -10,7 +10,7 @@ from ._syntax import Instruction, Routine, Symbol, address_in, elements, integer
 
 PLAIN = {"ld": "read", "ldu": "read", "st": "write", "atom": "atomic update", "red": "atomic update"}
 _SPACES = ("global", "shared", "local", "const", "param")
-_NAMED_SPACES = {"shared": "shared memory", "local": "local arrays", "const": "constant memory"}
+NAMED_SPACES = {"shared": "shared memory", "local": "local arrays", "const": "constant memory"}
 _UNCHECKED = {
     **dict.fromkeys(("tex", "tld4", "suld", "sust", "sured"), "textures and surfaces"),
     **dict.fromkeys(("ldmatrix", "stmatrix", "wgmma"), "shared memory"),
@@ -41,7 +41,7 @@ class Access(NamedTuple):
 def access_of(instruction: Instruction, fixed: set[Symbol]) -> Access | str | None:
     """The access to check, or else the name of what stays unchecked, if anything does.
 
-    `fixed` are the registers that hold a constant place in the stack frame.
+    `fixed` are the registers that cannot leave the stack frame.
     """
     parts, operands = instruction.parts, instruction.operands
     head = parts[0]
@@ -63,7 +63,7 @@ def access_of(instruction: Instruction, fixed: set[Symbol]) -> Access | str | No
         if address and space != "global" and 0 <= address[1] < base.nbytes:
             return None
     if not is_copy and space not in ("global", ""):
-        return None if base in fixed else _NAMED_SPACES.get(space)
+        return None if base in fixed else NAMED_SPACES.get(space)
     if ("async" in parts[1:2] and not is_copy) or "bulk" in parts:
         return None if not space else _UNKNOWN_FORM  # With a generic address, these reach shared memory.
     if address is None or (address[0] and (not base or (base.space == "reg" and base.nbytes != 8))):
@@ -82,15 +82,6 @@ def access_of(instruction: Instruction, fixed: set[Symbol]) -> Access | str | No
     results = elements(operands[0]) if has_results else []
     is_generic = not (space or is_copy)
     return Access(verb, base, address[1], nbytes, alignment or nbytes, is_generic, results, extent, is_matrix)
-
-
-def fixed_registers(routine: Routine) -> set[Symbol]:
-    """The registers that only ever hold a local variable's address plus a constant."""
-    fixed: set[Symbol] = set()
-    for result, source, _ in routine.constant_steps():
-        if source.space == "local" or source in fixed:
-            fixed.add(result)
-    return fixed
 
 
 def rounded_words(routine: Routine) -> dict[Symbol, Instruction]:

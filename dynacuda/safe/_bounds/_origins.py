@@ -76,6 +76,10 @@ class Origins:
             return [self._variables[symbol]]
         return sorted(origin for origin in self._origins.get(symbol, ()) if origin >= PASSED)
 
+    def may_be_loaded(self, symbol: Symbol | None) -> bool:
+        """Whether the register may hold a pointer from memory or from a call, where traces end."""
+        return _LOADED in self._origins.get(symbol, ())
+
     def tag(self, symbol: Symbol | None) -> str:
         """The operand that holds a register's tag."""
         if symbol in self._variables:
@@ -112,8 +116,7 @@ class Origins:
         elif flow.instruction.parts[0] == "selp" and flow.added:
             yield f"selp.b32 {tag}, {', '.join(map(self.tag, flow.added))}, {flow.instruction.operands[3]}"
         else:
-            is_doubtful = _LOADED in self._origins.get(flow.subtracted, ())
-            yield f"mov.b32 %dc_word, {_DOUBT if is_doubtful else 0}"
+            yield f"mov.b32 %dc_word, {_DOUBT if self.may_be_loaded(flow.subtracted) else 0}"
             terms = [*((each, 1) for each in flow.added), *((each, _SCRAMBLE) for each in flow.scrambled)]
             for symbol, factor in (*terms, (flow.subtracted, -1)):
                 if (term := self.tag(symbol)) != "0":

@@ -15,8 +15,9 @@ import re
 from collections.abc import Mapping
 
 from . import _verdict
-from ._accesses import Access, access_of, fixed_registers, rounded_words
+from ._accesses import NAMED_SPACES, Access, access_of, rounded_words
 from ._files import File, file_at
+from ._frame import Frame
 from ._origins import PASSED, TABLE, Origins, passed_words, slot_offset
 from ._syntax import Instruction, Routine, Symbol, Unit, address_in, elements, type_bytes
 from ._table import FIRST_VARIABLE, HEADER, RANGE, SLOT, Checked, KernelTable, Site, tag_of
@@ -170,7 +171,7 @@ class _Rewrite:
 
     def _check_body(self, routine: Routine) -> Origins:
         max_slots = self._room(routine) // SLOT.size if routine.is_kernel else 0
-        origins, fixed = Origins(routine, self.variables, max_slots), fixed_registers(routine)
+        origins, frame = Origins(routine, self.variables, max_slots), Frame(routine)
         self.unchecked[routine], self.callees[routine] = set(), set()
         for prototype in routine.prototypes:
             self._extend_function(prototype, named=False)
@@ -184,7 +185,7 @@ class _Rewrite:
                 for lane, name in enumerate(elements(each.operands[1])):
                     at = offset + lane * type_bytes("." + each.parts[-1])
                     stored[each.symbols.get(base), at] = each.symbols.get(name)
-            elif isinstance(access := access_of(each, fixed), str):
+            elif isinstance(access := access_of(each, frame.fixed), str):
                 self.unchecked[routine].add(access)
             elif access:
                 byte = None
@@ -192,7 +193,9 @@ class _Rewrite:
                     byte = unrounded.get(access.base)
                 checked = access._replace(nbytes=1, alignment=1) if byte else access
                 self._check(each, checked, origins, byte, routine in self.sharing_count)
-                if self.has_heap and not origins.of(access.base):
+                if access.base in frame.indexed:
+                    self.unchecked[routine].add(NAMED_SPACES["local"])
+                elif self.has_heap and (origins.may_be_loaded(access.base) or not origins.of(access.base)):
                     self.unchecked[routine].add(_HEAP)
             elif each.parts[0] == "cvta" and each.parts[1].startswith("shared"):
                 self.unchecked[routine].add("shared memory")
@@ -238,9 +241,10 @@ class _Rewrite:
         added = ["%dc_table", "%dc_count", str(len(self.sites)) if is_users else "%dc_caller"]
         for position, offset in passed_words(callee):
             given = call.symbols.get((arguments or [])[position])
-            added.append(
-                origins.tag(given if given and given.space == "reg" else stored.get((given, offset)))
-            )
+            word = given if given and given.space == "reg" else stored.get((given, offset))
+            added.append(origins.tag(word))
+            if self.has_heap and origins.may_be_loaded(word):  # To the callee, any parameter looks traced.
+                self.unchecked[caller].add(_HEAP)
         pattern = re.compile(rf"(?<![\w$%.]){re.escape(target)}(?![\w$])(\s*,\s*\()?")
         found = pattern.search(self.unit.text, call.start + len(call.guard) + len("call"))
         assert found is not None

@@ -223,3 +223,42 @@ def test_a_folder_is_cuda_s_only_if_it_holds_cuda_s_headers(tmp_path, folder):
 )
 def test_another_machine_s_cuda_is_known_by_its_folder(home):
     assert file_at(home + "/include/cuda_fp16.hpp") == ("cuda_fp16.hpp", False)
+
+
+def unchecked_in(body, head="", options=()):
+    source = f'{head}\nextern "C" __global__ void k(float *y, float **rows, int i) {{ {body} }}'
+    code = rewrite(dc.compile(source, arch="compute_90", options=options).ptx)
+    assemble(code.ptx)
+    return code.kernels["k"].unchecked
+
+
+@pytest.mark.parametrize("options", [(), ("-G",)], ids=["optimized", "unoptimized"])
+@pytest.mark.parametrize(
+    ("body", "unchecked"),
+    [
+        ("*y = sinf(y[1]);", []),
+        ("*y = sin((double)y[1]);", []),
+        ("for (int k = 0; k < i; k++) y[k] = tanf(y[k]) + cosf(y[k + 1]) + j0f(y[k + 2]);", []),
+        ("float v[7]; for (int k = 0; k < 7; k++) v[k] = y[k]; *y = v[i];", ["local arrays"]),
+        ("float v[7]; for (int k = 0; k < 7; k++) v[k] = sinf(y[k]); *y = v[i - 1];", ["local arrays"]),
+    ],
+)
+def test_only_the_user_s_local_arrays_are_named(body, unchecked, options):
+    assert unchecked_in(body, options=options) == unchecked
+
+
+@pytest.mark.parametrize(
+    ("body", "unchecked"),
+    [
+        ("rows[0][i] = 1;", ["device malloc"]),
+        ("put_in_row(rows, i);", ["device malloc"]),
+        ("put(rows[0], i);", ["device malloc"]),
+        ("(i & 1 ? y : rows[0])[i] = 1;", ["device malloc"]),
+        ("put(y, i); y[((long long *)rows)[i]] = 1;", []),
+    ],
+)
+def test_another_kernel_s_malloc_is_named_where_an_address_is_not_traced(body, unchecked):
+    head = """__global__ void make(void **p) { *p = malloc(4); }
+        __device__ __noinline__ void put(float *p, int i) { p[i] = 1; }
+        __device__ __noinline__ void put_in_row(float **p, int i) { p[0][i] = 1; }"""
+    assert unchecked_in(body, head) == unchecked
