@@ -94,6 +94,7 @@ _LOWEST_LANE = """
 """
 # The lock is taken and given back in one turn of the loop, so threads of a warp cannot starve each other.
 # A thread that went on at once could fault, and so end the one that is still writing the report.
+# The rank only grows, so a stale copy from the cache can rule a thread out. The last fence renews that copy.
 _REPORT = """
     mov.b32 %t0, %tid.x; mov.b32 %t1, %tid.y; mov.b32 %t2, %tid.z;
     mov.b32 %b0, %ctaid.x; mov.b32 %b1, %ctaid.y; mov.b32 %b2, %ctaid.z;
@@ -103,6 +104,8 @@ _REPORT = """
     mov.b32 %word, %ntid.x; mad.lo.u32 %half, %half, %word, %t0;
     cvt.u64.u32 %wide, %half; mad.lo.u64 %rank, %rank, 1024, %wide; not.b64 %rank, %rank;
     ld.u64 %report, [%table]; mov.b32 %count, 256;
+    ld.global.ca.v2.u64 {%wide, %entry}, [%report]; shr.u64 %entry, %entry, 32;
+    setp.le.u64 %p, %rank, %wide; setp.ne.and.u64 %p, %entry, 0, %p; @%p bra TOLD;
     ld.volatile.global.u64 %wide, [%report]; setp.le.u64 %p, %rank, %wide; @%p bra WAIT;
     atom.global.max.u64 %wide, [%report], %rank; setp.le.u64 %p, %rank, %wide; @%p bra WAIT;
 LOCK:
@@ -124,6 +127,7 @@ RETRY:
 WAIT:
     ld.volatile.global.u32 %word, [%report+12]; sub.u32 %count, %count, 1;
     setp.eq.u32 %p, %word, 0; setp.ne.and.u32 %p, %count, 0, %p; @%p bra WAIT;
+    membar.gl;
 TOLD:
 """
 _END = """
