@@ -21,7 +21,7 @@ class Frame:
                 for operand in each.operands[1:]:
                     self._steps[each.symbols.get(operand)].append(result)
         self.fixed: set[Symbol] = set()
-        """The registers that only ever hold a local variable's address plus a constant, or CUDA's index."""
+        """The registers that only ever hold a local variable's address plus a constant."""
         arrays: dict[int, list[Symbol]] = defaultdict(list)
         for result, source, step in routine.constant_steps():
             if source.space == "local" or source in self.fixed:
@@ -29,11 +29,16 @@ class Frame:
             if source.name in ("%SP", "%SPL") and result.name != "%SP":
                 arrays[step].append(result)
         self.indexed = self._derived(self.fixed)
-        """The registers that may hold an address in the frame."""
+        """The registers that may point into a local array of the user's."""
+        self.trusted = set(self.fixed)
+        """Those that are fixed, or point into an array of the math library's."""
         if stores := self._reduction_stores():
             for registers in map(self._derived, arrays.values()):
                 if registers & stores:
-                    self.fixed |= registers
+                    self.trusted |= registers
+        if routine.name.startswith("__internal_"):  # In CUDA 12 these also write to their caller's frame.
+            self.trusted.update(*self._steps.values())
+        self.indexed -= self.trusted
 
     def _derived(self, registers: Iterable[Symbol]) -> set[Symbol]:
         """Those given, and all that are made of them by copying and adding."""

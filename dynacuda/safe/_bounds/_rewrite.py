@@ -185,7 +185,9 @@ class _Rewrite:
                 for lane, name in enumerate(elements(each.operands[1])):
                     at = offset + lane * type_bytes("." + each.parts[-1])
                     stored[each.symbols.get(base), at] = each.symbols.get(name)
-            elif isinstance(access := access_of(each, frame.fixed), str):
+            elif isinstance(
+                access := access_of(each, frame.trusted if "local" in each.parts else frame.fixed), str
+            ):
                 self.unchecked[routine].add(access)
             elif access:
                 byte = None
@@ -195,7 +197,8 @@ class _Rewrite:
                 self._check(each, checked, origins, byte, routine in self.sharing_count)
                 if access.base in frame.indexed:
                     self.unchecked[routine].add(NAMED_SPACES["local"])
-                elif self.has_heap and (origins.may_be_loaded(access.base) or not origins.of(access.base)):
+                is_traced = origins.of(access.base) and not origins.may_be_loaded(access.base)
+                if self.has_heap and not is_traced and access.base not in frame.trusted:
                     self.unchecked[routine].add(_HEAP)
             elif each.parts[0] == "cvta" and each.parts[1].startswith("shared"):
                 self.unchecked[routine].add("shared memory")
@@ -311,7 +314,8 @@ class _Rewrite:
         return (
             f"{low} setp.ge.s64 %dc_ok, %dc_at, %dc_bound; {high} "
             f"setp.le.and.u64 %dc_ok, %dc_end, %dc_bound, %dc_ok; {bits} "
-            f"and.b32 %dc_word, %dc_word, {access.alignment - 1}; setp.eq.and.u32 %dc_ok, %dc_word, 0, %dc_ok;"
+            f"and.b32 %dc_word, %dc_word, {access.alignment - 1}; "
+            "setp.eq.and.u32 %dc_ok, %dc_word, 0, %dc_ok;"
         )
 
     def _line_of(self, instruction: Instruction) -> tuple[str | None, int, bool]:

@@ -2,7 +2,7 @@
 
 In C, with the layouts of `_table`:
 
-    bool __dc_allows(Table *table, u64 address, u64 size, u32 tag, u32 how, u32 site, u32 misses, u32 caller) {
+    bool __dc_allows(Table *table, u64 address, u64 size, u32 tag, u32 how, u32 site, u32 misses, u32 call) {
         if (size == 0) return true;
         if (tag is a slot's or a variable's) inside = that one holds the bytes, and allows the use;
         else if (address is not global) return true;

@@ -56,7 +56,7 @@ def source(names):
 # With a heap in the program, an address of unknown origin would always pass.
 PROGRAMS = [tuple(name for name in BODIES if name != "heap"), ("heap",)]
 
-NAMES = "FOUND DONE LOCK MISS dc_table dc_call dc_passed0 dc_allows dc_answer dc_0 dc_copy".split()
+NAMES = ["FOUND", "DONE", "LOCK", "dc_table", "dc_call", "dc_passed0", "dc_allows", "dc_answer", "dc_0"]
 NAMESAKES = f"""__device__ int {", ".join(NAMES)};
 __device__ __noinline__ int get(const int *p, int i) {{
     return {" + ".join(f"++{name}" for name in NAMES)} + p[i]; }}

@@ -262,3 +262,10 @@ def test_another_kernel_s_malloc_is_named_where_an_address_is_not_traced(body, u
         __device__ __noinline__ void put(float *p, int i) { p[i] = 1; }
         __device__ __noinline__ void put_in_row(float **p, int i) { p[0][i] = 1; }"""
     assert unchecked_in(body, head) == unchecked
+
+
+def test_the_math_library_s_own_functions_bring_no_warning():
+    function = ".func {0}(.reg .b64 out) {{ .reg .b64 at; cvta.to.local.u64 at, out; st.local.u32 [at], 0; }}"
+    for name, unchecked in [("__internal_trig_reduction_slowpathd", []), ("mine", ["local arrays"])]:
+        ptx = KERNEL.format(f"call {name}, (c);").replace(".visible", function.format(name) + "\n.visible")
+        assert rewrite(ptx).kernels["k"].unchecked == unchecked
