@@ -17,6 +17,7 @@ from typing import Any
 from ..._signals import unless_interrupt
 from ._binary import Binary, Entry
 from ._demangle import Node
+from ._probe import marked, without_failures
 from ._signature import MAX_DEPTH, MAX_PARTS, CType, Field, Parameter
 from ._symbols import source_name
 from ._types import Leaf, atomic_dtype, describe, leaf_named
@@ -31,12 +32,13 @@ _POINTERS = {"DW_TAG_pointer_type": "*", "DW_TAG_reference_type": "&", "DW_TAG_r
 _ALIASES = ("DW_TAG_typedef", "DW_TAG_restrict_type")
 _UNSIGNED_CHAR = 8
 _PLUS_CONSTANT = 0x23
+_USE = "__global__ void __dcuse{0}(unsigned long long *__dcn) {{ *__dcn = sizeof({1}); }}\n"
 
 
-def with_fields(binary: Binary, debug_ptx: Callable[[str], str | None]) -> Binary:
-    """`binary` with the fields of its kernels' structs. Only if it has any is `debug_ptx` called.
+def with_fields(binary: Binary, compile_ptx: Callable[[str, bool], str]) -> Binary:
+    """`binary` with the fields of its kernels' structs. Only if it has any is `compile_ptx` called.
 
-    That compiles the source, followed by the text that it is given.
+    That compiles the source, followed by the text that it is given, with debug information or without.
     """
     wanted = {
         name: (entry.symbol, entry.signature)
@@ -48,9 +50,7 @@ def with_fields(binary: Binary, debug_ptx: Callable[[str], str | None]) -> Binar
     # A struct that the code only points to is described once something needs its size.
     types = [each.type for _, signature in wanted.values() for each in signature.parameters]
     targets = dict.fromkeys(each.target.spelling for each in types if each.target and _lacks_fields(each))
-    sizes = " + ".join(f"sizeof({spelling})" for spelling in targets)
-    suffix = f"\n\n__global__ void __dcuse(unsigned long long *__dcn) {{ *__dcn = {sizes}; }}\n" * bool(sizes)
-    if not (ptx := debug_ptx(suffix) or (suffix and debug_ptx(""))):  # Not every type can be named.
+    if not (ptx := without_failures(targets, lambda names: compile_ptx(_for_each(_USE, names), True))):
         return binary
     found = read_parameters(ptx)
     # The symbol of a static kernel may hold a hash of the compiler's options.
@@ -67,6 +67,10 @@ def with_fields(binary: Binary, debug_ptx: Callable[[str], str | None]) -> Binar
             )
             kernels[name] = Entry(symbol, replace(signature, parameters=parameters))
     return binary._replace(kernels=kernels)
+
+
+def _for_each(code: str, names: list[str]) -> str:
+    return "".join(marked(index, code.format(index, name)) for index, name in enumerate(names))
 
 
 def read_parameters(ptx: str) -> dict[str, tuple[Parameter, ...]]:

@@ -1,16 +1,19 @@
 """Compiles a source and learns its kernels' signatures, in one run of the compiler where it can.
 
 The first run asks about the kernels that the text seems to declare. The PTX then shows the real ones,
-and only those that were missed, such as the ones that macros make, cost a second run.
+and only those that were missed, such as the ones that macros make, cost a second run. If a question does
+not compile, that run is made again without it.
 """
 
+import functools
 import re
+from collections.abc import Collection
 
 from ..._errors import CompileError, UnsupportedError
 from ._backend import Backend, Output
 from ._binary import Binary
 from ._demangle import demangle, spell_list
-from ._probe import Answer, Probe, parameters
+from ._probe import Answer, Probe, parameters, without_failures
 from ._ptx import read_ptx
 from ._request import Request
 from ._scan import Outline, outline
@@ -50,20 +53,18 @@ def compile_with_signatures(backend: Backend, request: Request, texts: list[str]
     typed = _match(subjects, answers, symbols.kernels, seen)
     missed = [symbol for symbol, layout in symbols.kernels.items() if symbol not in typed and layout != ()]
     namespaces = list(seen.namespaces)[: 1 + _MAX_GUESSES // (len(missed) or 1)]
-    subjects = {symbol: _ways_to_name(symbol, namespaces) for symbol in missed}
-    probe = Probe(
-        (subject for symbol in missed if not symbol.startswith("_Z") for subject in subjects[symbol]),
-        (subject for symbol in missed if symbol.startswith("_Z") for subject in subjects[symbol]),
-    )
+    ways = {symbol: _ways_to_name(symbol, namespaces) for symbol in missed}
+    guesses = [subject for symbol in missed if not symbol.startswith("_Z") for subject in ways[symbol]]
+    subjects = {
+        symbol: ways[symbol] + [each for each in subjects[symbol] if each in chosen] for symbol in missed
+    }
+    questions = dict.fromkeys([*guesses, *(subject for found in subjects.values() for subject in found)])
+    answers = {}
     if request.lto:
-        output, answers = _ask(backend, request, probe)
-    elif probe.code:
-        try:
-            answers = probe.answers(
-                backend.run(ptx_only, probe.code, list(probe.expressions.values())).lowered
-            )
-        except CompileError:
-            answers = {}
+        output, answers = _ask(backend, request, _probe_of(questions, guesses))
+    answers = (
+        answers or without_failures(questions, functools.partial(_answers, backend, ptx_only, guesses)) or {}
+    )
     typed |= _match(subjects, answers, symbols.kernels, seen)
 
     binary = Binary(
@@ -84,20 +85,18 @@ def compile_with_signatures(backend: Backend, request: Request, texts: list[str]
         return binary
     from ._dwarf import with_fields
 
-    return with_fields(binary, lambda suffix: _debug_ptx(backend, ptx_only, binary, suffix))
+    return with_fields(binary, functools.partial(_ptx, backend, ptx_only, binary))
 
 
-def _debug_ptx(backend: Backend, request: Request, binary: Binary, suffix: str) -> str | None:
-    """PTX with debug information, which alone tells a struct's fields."""
+def _ptx(backend: Backend, request: Request, binary: Binary, suffix: str, is_debug: bool) -> str:
+    """With `is_debug`, it has every kernel, and the debug information that alone tells a struct's fields."""
     if "-G" in request.options and binary.ptx and not suffix:
         return binary.ptx
     plain = [
         option for option in request.options if not re.match("-G$|-lineinfo|--?(?:dopt|Of|Werror)", option)
     ]
-    try:
-        return backend.run(request._replace(options=[*plain, "-G"]), suffix, request.instantiate).ptx
-    except CompileError:
-        return None
+    request = request._replace(options=plain + ["-G"] * is_debug)
+    return backend.run(request, suffix, request.instantiate if is_debug else ()).ptx or ""
 
 
 def _ask(backend: Backend, request: Request, probe: Probe) -> tuple[Output, dict[str, Answer]]:
@@ -110,6 +109,21 @@ def _ask(backend: Backend, request: Request, probe: Probe) -> tuple[Output, dict
     return backend.run(request, "", request.instantiate), {}
 
 
+def _answers(
+    backend: Backend, request: Request, guesses: list[str], questions: list[str]
+) -> dict[str, Answer]:
+    if not questions:
+        return {}
+    probe = _probe_of(questions, guesses)
+    return probe.answers(backend.run(request, probe.code, list(probe.expressions.values())).lowered)
+
+
+def _probe_of(questions: Collection[str], guesses: list[str]) -> Probe:
+    """It numbers the questions in their order, provided that the guesses come first."""
+    unsure = set(guesses)
+    return Probe(filter(unsure.__contains__, questions), (each for each in questions if each not in unsure))
+
+
 def _ways_to_name(symbol: str, namespaces: list[str]) -> list[str]:
     """What to ask about a kernel that is known to exist."""
     if not symbol.startswith("_Z"):
@@ -119,7 +133,8 @@ def _ways_to_name(symbol: str, namespaces: list[str]) -> list[str]:
     if found.parameters is None:
         return [f"::{found.name.text}"]
     # The name may be overloaded, but the symbol spells the types, and only their layouts are left to learn.
-    return [f"(void (*)({spell_list(found.parameters)}))0"]
+    # The name still serves where a type is private or has none.
+    return [f"(void (*)({spell_list(found.parameters)}))0", f"::{found.name.text}"]
 
 
 def _match(

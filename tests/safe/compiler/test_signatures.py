@@ -1,8 +1,12 @@
 """Which kernels are found, what they are called, and how many runs of NVRTC it takes."""
 
+import functools
+
 import pytest
 
+from dynacuda import CompileError
 from dynacuda.safe._compiler._nvrtc import Nvrtc
+from tests.safe.compiler.backends import require_nvcc
 
 SAXPY = """
 extern "C" __global__ void saxpy(float a, const float *__restrict__ x, float *y, int n) {
@@ -176,3 +180,92 @@ def test_an_overloaded_name_lists_the_overloads(build):
 def test_a_template_that_was_not_instantiated_says_how(build):
     with pytest.raises(KeyError, match=r"instantiate=\['k<int>'\]"):
         build("template <class T> __global__ void k(T) {}").find("k<int>")
+
+
+@pytest.fixture(params=["nvrtc", "nvcc"])
+def build_with_either(request, build):
+    if request.param == "nvrtc":
+        return build
+    require_nvcc()
+    return functools.partial(build, backend="nvcc", nvrtc=None)
+
+
+def field_names(binary, kernel):
+    ctype = binary.find(kernel).signature.parameters[0].type
+    return [field.name for field in (ctype.target or ctype).fields]
+
+
+HIDDEN_TYPES = """
+namespace { struct S { int a; }; enum E { e }; struct Add {}; }
+class Owner { struct Private { int b; }; public: typedef Private Public; };
+typedef struct { int c; } *Handle;
+__global__ void plain(float *x) {}
+__global__ void local(S s, E n) {}
+__global__ void owned(Owner::Public p) {}
+__global__ void unnamed(Handle h) { h->c = 1; }
+template <class F> __global__ void apply(F f, float *x) {}
+"""
+
+
+@pytest.mark.parametrize("lto", [False, True])
+def test_types_that_cannot_be_named_from_outside_are_known(build_with_either, nvrtc, lto):
+    if lto and nvrtc.version < (12, 0):
+        pytest.skip("LTO came with CUDA 12")
+    binary = build_with_either(HIDDEN_TYPES, instantiate=["apply<Add>"], lto=lto)
+    assert shown(binary) == {
+        "plain": "plain(float *x)",
+        "local": "local(S s, E n)",
+        "owned": "owned(Owner::Private p)",
+        "unnamed": "unnamed({unnamed} *h)",
+        "apply<Add>": "apply<Add>(Add f, float *x)",
+    }
+    found = [field_names(binary, name) for name in ("local", "owned", "unnamed", "apply<Add>")]
+    assert found == [["a"], ["b"], ["c"], []]
+
+
+@pytest.mark.parametrize("options", [[], ["-rdc=true"], ["-std=c++11"]], ids=str)
+def test_asking_about_such_types_adds_no_run_code_or_warning(build, runs, options):
+    binary = build(HIDDEN_TYPES, options=options)
+    [(compiler, request, _, _), _] = runs
+    plain = Nvrtc.run(compiler, request, "", [])
+    assert (binary.ptx, binary.cubin, binary.log) == (plain.ptx, plain.cubin, plain.log)
+
+
+def test_a_function_that_the_source_leaves_undefined_is_still_an_error(build):
+    with pytest.raises(CompileError, match="referenced but not defined"):
+        build("static __device__ int f(); __global__ void k(int *x) { *x = f(); }")
+
+
+@pytest.mark.parametrize("lto", [False, True])
+def test_a_kernel_that_cannot_be_examined_costs_no_other_its_types(build_with_either, nvrtc, lto):
+    if lto and nvrtc.version < (12, 0):
+        pytest.skip("LTO came with CUDA 12")
+    source = """
+    template <class T> struct Bad { T member; };
+    __global__ void bad(Bad<void> *p) {}
+    extern "C" __global__ void bad_c(Bad<const void> *p) {}
+    extern "C" __global__ void good_c(short n) {}
+    __global__ void twice(Handle h) {} __global__ void twice(Owner::Public p) {} __global__ void twice(char c) {}
+    #define MAKE(name, T) __global__ void name##_made(T) {}
+    MAKE(owned, Owner::Public) MAKE(unnamed, Handle)
+    """
+    found = shown(build_with_either(HIDDEN_TYPES + source, instantiate=["apply<Add>"], lto=lto))
+    assert set(found.values()) >= {
+        *("plain(float *x)", "local(S s, E n)", "owned(Owner::Private p)", "apply<Add>(Add f, float *x)"),
+        *("good_c(short n)", "twice(char)", "owned_made(Owner::Private)", "unnamed_made({unnamed} *)"),
+        *("bad(<8 bytes>)", "bad_c(<8 bytes>)"),
+    }
+
+
+def test_many_questions_that_fail_cost_one_run_together(build, runs):
+    source = "class A { enum E {}; public: typedef E T; }; __global__ void k(float *x) {}"
+    source += "".join(f"__global__ void k(A::T, int (*)[{n}]) {{}}" for n in range(1, 20))
+    assert shown(build(source))["k(float *)"] == "k(float *x)"
+    assert len(runs) == 3
+
+
+def test_a_struct_that_cannot_be_named_costs_no_other_its_fields(build_with_either):
+    source = (
+        "__global__ void a(Owner::Public *p, Handle h) {} struct T { int d; }; __global__ void b(T *t) {}"
+    )
+    assert field_names(build_with_either(HIDDEN_TYPES + source), "b") == ["d"]
