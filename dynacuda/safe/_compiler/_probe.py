@@ -118,7 +118,7 @@ def without_failures(questions: Iterable[str], ask: Callable[[list[str]], _T]) -
         try:
             return ask(left)
         except unless_interrupt(CompileError) as error:
-            errors = "".join(re.findall(r"(?m)^\S.*\berror\b.*(?:\n[ \t].*)*", error.log))
+            errors = "".join(re.findall(r"(?m)^\S.*: error\b.*(?:\n.+)*", error.log))  # To a blank line.
             blamed = set(map(int, re.findall(_MARK.format(r"(\d+)"), errors)))
         kept = [question for index, question in enumerate(left) if index not in blamed]
         if kept == left:

@@ -245,7 +245,8 @@ def test_a_kernel_that_cannot_be_examined_costs_no_other_its_types(build_with_ei
     __global__ void bad(Bad<void> *p) {}
     extern "C" __global__ void bad_c(Bad<const void> *p) {}
     extern "C" __global__ void good_c(short n) {}
-    __global__ void twice(Handle h) {} __global__ void twice(Owner::Public p) {} __global__ void twice(char c) {}
+    __global__ void twice(Handle h) {} __global__ void twice(Owner::Public p) {}
+    __global__ void twice(char c) {}
     #define MAKE(name, T) __global__ void name##_made(T) {}
     MAKE(owned, Owner::Public) MAKE(unnamed, Handle)
     """
