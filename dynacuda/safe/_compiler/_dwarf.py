@@ -1,13 +1,16 @@
 """Learns the fields of structs from the debug information in PTX that was compiled with `-G`.
 
 It names no namespaces and records no `alignas`, so a parameter keeps the type that the compiler reported for
-it, and gains only the fields.
+it, and gains only the fields. Nor does it record the sign of an enumeration, which takes one more compile.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
 import io
+import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -30,9 +33,21 @@ _RECORDS = ("DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_union_type")
 _QUALIFIERS = {"DW_TAG_const_type": "const", "DW_TAG_volatile_type": "volatile"}
 _POINTERS = {"DW_TAG_pointer_type": "*", "DW_TAG_reference_type": "&", "DW_TAG_rvalue_reference_type": "&&"}
 _ALIASES = ("DW_TAG_typedef", "DW_TAG_restrict_type")
-_UNSIGNED_CHAR = 8
+_SIGNED, _UNSIGNED, _UNSIGNED_CHAR = 5, 7, 8
 _PLUS_CONSTANT = 0x23
 _USE = "__global__ void __dcuse{0}(unsigned long long *__dcn) {{ *__dcn = sizeof({1}); }}\n"
+# An enumeration that declares no integer type counts as the one that it is promoted to.
+_SIGN_TEMPLATES = """
+
+template <int, bool> __global__ void @sign() {}
+template <class @E> __device__ auto @promoted(int) -> decltype(+@E());
+template <class @E> __device__ __underlying_type(@E) @promoted(...);
+template <class @E, class @P = decltype(@promoted<@E>(0)), class @U = __underlying_type(@E)>
+struct @signed { static const bool @value = sizeof(@P) == sizeof(@E) ? @P(-1) < @P(1) : @U(-1) < @U(1); };
+""".replace("@", "__dc")
+# An explicit instantiation may name what is private.
+_SIGN = "template __global__ void __dcsign<{0}, __dcsigned<decltype(::{1})>::__dcvalue>();\n"
+_SIGN_IN_PTX = r"\.entry\s+_Z8__dcsignILi(\d+)ELb([01])E"
 
 
 def with_fields(binary: Binary, compile_ptx: Callable[[str, bool], str]) -> Binary:
@@ -52,7 +67,11 @@ def with_fields(binary: Binary, compile_ptx: Callable[[str, bool], str]) -> Bina
     targets = dict.fromkeys(each.target.spelling for each in types if each.target and _lacks_fields(each))
     if not (ptx := without_failures(targets, lambda names: compile_ptx(_for_each(_USE, names), True))):
         return binary
-    found = read_parameters(ptx)
+    guessed: dict[str, bool] = {}
+    found = read_parameters(ptx, guessed)
+    signs = guessed | (without_failures(guessed, functools.partial(_signs, compile_ptx)) or {})
+    if signs != guessed:
+        found = read_parameters(ptx, signs)
     # The symbol of a static kernel may hold a hash of the compiler's options.
     names = {symbol: source_name(symbol) for symbol in found}
     uses = Counter(names.values())
@@ -73,15 +92,24 @@ def _for_each(code: str, names: list[str]) -> str:
     return "".join(marked(index, code.format(index, name)) for index, name in enumerate(names))
 
 
-def read_parameters(ptx: str) -> dict[str, tuple[Parameter, ...]]:
-    """The parameters of each kernel that the debug information describes, by symbol."""
+def _signs(compile_ptx: Callable[[str, bool], str], enumerators: list[str]) -> dict[str, bool]:
+    ptx = compile_ptx(_SIGN_TEMPLATES + _for_each(_SIGN, enumerators), False) if enumerators else ""
+    return {enumerators[int(index)]: sign == "1" for index, sign in re.findall(_SIGN_IN_PTX, ptx)}
+
+
+def read_parameters(ptx: str, signs: dict[str, bool] | None = None) -> dict[str, tuple[Parameter, ...]]:
+    """The parameters of each kernel that the debug information describes, by symbol.
+
+    `signs` tells whether a field's enumeration is signed, by its first enumerator. It gains a guess for each
+    that it lacks.
+    """
     from elftools.common.exceptions import DWARFError, ELFError
     from elftools.construct import ConstructError
 
     missing = set(re.findall(r"\.entry\s+([\w$%]+)", ptx))
     found = {}
     try:
-        reader = _Reader()
+        reader = _Reader({} if signs is None else signs)
         for die in _functions(ptx):
             symbol = _text(die, "MIPS_linkage_name") or _text(die, "linkage_name") or _text(die, "name")
             if symbol in missing:
@@ -157,46 +185,100 @@ def _assemble(ptx: str) -> dict[str, bytearray]:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, signs: dict[str, bool]) -> None:
+        self._signs = signs
         self._records: dict[tuple[int, bool], tuple[tuple[Field, ...] | None, int]] = {}
         self._costs: dict[int, tuple[int, int]] = {}
         """The depth of each tuple of fields, and the number of its parts, by its `id`."""
 
     def parameters(self, function: Die) -> tuple[Parameter, ...]:
         return tuple(
-            Parameter(_text(die, "name") or None, self._ctype(_type_of(die), pointers=1))
+            Parameter(_text(die, "name") or None, self._parameter(_type_of(die)))
             for die in function.iter_children()
             if die.tag == "DW_TAG_formal_parameter"
         )
+
+    def _parameter(self, die: Die) -> CType:
+        """Whether it is one of CUDA's types is the compiler's to say, so here every struct is a plain one."""
+        node, inner = _node(die, [])
+        return self._filled(describe(node, _plain_leaf(inner), ()), inner, pointers=1)
 
     def _ctype(self, die: Die, pointers: int) -> CType:
         """Fields are read behind so many `pointers`. No launch sees further, and lists would never end."""
         aliases: list[str] = []
         node, inner = _node(die, aliases)
-        ctype = describe(node, _leaf(inner), aliases)
-        return self._filled(ctype, inner, pointers)
+        return self._filled(describe(node, self._leaf(inner), aliases), inner, pointers, is_field=True)
 
-    def _filled(self, ctype: CType, die: Die, pointers: int) -> CType:
+    def _filled(self, ctype: CType, die: Die, pointers: int, *, is_field: bool = False) -> CType:
         if ctype.target is not None:
-            return replace(ctype, target=self._filled(ctype.target, die, pointers - 1))
-        if ctype.kind != "struct" or die.tag not in _RECORDS or pointers < 0:
+            return replace(ctype, target=self._filled(ctype.target, die, pointers - 1, is_field=is_field))
+        if die is None or die.tag not in _RECORDS or pointers < 0:
             return ctype
-        if dtype := atomic_dtype(ctype):
+        if (
+            is_field
+            and (dtype := atomic_dtype(ctype))
+            and [dtype] == [each for _, each in self._numbers(die)]
+        ):
             return replace(ctype, kind="scalar", dtype=dtype, alignment=ctype.size)
+        if ctype.kind != "struct" and not (ctype.kind == "scalar" and "complex<" in ctype.spelling):
+            return ctype
         fields, alignment = self._record(die, pointers > 0)
-        return replace(ctype, fields=fields, alignment=alignment)
+        if ctype.kind == "struct":
+            return replace(ctype, fields=fields, alignment=alignment)
+        # A complex number of the user's own may be given by its fields too.
+        is_own = fields is not None and len(fields) == 2 and not fields[0].name.startswith(("__", "_M_"))
+        return replace(ctype, fields=fields) if is_own else ctype
+
+    def _leaf(self, die: Die) -> Leaf:
+        if die is None:
+            return _plain_leaf(die)
+        name, size, encoding = _name(die), _number(die, "byte_size"), _number(die, "encoding")
+        if die.tag == "DW_TAG_enumeration_type":
+            name = "int" if self._is_signed(die) else "unsigned int"
+        elif die.tag in _RECORDS and not name.startswith("__"):
+            return self._struct_leaf(die)
+        if size == 16 and name.endswith(("int", "__int128")):  # No dtype is that wide.
+            return Leaf("", size, size, True)
+        return leaf_named(name, size, is_char_signed=encoding != _UNSIGNED_CHAR)
+
+    def _struct_leaf(self, die: Die) -> Leaf:
+        """A struct with the name of one of CUDA's is taken for it only if it holds the same numbers."""
+        name, size = _name(die), _number(die, "byte_size")
+        is_complex = name in ("complex<float>", "complex<double>")
+        leaf = leaf_named("std::" * is_complex + name, size)
+        named = describe(Node("name", name), leaf, ())
+        if named.dtype is None:
+            return leaf
+        numbers = self._numbers(die)
+        if is_complex:
+            is_same = size == leaf_named(leaf.underlying).size and (
+                [dtype for _, dtype in numbers] in ([f"float{4 * size}"] * 2, [None])  # Or C's _Complex.
+                and not re.search(r"(?i)im|^_*i_*$", numbers[0][0])
+            )
+        else:
+            is_same = numbers == [(lane, named.dtype) for lane in "xyzw"[: named.lanes]]
+        return leaf if is_same else _plain_leaf(die)
+
+    def _numbers(self, record: Die) -> list[tuple[str, str | None]]:
+        """The name and dtype of the first few things in a struct, at whatever depth."""
+        return list(itertools.islice(_flattened(self._record(record, False)[0] or ()), 5))
+
+    def _is_signed(self, enumeration: Die) -> bool:
+        enumerators, size = list(enumeration.iter_children()), _number(enumeration, "byte_size")
+        values = [_number(each, "const_value") for each in enumerators] or [0]
+        guess = min(values) < 0 or (size >= 4 and max(values).bit_length() < 8 * size)
+        return self._signs.setdefault(_name(enumerators[0]), guess) if enumerators else guess
 
     def _record(self, die: Die, follows_pointers: bool) -> tuple[tuple[Field, ...] | None, int]:
         """A struct's fields, and the alignment that they call for."""
         key = die.offset, follows_pointers
         if key not in self._records:
+            self._records[key] = None, 1  # Also while it is read, in case it points to itself.
             size, fields = _number(die, "byte_size"), self._fields(die, follows_pointers)
             costs = [self._cost(each.type) for each in fields or ()]
             depth, parts = 1 + max((each[0] for each in costs), default=0), sum(each[1] for each in costs)
             is_inside = all(0 <= each.offset <= size - each.size for each in fields or ())
-            if fields is None or not is_inside or depth > MAX_DEPTH or parts > MAX_PARTS:
-                self._records[key] = None, 1
-            else:
+            if fields is not None and is_inside and depth <= MAX_DEPTH and parts <= MAX_PARTS:
                 plain = [each for each in fields if each.bits is None]
                 is_packed = any(each.offset % each.type.alignment for each in plain)
                 either = size | max((each.type.alignment for each in fields), default=1)
@@ -251,7 +333,7 @@ def _node(die: Die, aliases: list[str]) -> tuple[Node, Die]:
         listed = [each for each in die.iter_children() if each.tag == "DW_TAG_formal_parameter"]
         return Node("function", "", tuple(_node(_type_of(each), [])[0] for each in (die, *listed))), None
     if die.tag not in (*_POINTERS, *_QUALIFIERS, "DW_TAG_array_type"):
-        return Node("name", _text(die, "name") or "{unnamed}"), die
+        return Node("name", _name(die) or "{unnamed}"), die
     node, inner = _node(_type_of(die), aliases)
     if die.tag in _POINTERS:
         return Node("pointer", _POINTERS[die.tag], (node,)), inner
@@ -264,18 +346,25 @@ def _node(die: Die, aliases: list[str]) -> tuple[Node, Die]:
     return node, inner
 
 
-def _leaf(die: Die) -> Leaf:
-    if die is None:
-        return Leaf("void", 0, 1, True)
-    name, size = _text(die, "name"), _number(die, "byte_size")
-    if die.tag == "DW_TAG_enumeration_type":
-        # Its integer type is not recorded, so the enumerators have to tell the sign.
-        values = [_number(each, "const_value") for each in die.iter_children()] or [0]
-        is_signed = min(values) < 0 or (size >= 4 and max(values).bit_length() < 8 * size)
-        name = "int" if is_signed else "unsigned int"
-    elif name in ("complex<float>", "complex<double>") and size == leaf_named("std::" + name).size:
-        name = "std::" + name
-    return leaf_named(name, size, is_char_signed=_number(die, "encoding") != _UNSIGNED_CHAR)
+def _name(die: Die) -> str:
+    """As the source has it. Enumerations and their enumerators are recorded by their symbols."""
+    if die.tag == "DW_TAG_base_type" and _number(die, "byte_size") == 16 and "128" in _text(die, "name"):
+        return {_SIGNED: "__int128", _UNSIGNED: "unsigned __int128"}.get(
+            _number(die, "encoding"), "__float128"
+        )
+    return source_name(_text(die, "name"))
+
+
+def _plain_leaf(die: Die) -> Leaf:
+    """One to which its name gives no meaning."""
+    return Leaf("", 0 if die is None else _number(die, "byte_size"), 1, True)
+
+
+def _flattened(fields: tuple[Field, ...]) -> Iterator[tuple[str, str | None]]:
+    for field in fields:
+        for _ in range(math.prod(field.shape) * (not field.is_empty)):
+            inner = field.type.fields
+            yield from _flattened(inner) if inner else [(field.name, field.type.dtype)]
 
 
 def _split_array(die: Die) -> tuple[Die, tuple[int, ...]]:

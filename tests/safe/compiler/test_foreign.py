@@ -214,3 +214,12 @@ def test_the_members_of_bases_count_as_a_structs_own(build):
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_nvcc_gives_the_same_fields():
     check_bases(dc.compile(BASES, arch="compute_80", backend="nvcc")._module().binary)
+
+
+@pytest.mark.parametrize("options", [[], ["-G"], ["-rdc=true"], ["-std=c++11"]], ids=str)
+def test_only_an_enumeration_in_a_field_takes_a_third_run(build, runs, options):
+    source = "enum class E : signed char { a }; struct S { %s n; }; __global__ void k(S s, E e) {}"
+    build(source % "int", options=options)
+    without = len(runs)
+    [field] = build(source % "E", options=options).find("k").signature.parameters[0].type.fields
+    assert (field.type.dtype, len(runs)) == ("int8", 2 * without + 1)
