@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import numbers
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,7 +18,7 @@ from .._core._resource import Resource
 from ._conversion import Argument, Converter, KernelArgument, refusal_in
 from ._numbers import kind_of, pack_number
 from ._records import check_ctypes, check_dtype
-from ._structs import CONTAINERS, Members, elements
+from ._structs import CONTAINERS, Members, check_places, elements
 
 
 class ByValue:
@@ -28,6 +30,8 @@ class ByValue:
         self.fitting: set[object] = set()
         """The dtypes and ctypes classes that have been found to fit."""
         self.members: tuple[Members, dict[str, Converter]] | None = None
+        self.doubt: str | None = None
+        """The warning that the first short tuple gets."""
 
     def convert(self, value: Any) -> Argument:
         expected = self.expected
@@ -53,6 +57,8 @@ class ByValue:
             expected.fields is not None or (expected.size, len(value)) == (1, 0)
         ):
             return self._fill(value)
+        if _is_int128(expected):
+            return _int128(expected, value), (), ()
         if expected.fields is None:
             raise TypeError(
                 f"the fields of {expected.spelling} are not known, so expected a NumPy structured scalar, "
@@ -67,10 +73,9 @@ class ByValue:
     def _fill(self, value: Any) -> Argument:
         if self.members is None:
             fields = self.expected.fields or ()
-            self.members = (
-                Members(self.expected),
-                {field.name: self.converter(field.type) for field in fields},
-            )
+            members = Members(self.expected)
+            self.doubt = members.doubt()
+            self.members = members, {field.name: self._converter_of(field.type) for field in fields}
         members, converters = self.members
         data = bytearray(self.expected.size)
         reads: list[Resource] = []
@@ -93,7 +98,17 @@ class ByValue:
                 # The first array chooses the stream, and a launch looks at an argument's reads first.
                 reads += read or (() if reads else written)
                 writes += written
+        if self.doubt and type(value) in (tuple, list) and len(value) < len(members.positional):
+            warnings.warn(self.doubt, RuntimeWarning, stacklevel=1)
+            self.doubt = None
         return bytes(data), reads, writes
+
+    def _converter_of(self, member: CType) -> Converter:
+        convert = self.converter(member)
+        if member.kind != "scalar" or member.fields is None:
+            return convert
+        fill = ByValue(member, self.converter)._fill  # It is a complex number of the user's own.
+        return lambda value: fill(value) if isinstance(value, CONTAINERS) else convert(value)
 
 
 def _whole_array(field: Field, value: object) -> bytes | None:
@@ -116,15 +131,33 @@ def _whole_array(field: Field, value: object) -> bytes | None:
 def _with_bits(field: Field, packed: bytes, around: bytearray) -> bytes:
     """`around`, with the number that `packed` holds put into the bit-field."""
     start, width = field.bits or (0, 0)
-    is_signed = (field.type.dtype or "").startswith("int")
+    is_signed = _is_signed(field.type)
     number = int.from_bytes(packed, "little", signed=is_signed)
     low = -(1 << width - 1) if is_signed else 0
     # An enumeration's sign is the compiler's choice.
-    is_builtin = field.type.spelling.rpartition(" ")[2] in ("char", "short", "int", "long")
+    is_builtin = field.type.spelling.rpartition(" ")[2] in ("char", "short", "int", "long", "__int128")
     high = (1 << width) - 1 + low * is_builtin
     if not low <= number <= high:
         raise ValueError(f"{number} is out of range ({low} to {high})")
     return (int.from_bytes(around, "little") | number % (1 << width) << start).to_bytes(len(around), "little")
+
+
+def _is_int128(ctype: CType) -> bool:
+    return ctype.spelling.rpartition(" ")[2] == "__int128"
+
+
+def _is_signed(ctype: CType) -> bool:
+    return "unsigned" not in ctype.spelling if _is_int128(ctype) else (ctype.dtype or "").startswith("int")
+
+
+def _int128(expected: CType, value: Any) -> bytes:
+    """NumPy has no such number, so the type counts as a struct."""
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"expected an integer, got {kind_of(value)}")
+    low = -(1 << 127) * _is_signed(expected)
+    if not low <= int(value) < low + (1 << 128):
+        raise ValueError(f"{value} is out of range for {expected.spelling}")
+    return int(value).to_bytes(16, "little", signed=low < 0)
 
 
 def _vector(expected: CType, value: Any) -> bytes:
@@ -133,6 +166,11 @@ def _vector(expected: CType, value: Any) -> bytes:
         value = (value.real, value.imag)
     elif isinstance(value, Mapping) and value.keys() == set(names):
         value = [value[name] for name in names]
+    elif type(value) is not tuple and len(given := getattr(value, "_fields", ())) == expected.lanes:
+        if set(given) == set(names):
+            value = [getattr(value, name) for name in names]
+        else:
+            check_places(given, names, set(names))
     is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
     if not is_sequence or len(value) != expected.lanes:
         raise TypeError(f"expected a tuple of {expected.lanes} numbers, got {kind_of(value)}")

@@ -37,6 +37,10 @@ class _Run(NamedTuple):
         return slice(self.offset, self.offset + self.width * self.length)
 
     @property
+    def is_bytes(self) -> bool:
+        return self.width == 1 and self.length > 1
+
+    @property
     def starts(self) -> slice:
         return slice(self.offset, self.offset + self.width * self.length, self.width)
 
@@ -97,12 +101,12 @@ def _first_fault(expected: CType, given: list[_Run], size: int) -> str | None:
     wanted = list(_c_runs(expected, "", 0, True))
     offsets = {run.path: run.offset for run in wanted}
     starts: dict[str, Any] = defaultdict(lambda: np.zeros(size, bool))
-    users, covered = np.zeros(size, np.int32), np.zeros(size, bool)
+    users, covered, is_typed = np.zeros(size, np.int32), np.zeros(size, bool), np.zeros(size, bool)
     for run in wanted:
         users[run.bytes] += run.is_needed
+        is_typed[run.bytes] |= run.is_needed or not run.is_bytes
         for kind in run.kinds:
             starts[kind][run.starts] = True
-    is_free = (users == 0) | starts[_OPAQUE]
     for run in given:
         (kind,) = run.kinds
         covered[run.bytes] = True
@@ -112,7 +116,11 @@ def _first_fault(expected: CType, given: list[_Run], size: int) -> str | None:
             return f"the field {run.path!r} is at offset {run.offset}, but in {expected.spelling} at {offset}"
         if kind == _OPAQUE:
             continue
-        fits = starts[kind][run.starts] | is_free[run.bytes].reshape(-1, run.width).all(axis=1)
+        # A field that may be left out is checked if it is given, unless either side has it as mere bytes.
+        is_free = (users[run.bytes] == 0 if run.is_bytes else ~is_typed[run.bytes]) | starts[_OPAQUE][
+            run.bytes
+        ]
+        fits = starts[kind][run.starts] | is_free.reshape(-1, run.width).all(axis=1)
         if not fits.all():
             at = run.offset + run.width * int(fits.argmin())
             other = next(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ class Members:
             if not taken & self._masks[field.name]:
                 taken |= self._masks[field.name]
                 self.positional.append(field)
+        self._needed = [field for field in self.positional if not field.is_optional]
+        self._sole_array = len(self.positional) == 1 and bool(self.positional[0].shape)
 
     def match(self, value: Any) -> list[tuple[Field, Any]]:
         if isinstance(value, Mapping):
@@ -36,13 +38,41 @@ class Members:
         # A named tuple in another order than the struct's would go wrong silently.
         if (names := getattr(value, "_fields", None)) and self._by_name.keys() >= set(names):
             return self._by_names(dict(zip(names, value, strict=True)))
-        for fields in (self.positional, [field for field in self.positional if not field.is_optional]):
+        if self._sole_array and self._is_its_array(value):
+            return [(self.positional[0], value)]
+        for fields in (self.positional, self._needed):
             if len(value) == len(fields):
+                if names:
+                    check_places(names, [field.name for field in fields], self._by_name)
                 return list(zip(fields, value, strict=True))
         raise TypeError(
             f"{self._spelling} has {len(self.positional)} fields ({_names(self.positional)}), "
             f"but got a {kind_of(value)}"
         )
+
+    def doubt(self) -> str | None:
+        """Why a tuple of only the needed fields may have been meant otherwise, if it may."""
+        after = None
+        for field in reversed(self.positional):
+            if not field.is_optional:
+                after = field
+            elif (
+                after is not None
+                and (field.type.kind, field.shape) == (after.type.kind, after.shape)
+                and not (field.is_empty or field.name.startswith("_"))
+            ):
+                return (
+                    f"a tuple of {len(self._needed)} for {self._spelling} leaves {field.name!r} zero, and "
+                    f"fills {_names(self._needed)}. Give every field, or a dict, to say which is meant"
+                )
+        return None
+
+    def _is_its_array(self, value: Any) -> bool:
+        """As in C, a struct that is one array, such as `std::array`, may do without the outer brackets."""
+        if len(value) != 1:
+            return len(value) != len(self._needed)
+        is_row = isinstance(value[0], bytes) or (_is_sequence(value[0]) and len(value[0]) == 1)
+        return self.positional[0].shape == (1,) and not is_row
 
     def _by_names(self, value: Mapping[Any, Any]) -> list[tuple[Field, Any]]:
         taken = 0
@@ -59,17 +89,30 @@ class Members:
         return [(field, value[field.name]) for field in self._fields if field.name in value]
 
 
+def check_places(names: Sequence[str], filled: Sequence[str], known: Container[str]) -> None:
+    """A named tuple that goes by position must not put a value that names one field into another."""
+    for name, field in zip(names, filled, strict=True):
+        if name != field and name in known:
+            raise TypeError(
+                f"the named tuple ({', '.join(names)}) has names that are not fields, so it goes by "
+                f"position, but its {name!r} would fill {field!r}"
+            )
+
+
 def elements(field: Field, value: Any) -> Iterator[tuple[str, int, Any]]:
     """The name, offset and value of a member, or of each element of one that is an array."""
     found = [(field.name, value)]
     for length in field.shape:
         for name, row in found:
-            is_sequence = isinstance(row, tuple | list | range) or (isinstance(row, np.ndarray) and row.ndim)
-            if not is_sequence or len(row) != length:
+            if not _is_sequence(row) or len(row) != length:
                 raise TypeError(f"the field {name!r} is an array of {length}, but got {kind_of(row)}")
         found = [(f"{name}[{index}]", item) for name, row in found for index, item in enumerate(row)]
     for index, (name, item) in enumerate(found):
         yield name, field.offset + index * field.type.size, item
+
+
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, tuple | list | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def _bit_mask(field: Field) -> int:

@@ -39,7 +39,7 @@ class Unpacked:
             lane = CType(ctype.spelling, "scalar", width, width, ctype.dtype)
             self._add_array(source, lane, offset, value, (ctype.lanes,))
             return
-        is_plain = type(value) in (dict, tuple) and ctype.kind == "struct" and ctype.fields is not None
+        is_plain = type(value) in (dict, tuple) and ctype.fields is not None
         members = Members(ctype).match(value) if is_plain else []
         if not is_plain or any(field.bits or _is_whole(field.shape, item) for field, item in members):
             self.slots.append(Slot(source, ctype, offset, value))
@@ -47,7 +47,9 @@ class Unpacked:
         self._require(source, value)
         for index, (field, item) in enumerate(members):
             key = self._key(field.name) if type(value) is dict else index
-            if field.is_empty and not field.shape and type(item) in (dict, tuple) and not item:
+            if item is value:  # The struct is one array, and was given as its elements.
+                self._add_array(source, field.type, offset + field.offset, item, field.shape)
+            elif field.is_empty and not field.shape and type(item) in (dict, tuple) and not item:
                 self._require(f"{source}[{key}]", item)
             else:
                 self._add_array(f"{source}[{key}]", field.type, offset + field.offset, item, field.shape)
