@@ -1,5 +1,7 @@
 """`dynacuda.jax`."""
 
+import collections
+import dataclasses
 import functools
 
 import numpy as np
@@ -25,6 +27,18 @@ __global__ void widen(const __nv_bfloat16 *x, float *y, int n) { EACH y[i] = x[i
 def jax(monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     return pytest.importorskip("jax")
+
+
+def call_on_host(launch, devices, context, results, *inputs):
+    launch([*map(np.asarray, inputs)], [*map(np.asarray, results)])
+
+
+@pytest.fixture
+def on_cpu(jax, monkeypatch):
+    """JAX, with operators whose functions get NumPy's views of XLA's buffers."""
+    monkeypatch.setattr(dynacuda.jax, "_call", call_on_host)
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield jax
 
 
 @functools.cache
@@ -144,6 +158,149 @@ def test_tracing_needs_no_gpu_and_mistakes_are_refused(jax):
         jax.eval_shape(lambda x: dynacuda.jax.operator(outputs=like)(scale)(x, a=x), x)
     with pytest.raises(TypeError, match="outputs= must say"):
         dynacuda.jax.operator()(scale)
+
+
+@pytest.mark.gpu
+def test_inside_shard_map_on_a_gpu(jax):
+    plain = dynacuda.jax.operator(outputs=like)(scale)
+    scaled = dynacuda.jax.operator(outputs=like, backward=lambda grad, a: plain(grad, a=a))(scale)
+    add = dynacuda.jax.operator(mutates="y", backward=lambda grad: (grad, grad))(
+        lambda x, y: launch("accumulate", x, y)
+    )
+    split, whole = jax.sharding.PartitionSpec("i"), jax.sharding.PartitionSpec()
+    mapped = jax.shard_map(
+        lambda x, y: jax.lax.fori_loop(0, 3, lambda _, x: scaled(x), add(x, y)),
+        mesh=jax.sharding.Mesh(np.array(jax.devices()[:1]), ("i",)),
+        in_specs=(split, whole),
+        out_specs=split,
+    )
+    x, y = jax.numpy.arange(4.0), jax.numpy.ones(4)
+    assert jax.jit(mapped)(x, y).tolist() == [8, 16, 24, 32]
+    gradients = jax.jit(jax.grad(lambda x, y: mapped(x, y).sum(), (0, 1)))(x, y)
+    assert [each.tolist() for each in gradients] == [[8] * 4] * 2
+
+
+def compare_inside_shard_map():
+    """Operators against JAX's own arithmetic, on four devices."""
+    import jax
+    from jax.sharding import PartitionSpec as P
+
+    dynacuda.jax._call = call_on_host
+
+    @dynacuda.jax.operator(outputs=like, backward=lambda grad, x, w: (times(grad, w), times(grad, x)))
+    def times(x, w, *, out):
+        out[...] = x * w
+
+    @dynacuda.jax.operator(mutates="w", backward=lambda grad, x, w: (grad * w, grad * x, None, None))
+    def times_in_place(x, w, count=1, absent=None):
+        w *= x * count
+
+    @dynacuda.jax.operator(
+        outputs=like,
+        backward=lambda grad, w: (grad * w, np.zeros(w.shape, w.dtype), np.zeros((), jax.float0)),
+    )
+    def times_frozen(x, w, count=1, *, out):
+        out[...] = x * w
+
+    def looped(multiply):
+        return lambda x, w: jax.lax.fori_loop(0, 2, lambda _, y: multiply(y, w), x * w)
+
+    def outcome(function, specs, is_checked):
+        mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(2, 2), ("i", "j"))
+        mapped = jax.shard_map(
+            function, mesh=mesh, in_specs=specs, out_specs=P("i", "j"), check_vma=is_checked
+        )
+        shapes = [[4 if axis else 2 for axis in spec] for spec in specs]
+        x, w = [
+            np.arange(1, rows * columns + 1, dtype="float32").reshape(rows, -1) for rows, columns in shapes
+        ]
+        value, pull_back = jax.vjp(jax.jit(mapped), x, w)
+        return value, *pull_back(np.arange(16, dtype="float32").reshape(4, 4))
+
+    both, rows, columns, neither = P("i", "j"), P("i", None), P(None, "j"), P(None, None)
+    multiply = jax.numpy.multiply
+    for ours, theirs, specs, is_checked in [
+        (times, multiply, (both, both), True),
+        (times, multiply, (both, neither), True),
+        (times, multiply, (both, neither), False),
+        (times, multiply, (rows, columns), True),
+        (times, multiply, (neither, rows), True),
+        (times, multiply, (neither, neither), True),
+        (times_in_place, multiply, (both, neither), True),
+        (times_frozen, lambda x, w: x * jax.lax.stop_gradient(w), (rows, columns), True),
+        (looped(times), looped(multiply), (both, rows), True),
+        (jax.vmap(times), multiply, (rows, columns), True),
+        (jax.checkpoint(times), multiply, (rows, columns), True),
+    ]:
+        found, expected = outcome(ours, specs, is_checked), outcome(theirs, specs, is_checked)
+        for pair in zip(found, expected, strict=True):
+            np.testing.assert_array_equal(*pair, err_msg=f"{ours} of {specs}")
+
+
+def test_inside_shard_map_values_and_gradients_are_those_of_jaxs_own_operations(jax, python):
+    result = python(
+        "from tests.operators.test_jax_operator import compare_inside_shard_map as run; run()",
+        env={"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=4"},
+    )
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_result_that_differs_between_devices_cannot_pass_for_replicated(jax):
+    made, spec = dynacuda.jax.operator(outputs=like)(scale), jax.sharding.PartitionSpec
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:1]), ("i",))
+
+    def trace(function):
+        mapped = jax.shard_map(function, mesh=mesh, in_specs=spec("i"), out_specs=spec())
+        jax.eval_shape(mapped, np.ones(2, "float32"))
+
+    with pytest.raises(ValueError, match="replicat"):
+        trace(made)
+    if hasattr(jax.typeof(1.0), "manual_axis_type"):
+        with pytest.raises(TypeError, match="cannot take an unreduced array"):
+            trace(lambda x: made(jax.lax.pcast(x, "i", to="unreduced")))
+
+
+Point = collections.namedtuple("Point", "x y")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    gain: object
+
+
+def test_constants_that_are_equal_but_not_the_same_each_compile_once(on_cpu):
+    def constants():
+        numbers = [0, False, 0.0, -0.0, 0j, complex(0, -0.0), np.float32(0), np.float32(-0.0), np.float16(0)]
+        pairs = [(1, 2), (1.0, 2.0), (True, 2), Point(1, 2)]
+        wrappers = [lambda a: a, lambda a: ((a,),), lambda a: frozenset([a]), Settings]
+        return [wrap(each) for wrap in wrappers for each in numbers + pairs]
+
+    traced, called = [], []
+    made = dynacuda.jax.operator(outputs=lambda x, a: traced.append(a) or x)(
+        lambda x, *, a, out: called.append(a)
+    )
+    for each in constants() + constants():
+        made(np.ones(1, "float32"), a=each).block_until_ready()
+    assert repr(traced) == repr(constants()) and repr(called) == repr(constants() * 2)
+
+
+def test_a_mutated_input_may_be_none(on_cpu):
+    @dynacuda.jax.operator(
+        outputs=like, mutates=["first", "second"], backward=lambda grad_0: (2 * grad_0, None, None)
+    )
+    def double(x, first=None, second=None, *, out):
+        out[...] = 2 * x
+        assert first is None
+        if second is not None:
+            second += 1
+
+    x = on_cpu.numpy.ones(1)
+    assert on_cpu.tree.map(lambda each: each.item(), double(x)) == (2, None, None)
+    assert on_cpu.tree.map(lambda each: each.item(), double(x, second=5 * x)) == (2, None, 6)
+    assert on_cpu.grad(lambda x: double(x)[0].sum())(x).item() == 2
+    assert dynacuda.jax.operator(mutates="y")(lambda x, y=None: None)(x) is None
+    with pytest.raises(TypeError, match="second must be an array or None, not a tuple"):
+        double(x, second=(x, x))
 
 
 def test_importing_the_modules_imports_no_framework(python):
