@@ -3,7 +3,9 @@
 import copy
 import functools
 import gc
+import io
 import itertools
+import pickle
 import weakref
 
 import pytest
@@ -102,6 +104,180 @@ def test_a_mutation_reaches_a_strided_view_and_autograd_knows_of_it(place):
     assert y.tolist() == [[0, 2]] * 4
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         product.backward()
+
+
+def prepared(function, mode):
+    torch.compiler.reset()
+    return function if mode == "eager" else torch.compile(function, fullgraph=True, backend=mode)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("mode", ["eager", "aot_eager"])
+@pytest.mark.parametrize("part", [lambda y: y, lambda y: y[:, 1]], ids=["whole", "view"])
+@pytest.mark.parametrize("is_input", [False, True], ids=["intermediate", "input"])
+def test_a_gradient_through_a_mutation_is_refused_but_the_forward_pass_runs(place, mode, part, is_input):
+    def mutate(y):
+        axpy(torch.ones_like(part(y)), part(y))
+
+    def function(x):
+        y = x * 1
+        mutate(y)
+        return y * 1
+
+    x = normal(place, 4, 2)
+    if is_input:
+        prepared(mutate, mode)(result := x * 1)
+    else:
+        result = prepared(function, mode)(x)
+    torch.testing.assert_close(part(result), part(x) + 2)
+    with pytest.raises(RuntimeError, match="mutates y, so no gradient can pass"):
+        result.sum().backward()
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("mode", ["eager", "aot_eager"])
+def test_a_leaf_that_requires_grad_is_mutated_only_without_grad(place, mode):
+    def unguarded(step, weight):
+        axpy(step, weight)
+
+    def guarded(step, weight):
+        with torch.no_grad():
+            axpy(step, weight)
+        axpy(step, weight.detach())
+
+    step, weight = torch.ones(4, device=place), torch.zeros(4, device=place, requires_grad=True)
+    by_name = getattr(torch.ops.dynacuda_tests, axpy._name)
+    for function in (unguarded, lambda step, weight: by_name(step[1:], weight[1:])):
+        with pytest.raises(RuntimeError, match="leaf Variable that requires grad"):
+            prepared(function, mode)(step, weight)
+    assert weight.tolist() == [0] * 4
+    prepared(guarded, mode)(step, weight)
+    assert weight.tolist() == [4] * 4 and weight.is_leaf
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("mode", ["eager", "aot_eager"])
+def test_gradients_that_pass_by_a_mutation_are_unharmed(place, mode):
+    def function(x, total):
+        y = x * 3
+        axpy(y, total)
+        axpy(y, x * 1)
+        return y
+
+    x, total = normal(place, 4), torch.zeros(4, device=place)
+    prepared(function, mode)(x, total).sum().backward()
+    assert x.grad.tolist() == [3] * 4 and not total.requires_grad
+    torch.testing.assert_close(total, 6 * x.detach())
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_an_autograd_function_can_give_a_mutation_its_gradient(place):
+    class Triple(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, y):
+            axpy(y, y)
+            ctx.mark_dirty(y)
+            return y
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return 3 * gradient
+
+    assert_alike(lambda x: Triple.apply(x * 1), lambda x: 3 * x, normal(place, 4))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_opcheck_passes_for_a_mutation_in_a_differentiated_model(place):
+    x = normal(place, 4)
+    assert set(torch.library.opcheck(axpy, (x, torch.zeros(4, device=place))).values()) == {"SUCCESS"}
+    with torch.no_grad():
+        assert set(torch.library.opcheck(axpy, (x.detach(), normal(place, 4))).values()) == {"SUCCESS"}
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_replays_an_optimizers_step():
+    step, weight = torch.ones(4, device="cuda"), torch.zeros(4, 2, device="cuda", requires_grad=True)
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        axpy(step, weight[:, 1])
+        with torch.cuda.graph(graph):
+            axpy(step, weight[:, 1])
+    graph.replay()
+    graph.replay()
+    assert weight.tolist() == [[0, 6]] * 4
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("nbytes", [0, 16])
+def test_a_strided_view_of_released_or_shrunk_storage_is_refused(place, nbytes):
+    x = torch.ones(64, 64, device=place)
+    view, other = x[1:].T, torch.ones(64, 63, device=place)
+    x.untyped_storage().resize_(nbytes)
+    for call in (lambda: silu(view), lambda: axpy(view, other), lambda: axpy(other, view)):
+        with pytest.raises(ValueError, match="released or shrunk"):
+            call()
+
+
+@dynacuda.torch.operator(next(NAMES), mutates=["a", "b", "c"])
+def bump(a: Tensor, b: Tensor, c: Tensor | None):
+    launch("axpy", torch.ones_like(a), a, 1.0)
+    launch("axpy", torch.ones_like(b), b, 10.0)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(
+    ("views", "expected"),
+    [
+        (lambda x: (x[:, 0],) * 2, [[11, 0], [11, 0], [11, 0]]),
+        (lambda x: (x[:, 0], x[:, 0], x[:, 0]), [[11, 0], [11, 0], [11, 0]]),
+        (lambda x: (x[:, 0], x[:, 1]), [[1, 10], [1, 10], [1, 10]]),
+        (lambda x: (x[:, 0], x[:, 1], x[:0]), [[1, 10], [1, 10], [1, 10]]),
+        (lambda x: (x[:2, 0], x[2]), [[1, 0], [1, 0], [10, 10]]),
+        (lambda x: (x[:2], x[1:]), [[1, 1], [11, 11], [10, 10]]),
+        (lambda x: (x[:2, 0], x[1:, 0]), None),
+        (lambda x: (x, x.T), None),
+    ],
+)
+def test_mutated_arguments_that_share_memory_lose_no_write(place, views, expected):
+    x = torch.zeros(3, 2, device=place)
+    arguments = (*views(x), None)[:3]
+    if expected is None:
+        with pytest.raises(ValueError, match="a and b are both mutated and overlap"):
+            bump(*arguments)
+    else:
+        bump(*arguments)
+    assert x.tolist() == (expected or [[0, 0]] * 3)
+
+
+@pytest.mark.parametrize("mode", ["eager", "aot_eager"])
+@pytest.mark.parametrize(
+    ("annotation", "count"),
+    [(tuple[Tensor], 1), (tuple[Tensor, Tensor], 2), (list[Tensor], 1), (list[Tensor], 2)],
+)
+def test_backward_gets_tuples_however_several_outputs_are_annotated(annotation, count, mode):
+    if annotation == tuple[Tensor] and torch.__version__ < "2.5":
+        pytest.skip("this PyTorch has no tuples of one")
+
+    def backward(grad, result, grad_0, result_0):
+        assert type(grad) is type(result) is tuple and len(grad) == len(result) == count
+        return grad_0 * result_0 + sum(grad[n] * result[n] for n in range(1, count))
+
+    def by_parts(grad_0, grad_1, result_0, result_1):
+        return grad_0 * result_0 + grad_1 * result_1
+
+    def exponentials(x: Tensor, unused: list[int], *, out: annotation):
+        for each in out:
+            torch.exp(x, out=each)
+
+    def outputs(x, unused):
+        return [torch.empty_like(x) for _ in range(count)]
+
+    for each, unused in itertools.product([backward, by_parts][:count], [[1], []]):
+        made = dynacuda.torch.operator(next(NAMES), outputs=outputs, backward=each)(exponentials)
+        function = prepared(
+            lambda x, made=made, unused=unused: made(x, unused)[0] + 2 * made(x, unused)[-1], mode
+        )
+        assert_alike(function, lambda x: 3 * x.exp(), normal("cpu", 3))
 
 
 def test_only_what_backward_names_is_kept():
@@ -262,3 +438,26 @@ def test_a_model_that_has_an_operator_can_be_copied():
     model = torch.nn.Module()
     model.activation = silu
     assert copy.deepcopy(model).activation is silu
+
+
+def test_a_model_that_has_an_operator_can_be_saved():
+    model, file = torch.nn.Module(), io.BytesIO()
+    model.activation = silu
+    torch.save(model, file)
+    assert torch.load(io.BytesIO(file.getvalue()), weights_only=False).activation is silu
+    assert pickle.loads(pickle.dumps(axpy)) is axpy
+
+
+def test_a_stored_operator_loads_by_importing_its_module(tmp_path, monkeypatch):
+    (tmp_path / "stored_operators.py").write_text(
+        "import dynacuda.torch\n"
+        "def clear(x: 'Tensor'): x.zero_()\n"
+        "made = dynacuda.torch.operator('stored::clear', mutates='x')(clear)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    stored = b"cdynacuda.torch\n_operator_named\n(Vstored::clear\nVstored_operators\ntR."
+    x = torch.ones(1)
+    pickle.loads(stored)(x)
+    assert x.item() == 0
+    with pytest.raises(LookupError, match="define the operator stored::other before"):
+        pickle.loads(stored.replace(b"clear", b"other"))
