@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import inspect
 import itertools
@@ -11,14 +10,11 @@ import typing
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
 from . import _operators
 from ._errors import UnsupportedError
 from ._operators import GRADIENT, OUT, RESULT
-from .safe._allocation._layout import Layout
-from .safe._interop._export import host_view
-from .safe._interop._torch_tensors import on_host
+from .safe._interop._torch_mutation import guard_gradients, share_copies
+from .safe._interop._torch_tensors import require_memory
 
 __all__ = ["operator"]
 
@@ -73,11 +69,12 @@ def operator(
             inputs, copied = [*complete(given)], []
             for position, each in enumerate(given):
                 if isinstance(each, torch.Tensor) and not each.is_contiguous():
-                    inputs[position] = on_host(each).contiguous()  # PyTorch would read past a shrunk storage.
+                    require_memory(each)  # PyTorch would read past a shrunk storage.
+                    inputs[position] = each.contiguous()
                     if position in written:
                         copied.append(position)
             if copied and len(written) > 1:
-                _share_copies(names, complete(given), inputs, written)
+                share_copies(names, complete(given), inputs, written)
             options = {} if outputs is None else {OUT: _checked(outputs(*inputs), inputs, is_tuple)}
             function(*inputs, **options)
             for position in copied:
@@ -94,9 +91,9 @@ def operator(
         made: Any = torch.library.custom_op(name, run, mutates_args=mutated)
         made.register_fake(fake)
         if backward is not None:
-            _register_backward(made, backward, names, tensors, is_tuple)
+            _register_backward(made, backward, names, tensors)
         if written:
-            _guard_gradients(made, name, {position: names[position] for position in written})
+            guard_gradients(made, name, {position: names[position] for position in written})
         made.__signature__, made.__doc__ = signature, function.__doc__
         # By name, as for a function, so that a model that has it can be copied and saved.
         made.__reduce_ex__ = lambda protocol: (_operator_named, (name, function.__module__))
@@ -113,83 +110,6 @@ def _operator_named(name: str, module: str) -> Any:
     if name not in _defined:
         raise LookupError(f"define the operator {name} before loading this; importing {module} did not")
     return _defined[name]
-
-
-def _share_copies(names: list[str], given: tuple[Any, ...], inputs: list[Any], written: list[int]) -> None:
-    """Mutated arguments that are the same view get one copy, or a write through either would be lost."""
-    present = [each for each in written if given[each] is not None and given[each].numel()]
-    for first, second in itertools.combinations(present, 2):
-        a, b = given[first], given[second]
-        if a.untyped_storage() is not b.untyped_storage() or (inputs[first] is a and inputs[second] is b):
-            continue
-        views = [(each.dtype, each.storage_offset(), each.shape, each.stride()) for each in (a, b)]
-        if views[0] == views[1]:
-            inputs[second] = inputs[first]
-        elif _overlap(*views):
-            raise ValueError(
-                f"{names[first]} and {names[second]} are both mutated and overlap, which needs them to be "
-                "contiguous or the same view"
-            )
-
-
-@functools.lru_cache(maxsize=256)
-def _overlap(*views: tuple[Any, int, tuple[int, ...], tuple[int, ...]]) -> bool:
-    """Whether two views of a storage have a byte in common. NumPy reads nothing at the made-up addresses."""
-    arrays = []
-    for dtype, offset, shape, steps in views:
-        size = dtype.itemsize
-        layout = Layout(tuple(shape), np.dtype(f"V{size}"), tuple([step * size for step in steps]))
-        arrays.append(host_view(None, 4096 + offset * size, layout))
-    return np.shares_memory(arrays[0], arrays[1])
-
-
-def _guard_gradients(made: Any, name: str, written: dict[int, str]) -> None:
-    """Tell autograd of the writes. `custom_op` does not, and calls the function with gradients turned off."""
-    import torch
-
-    proceed = torch._library.autograd.make_autograd_impl(made._opoverload, made)
-    block = _gradient_blocker()
-
-    def record(keys: Any, *given: Any) -> Any:
-        if torch.is_grad_enabled():
-            for position, each in enumerate(given):
-                if position in written and each is not None and each.requires_grad:
-                    # It copies nothing, but autograd and torch.compile take it for a write, and guard leaves.
-                    each.copy_(block(each, f"{name} mutates {written[position]}"))
-        return proceed(keys, *given)
-
-    for key in ("AutogradCPU", "AutogradCUDA"):  # These come before the `Autograd` that `custom_op` has.
-        made._lib.impl(name, record, key, with_keyset=True)
-
-
-@functools.cache
-def _gradient_blocker() -> Callable[[Any, str], Any]:
-    """A function that gives an alias of a tensor, through which a backward pass raises."""
-    import torch
-
-    def refuse(gradient: Any, what: str) -> Any:
-        raise RuntimeError(
-            f"{what}, so no gradient can pass through it; make the operator return a new tensor, "
-            "with outputs= and backward="
-        )
-
-    # An operator, since torch.compile traces the backward pass even if that never runs.
-    refusal = torch.library.custom_op(
-        "dynacuda::no_gradient", refuse, mutates_args=(), schema="(Tensor gradient, str what) -> Tensor"
-    )
-    refusal.register_fake(lambda gradient, what: torch.empty_like(gradient))
-
-    class Mutation(torch.autograd.Function):  # type: ignore[misc]
-        @staticmethod
-        def forward(ctx: Any, tensor: Any, what: str) -> Any:
-            ctx.what = what
-            return tensor.detach()
-
-        @staticmethod
-        def backward(ctx: Any, gradient: Any) -> Any:
-            return refusal(gradient, ctx.what), None
-
-    return Mutation.apply  # type: ignore[no-any-return]
 
 
 def _checked(out: Any, inputs: list[Any], is_tuple: bool) -> Any:
@@ -246,31 +166,24 @@ def _is_tensor(annotation: object) -> bool:
     return annotation in (torch.Tensor, torch.Tensor | None)
 
 
-def _register_backward(
-    made: Any, backward: Callable[..., Any], names: list[str], tensors: list[str], is_tuple: bool
-) -> None:
+def _register_backward(made: Any, backward: Callable[..., Any], names: list[str], tensors: list[str]) -> None:
     wanted = _operators.wanted_by(backward, names)
 
-    def whole(parts: Any) -> Any:
-        """PyTorch gives a tensor, a tuple or a list, and wraps the gradient of any of them in a tuple."""
-        while isinstance(parts, tuple | list) and len(parts) == 1:
-            parts = parts[0]
-        if isinstance(parts, tuple | list):
-            return tuple(parts)
-        return (parts,) if is_tuple else parts
+    def parts(whole: str, value: Any) -> dict[str, Any]:
+        return _operators.parts_named(wanted, whole, tuple(value) if isinstance(value, list) else value)
 
     def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         values = {name: value for name, value in zip(names, inputs, strict=True) if name in wanted}
         ctx.plain = {name: value for name, value in values.items() if name not in tensors}
         kept = {name: value for name, value in values.items() if name in tensors}
-        kept |= _operators.parts_named(wanted, RESULT, whole(output))
+        kept |= parts(RESULT, output)
         ctx.counts = {name: len(value) if isinstance(value, tuple) else None for name, value in kept.items()}
         groups = [value if isinstance(value, tuple) else [value] for value in kept.values()]
         ctx.save_for_backward(*itertools.chain(*groups))
 
     def differentiate(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         saved = iter(ctx.saved_tensors)
-        values = ctx.plain | _operators.parts_named(wanted, GRADIENT, whole(gradients))
+        values = ctx.plain | parts(GRADIENT, gradients if gradients[1:] else gradients[0])
         for name, count in ctx.counts.items():
             values[name] = next(saved) if count is None else tuple(itertools.islice(saved, count))
         found = _operators.gradients_for(tensors, backward(**values))

@@ -136,7 +136,7 @@ def test_a_gradient_through_a_mutation_is_refused_but_the_forward_pass_runs(plac
 
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("mode", ["eager", "aot_eager"])
-def test_a_leaf_that_requires_grad_is_mutated_only_without_grad(place, mode):
+def test_a_leaf_that_requires_grad_is_mutated_with_or_without_grad(place, mode):
     def unguarded(step, weight):
         axpy(step, weight)
 
@@ -148,11 +148,10 @@ def test_a_leaf_that_requires_grad_is_mutated_only_without_grad(place, mode):
     step, weight = torch.ones(4, device=place), torch.zeros(4, device=place, requires_grad=True)
     by_name = getattr(torch.ops.dynacuda_tests, axpy._name)
     for function in (unguarded, lambda step, weight: by_name(step[1:], weight[1:])):
-        with pytest.raises(RuntimeError, match="leaf Variable that requires grad"):
-            prepared(function, mode)(step, weight)
-    assert weight.tolist() == [0] * 4
+        prepared(function, mode)(step, weight)
+    assert weight.tolist() == [2, 4, 4, 4]
     prepared(guarded, mode)(step, weight)
-    assert weight.tolist() == [4] * 4 and weight.is_leaf
+    assert weight.tolist() == [6, 8, 8, 8] and weight.is_leaf
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -189,7 +188,8 @@ def test_an_autograd_function_can_give_a_mutation_its_gradient(place):
 @pytest.mark.parametrize("place", PLACES)
 def test_opcheck_passes_for_a_mutation_in_a_differentiated_model(place):
     x = normal(place, 4)
-    assert set(torch.library.opcheck(axpy, (x, torch.zeros(4, device=place))).values()) == {"SUCCESS"}
+    for mutated in (torch.zeros(4, device=place), normal(place, 4)):
+        assert set(torch.library.opcheck(axpy, (x, mutated)).values()) == {"SUCCESS"}
     with torch.no_grad():
         assert set(torch.library.opcheck(axpy, (x.detach(), normal(place, 4))).values()) == {"SUCCESS"}
 
@@ -259,6 +259,9 @@ def test_backward_gets_tuples_however_several_outputs_are_annotated(annotation, 
         pytest.skip("this PyTorch has no tuples of one")
 
     def backward(grad, result, grad_0, result_0):
+        if annotation == tuple[Tensor]:  # Programs rely on getting the one gradient as it is.
+            assert grad is grad_0
+            grad = (grad,)
         assert type(grad) is type(result) is tuple and len(grad) == len(result) == count
         return grad_0 * result_0 + sum(grad[n] * result[n] for n in range(1, count))
 

@@ -170,10 +170,18 @@ def inspect(tensor: Any, queue: Queue) -> tuple[int, Layout, Any, Memory | None]
 
 def on_host(tensor: Any) -> Any:
     """A CPU tensor with the same values, all of which are in its memory."""
+    require_memory(tensor)
+    if tensor._is_zerotensor():
+        return sys.modules["torch"].zeros(tensor.shape, dtype=tensor.dtype)
+    return tensor.detach().resolve_conj().resolve_neg()
+
+
+def require_memory(tensor: Any) -> None:
+    """Raise unless PyTorch itself can read each element, wherever the tensor is."""
     require_untraced(tensor)
     _require_dense(tensor)
     if tensor._is_zerotensor():
-        return sys.modules["torch"].zeros(tensor.shape, dtype=tensor.dtype)
+        return
     try:
         storage, ptr = tensor.untyped_storage(), tensor.data_ptr()
         room = storage.data_ptr() + storage.nbytes() - ptr
@@ -182,7 +190,6 @@ def on_host(tensor: Any) -> Any:
     last = sum([(length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True)])
     if tensor.numel() and (not storage.data_ptr() or (last + 1) * tensor.element_size() > room):
         raise _released()
-    return tensor.detach().resolve_conj().resolve_neg()
 
 
 def require_untraced(tensor: Any) -> None:
