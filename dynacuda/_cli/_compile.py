@@ -24,8 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "-o",
         "--output",
-        type=Path,
-        help=f"NAME.ptx, .cubin or {_saved.SUFFIX} (default: named after FILE, here)",
+        help=f"NAME.ptx, .cubin or {_saved.SUFFIX}, or - for stdout (default: named after FILE, here)",
     )
     add(
         "-I", dest="include_dirs", action="append", default=[], metavar="FOLDER", help="search it for headers"
@@ -41,11 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     archs = [arch.strip() for given in args.arch for arch in given.split(",")]
-    if args.output and args.output.suffix in (".ptx", ".cubin") and len(archs) > 1:
-        if "," in args.arch[-1]:
-            raise ValueError(
-                f"{args.output} can hold one architecture; for several, name it NAME{_saved.SUFFIX}"
-            )
+    asked = Path(args.output or "").suffix.lower()
+    if asked == ".fatbin":
+        raise ValueError(
+            f"this writes no fatbin; for several architectures in one file, name it NAME{_saved.SUFFIX}"
+        )
+    holds_one = asked in (".ptx", ".cubin")
+    if holds_one and len(archs) > 1 and "," not in args.arch[-1]:
         archs = archs[-1:]
         print(f"{args.output} can hold one architecture, so the last --arch counts.", file=sys.stderr)
     recipe = recipe_of(
@@ -54,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         default_arch=lambda: _DEFAULT_ARCH,
         backend=args.backend,
         name=str(args.file),
-        options=[*(f"-D{define}" for define in args.defines), *args.option],
+        options=[*(word for define in args.defines for word in ("-D", define)), *args.option],
         include_dirs=args.include_dirs,
         instantiate=args.instantiate,
         relocatable=args.relocatable,
@@ -62,28 +63,33 @@ def run(args: argparse.Namespace) -> int:
     )
     is_virtual = recipe.archs[0].startswith("compute_")
     usual = _saved.SUFFIX if len(recipe.archs) > 1 else ".ptx" if is_virtual else ".cubin"
-    output = args.output or Path(args.file.stem + usual)
-    if usual == ".ptx" and output.suffix == ".cubin":
+    output = None if args.output == "-" else Path(args.output or args.file.stem + usual)
+    if holds_one and len(recipe.archs) > 1:
+        raise ValueError(
+            f"{output} can hold one architecture; for {', '.join(recipe.archs)}, name it NAME{_saved.SUFFIX}"
+        )
+    if usual == ".ptx" and asked == ".cubin":
         raise ValueError(f"a cubin is for one GPU model: to write {output}, give an --arch such as sm_90")
-    if output.exists() and output.samefile(args.file):
+    if output and output.exists() and output.samefile(args.file):
         raise ValueError(f"the output would overwrite {args.file}; give another name with -o")
     binary = recipe.build()
     if binary.log:
         print(binary.log, file=sys.stderr)
     code: bytes | None
-    if _saved.SUFFIX in (usual, output.suffix):
+    if _saved.SUFFIX in (usual, asked):
         code = _saved.dump(binary)
     else:
-        code = binary.ptx.encode() if binary.ptx and ".ptx" in (usual, output.suffix) else binary.cubin
+        code = binary.ptx.encode() if binary.ptx and ".ptx" in (usual, asked) else binary.cubin
     if code is None:
         raise ValueError("these options give neither PTX nor a cubin; for LTO use dynacuda.compile and link")
-    output.write_bytes(code)
+    if output:
+        output.write_bytes(code)
+    else:
+        sys.stdout.buffer.write(code)
     for name, entry in binary.kernels.items():
-        print(entry.signature or name)
+        print(entry.signature or name, file=sys.stdout if output else sys.stderr)
     if not binary.kernels:
         print("There are no kernels. A template is compiled only with --instantiate.", file=sys.stderr)
-    print(
-        f"Wrote {output}: {len(code)} bytes for {', '.join(binary.archs)}, from {binary.producer}",
-        file=sys.stderr,
-    )
+    written = f"{len(code)} bytes for {', '.join(binary.archs)}, from {binary.producer}"
+    print(f"Wrote {output or 'to standard output'}: {written}", file=sys.stderr)
     return 0

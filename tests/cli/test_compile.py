@@ -58,6 +58,24 @@ def test_the_last_architecture_counts_for_a_file_that_holds_one(tmp_path):
     assert ".target sm_86" in (tmp_path / "out.ptx").read_text()
 
 
+def test_the_outputs_suffix_counts_in_either_case(tmp_path):
+    assert compile_("--arch", "sm_86", "-o", "K.PTX") == compile_("-o", "K.DCPROG") == 0
+    assert ".target sm_86" in (tmp_path / "K.PTX").read_text()
+    assert _saved.load((tmp_path / "K.DCPROG").read_bytes()).archs == ["compute_75"]
+
+
+def test_a_dash_is_standard_output(tmp_path, capsysbinary):
+    assert compile_("-o", "-") == 0
+    printed = capsysbinary.readouterr()
+    assert [path.name for path in tmp_path.iterdir()] == ["src"]
+    assert compile_("-o", "./-") == 0
+    assert printed.out == (tmp_path / "-").read_bytes() and b"scale(float *x, int n)" in printed.err
+
+
+def test_a_macros_value_is_never_taken_for_options():
+    assert compile_("-D", "F=a -g", "-D", "G=1 --no-such-option") == 0
+
+
 def test_nvcc_takes_host_code(tmp_path, capsys):
     require_nvcc()
     (tmp_path / "src/scale.cu").write_text(SOURCE + "int main() { scale<<<1, 1>>>(0, 0); }")
@@ -96,6 +114,9 @@ def test_a_file_as_windows_saves_it_gives_the_same_code(tmp_path, saved):
         (b"", ["--arch", "90"], "'sm_90'"),
         (b"", ["--arch", "sm_91"], "This one knows"),
         (b"", ["--arch", "sm_80,sm_90", "-o", "k.cubin"], "NAME.dcprog"),
+        (b"", ["--option=-gencode arch=compute_80,code=[sm_80,compute_80]", "-o", "k.cubin"], "NAME.dcprog"),
+        (b"", ["--option=-arch=sm_80 -arch=sm_86", "-o", "k.PTX"], "NAME.dcprog"),
+        (b"", ["--arch", "sm_80", "-o", "k.fatbin"], "no fatbin"),
         (b"int main() { return 0; }", [], "--backend nvcc"),
         (b"", ["-o", "k.cubin"], "--arch"),
         (b"", ["-o", "src/scale.cu"], "overwrite"),
