@@ -14,7 +14,7 @@ from ._binary import Binary
 from ._stamps import Stamp, digests_of, is_current
 
 # Raise this whenever the same request would give another entry.
-_FORMAT = 4
+_FORMAT = 5
 _SUFFIX = ".dynacuda"
 _DIGEST_SIZE = 32
 # Each shard keeps its own share of the limits, so that a store lists only one small folder.

@@ -105,19 +105,24 @@ class Nvrtc:
         try:
             return self._compile(request, self._headers, suffix, expressions)
         except CompileError as error:
-            from ._standard_headers import BARE_HEADERS, DEFINITIONS, HEADERS
+            from ._remedies import remedies
+            from ._standard_headers import BARE_HEADERS, HEADERS
 
             if _INT128 in error.log and _INT128 not in request.options:
                 return self.run(request._replace(options=[*request.options, _INT128]), suffix, expressions)
             defined = self._headers.get(_DEFINITIONS, "")
-            undefined = dict.fromkeys(re.findall(r'identifier "(\w+)" is undefined', error.log))
-            texts = [DEFINITIONS.get(name, "") for name in undefined]
-            if added := list(filter(lambda text: text not in defined, texts)):
+            if added := [text for text in remedies(error.log) if text not in defined]:
                 self._headers[_DEFINITIONS] = defined + "".join(added)
-                return self.run(request, suffix, expressions)
+                try:
+                    return self.run(request, suffix, expressions)
+                except CompileError as later:
+                    if not re.search(rf"(?m)^{_DEFINITIONS}\(\d+\): error", later.log):
+                        raise later from None
+                    # They do not fit, as under `-std=c++03`, so the source's own error stands.
+                    self._headers[_DEFINITIONS] = defined
             names = filter(BARE_HEADERS.__contains__, self._supplied)
             if not (bare := {name: BARE_HEADERS[name] for name in names}):
-                raise
+                raise error from None
             from ._nvrtc_inputs import write_headers
 
             write_headers(self._standard_dirs[0], bare)

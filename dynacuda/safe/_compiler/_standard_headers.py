@@ -104,6 +104,8 @@ _LIMITS = _limits()
 DEFINITIONS = _STDINT | _LIMITS | _FLOAT | _MATH | _STDDEF | _STDLIB
 """By name, what a source may use with no include, as nvcc lets it with many. Each stands alone."""
 DEFINITIONS |= {f"u{name}": f"typedef unsigned {name} u{name};\n" for name in ("short", "int", "long")}
+DEFINITIONS |= {"ssize_t": f"typedef {'long' if _LONG_BITS == 64 else 'long long'} ssize_t;\n"}
+DEFINITIONS |= _macros(FP_NAN=0, FP_INFINITE=1, FP_ZERO=2, FP_SUBNORMAL=3, FP_NORMAL=4)
 
 if sys.platform == "win32":  # There, libcu++'s releases disagree on these.
     _STDINT = {name: text for name, text in _STDINT.items() if "fast16" not in name.lower()}
@@ -114,16 +116,15 @@ _WITH_FLOAT_FORM = (
     "log2 logb lrint lround modf nearbyint nextafter pow remainder remquo rint round "
     "scalbn sin sinh sqrt tan tanh tgamma trunc"
 )
+REAL_FUNCTIONS = f"{_WITH_FLOAT_FORM} isfinite isinf isnan signbit"
+MATH_FUNCTIONS = f"{_WITH_FLOAT_FORM.replace(' ', 'f ')}f {REAL_FUNCTIONS} abs"
 # Each C header's definitions, and the names that its C++ form puts in std.
 _C_HEADERS = {
     "assert": ({}, ""),
     "float": (_FLOAT, ""),
     "inttypes": (_STDINT | _FORMATS, " ".join(name for name in _STDINT if name.endswith("_t"))),
     "limits": (_LIMITS, ""),
-    "math": (
-        _MATH,
-        f"{_WITH_FLOAT_FORM.replace(' ', 'f ')}f {_WITH_FLOAT_FORM} abs isfinite isinf isnan signbit",
-    ),
+    "math": (_MATH, MATH_FUNCTIONS),
     "stdbool": ({}, ""),
     "stddef": (_STDDEF, "size_t ptrdiff_t"),
     "stdint": (_STDINT, "size_t " + " ".join(name for name in _STDINT if name.endswith("_t"))),
@@ -138,13 +139,21 @@ _FROM_LIBCUXX = (
 
 # libcu++ defines many of the same macros, in other words and without asking.
 _MAY_BE_REDEFINED = "#pragma nv_diag_suppress 47\n"
-_ALGORITHM = """namespace std {
-template <class _T>
-__device__ constexpr const _T &min(const _T &_a, const _T &_b) { return _b < _a ? _b : _a; }
-template <class _T>
-__device__ constexpr const _T &max(const _T &_a, const _T &_b) { return _a < _b ? _b : _a; }
-template <class _T>
-__device__ constexpr const _T &clamp(const _T &_v, const _T &_low, const _T &_high) {
+# `__DC_YIELD` keeps its arguments once these have tied with libcu++'s, and an empty pack loses a tie.
+_ALGORITHM = """#ifndef __DC_YIELD
+#define __DC_YIELD(...)
+#endif
+namespace std {
+template <class _T __DC_YIELD(, class... _N)>
+__device__ constexpr const _T &min(const _T &_a, const _T &_b __DC_YIELD(, _N...)) {
+  return _b < _a ? _b : _a;
+}
+template <class _T __DC_YIELD(, class... _N)>
+__device__ constexpr const _T &max(const _T &_a, const _T &_b __DC_YIELD(, _N...)) {
+  return _a < _b ? _b : _a;
+}
+template <class _T __DC_YIELD(, class... _N)>
+__device__ constexpr const _T &clamp(const _T &_v, const _T &_low, const _T &_high __DC_YIELD(, _N...)) {
   return _v < _low ? _low : _high < _v ? _high : _v;
 }
 }

@@ -91,6 +91,76 @@ def test_complex_numbers_and_containers(build):
     assert build(source).find("k").signature.parameters[0].type.target.dtype == "complex64"
 
 
+SAME = "template <class A, class B> constexpr bool same = false;\n"
+SAME += "template <class A> constexpr bool same<A, A> = true;\n"
+OF_TWO = ["atan2", "copysign", "fdim", "fmax", "fmin", "fmod", "hypot", "nextafter", "pow", "remainder"]
+ARGUMENTS = dict.fromkeys(OF_TWO, "x, x") | {"fma": "x, x, x", "frexp": "x, p", "remquo": "x, x, p"}
+ARGUMENTS |= {"ldexp": "x, 1", "scalbn": "x, 1"}
+CALLS = [
+    f"{name}({ARGUMENTS.get(name, 'x')})"
+    for name in _standard_headers.REAL_FUNCTIONS.split()
+    if name != "modf"
+]
+
+
+@pytest.mark.parametrize("prefix", ["", "std::"])
+def test_math_takes_integers_and_mixed_arguments_as_doubles(build, prefix):
+    doubles = ["sqrt(x)", "pow(x, 2)", "pow(f, 2.0)", "fmax(1.0, f)", "floor(1ULL)", "exp('a')"]
+    facts = [f"same<decltype({prefix}{call}), double>" for call in doubles]
+    facts += [f"same<decltype({prefix}{call}), float>" for call in ("sqrt(f)", "pow(f, x)", "fmax(f, 0)")]
+    body = "".join(f"*out += {prefix}{call};\n" for call in CALLS)
+    body += "".join(f"static_assert({fact});\n" for fact in facts)
+    source = f"#include <cmath>\n{SAME}__global__ void k(double *out, int x, int *p, float f) {{\n{body}}}"
+    assert build(source, arch="compute_80").log == ""
+
+
+def test_what_cannot_be_supplied_leaves_the_sources_own_error(build):
+    with pytest.raises(CompileError, match=r"kernel\.cu\(1\): error: more than one") as error:
+        build("__global__ void k(double *out, int n) { *out = sqrt(n); }", options=["-std=c++03"])
+    assert "__dc" not in error.value.log
+
+
+def test_an_integers_root_is_the_doubles(build):
+    source = "__global__ void k(double *out, int n) { *out = sqrt(N); }"
+    assert build(source.replace("N", "n")).cubin == build(source.replace("N", "(double)n")).cubin
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize(
+    "names", [["cmath", "complex", "array"], ["functional", "complex", "cmath"]], ids=str
+)
+def test_using_namespace_std_beside_libcuxxs_functions(build, names):
+    source = includes([*names, "algorithm", "cstdlib", "cuda_fp16.h"]) + SAME + "using namespace std;\n"
+    source += """__global__ void exp(float *out, float x, int *p, short s, complex<float> z) {
+        *out = abs(sqrt(z)) + std::abs(pow(z, 2.f)) + sqrt(*p) + std::log(*p) + sqrtf(x) + abs(*p) + labs(*p);
+        *out += max(s, s) + clamp(s, s, s) + std::sqrt(x) + cuda::std::sqrt(x) + std::min({x, 1.f});
+        static_assert(same<decltype(sqrt(x)), float> && same<decltype(sqrt(*p)), double>);
+    """
+    binary = build(source + "".join(f"*out += {call};\n" for call in CALLS) + "}", arch="compute_80")
+    assert (list(binary.kernels), binary.log) == (["exp"], "")
+
+
+def test_lists_bytes_and_sizes(build):
+    facts = ["std::max({1, 3, 2}) == 3", "std::min({2, 1, 3}) == 1", "std::max({2, 1, 3}, Greater()) == 1"]
+    facts += ["std::min(1, 2, Greater()) == 2", "sizeof(ssize_t) == sizeof(size_t)", "ssize_t(-1) < 0"]
+    facts += ["std::to_integer<int>(~std::byte{1} << 4 | std::byte{3} & std::byte{6}) == 0xe2"]
+    source = includes(["algorithm", "cstddef", "stdio.h"])
+    source += "struct Greater { __device__ constexpr bool operator()(int a, int b) { return a > b; } };\n"
+    source += "".join(f"static_assert({fact});\n" for fact in facts)
+    binary = build(source + "__global__ void k(std::byte *b) { *b ^= b[1]; *b >>= 1; }")
+    assert binary.find("k").signature.parameters[0].type.target.dtype == "uint8"
+
+
+def test_numbers_are_classified(build):
+    classes = {"NAN": "NAN", "-INFINITY": "INFINITE", "-0.0": "ZERO", "0": "ZERO", "7": "NORMAL"}
+    classes |= {"1e-40f": "SUBNORMAL", "1e-40": "NORMAL", "1e-310": "SUBNORMAL", "FLT_MIN": "NORMAL"}
+    facts = [f"std::fpclassify({value}) == FP_{name}" for value, name in classes.items()]
+    facts += ["std::isnormal(1.f)", "!isnormal(0.0)"]
+    body = f"*x = {' && '.join(facts)} ? 7001 : 7002;"
+    ptx = build(includes(["cmath"]) + f"__global__ void k(int *x) {{ {body} }}").ptx
+    assert re.findall(r"\b700\d\b", ptx) == ["7001"]
+
+
 def test_constants_need_no_include_and_leave_line_numbers(build):
     source = "__global__ void k(uint *n, float *x) {\n*x = *n < UINT32_MAX ? -INFINITY : M_PI; int unused; }"
     binary = build(source)
@@ -106,6 +176,8 @@ def test_constants_need_no_include_and_leave_line_numbers(build):
         "#if __has_include(<cstdint>)\n#error\n#endif",
         "namespace std { template <class A, class B> struct is_same {}; }",
         "constexpr float M_PI = 3; __device__ float f() { return M_PI + NAN; }",
+        "#include <cstddef>\nusing namespace std; typedef char byte; typedef int ssize_t; byte __device__ b;",
+        "#include <cmath>\n__device__ int sqrt(int), fpclassify(float); enum { FP_NAN };",
     ],
 )
 def test_a_source_that_makes_do_without_them_still_compiles(build, own):
