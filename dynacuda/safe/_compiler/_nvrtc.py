@@ -16,11 +16,13 @@ from ._stamps import status_of
 # nvcc's options for the host's half of a file, for its own workings, or for what NVRTC does anyway.
 _IGNORED = (
     r"-Werror=(?:all-warnings|cross-execution-space-call)|"
-    r"-O\d|-g|-m64|-fPIC|-W(?:all|extra|no-deprecated-gpu-targets)|--?(?:debug|machine|m64|ccbin|Xcompiler|"
+    r"-O\d|-g|-pg|-pthread|--?W(?!error).+|-f(?:no-)?(?:PI[CE]|pi[ce]|strict-aliasing|omit-frame-pointer)|"
+    r"--?(?:debug|machine|m64|march|mtune|fopenmp|fvisibility|ccbin|Xcompiler|cudadevrt|keep|keep-dir|save-temps|"
     r"(?:expt-)?extended-lambda|allow-unsupported-compiler|forward-unknown-[\w-]+|default-stream)(?:=.*)?"
 )
 _TRANSLATED = {
     "expt-relaxed-constexpr": "-default-device",
+    "Wno-deprecated-declarations": "-diag-suppress=1215,1444",
     "res-usage": "-Xptxas=-v",
     "resource-usage": "-Xptxas=-v",
 }

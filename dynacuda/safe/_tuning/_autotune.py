@@ -173,7 +173,7 @@ class _Job:
     def variant(self, config: Config) -> tuple[str, ...]:
         """The kernel's name, and the compiler's options that define the macros."""
         name = FIELD.sub(lambda found: _in_cpp(config[found[1]]), self.name)
-        return name, *(f"-D{macro}={_in_cpp(config[macro])}" for macro in self.macros)
+        return name, *(word for macro in self.macros for word in ("-D", f"{macro}={_in_cpp(config[macro])}"))
 
     def build(self, config: Config) -> Kernel:
         name, *definitions = self.variant(config)
