@@ -3,17 +3,20 @@
 import contextlib
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ... import sys as cuda
+from ..._errors import CompileError
 from . import _cache
 from ._backend import Backend, choose_arch
 from ._binary import Binary, combine
 from ._nvrtc import Nvrtc
-from ._options import read_options
-from ._request import Request, arch_number, lines, listed, read_source, source_text
+from ._options import read_options, values_of
+from ._request import Request, arch_number, full_path, lines, listed, read_source, source_text
+from ._stamps import digests_since, is_untouched, take
 
 BACKENDS = ("nvrtc", "nvcc")
 
@@ -30,16 +33,17 @@ class Recipe(NamedTuple):
     def build(self, instances: Sequence[str] = ()) -> Binary:
         instances = [*self.request.instantiate, *map(str.strip, lines(instances, "a kernel's name"))]
         requests = [self.request._replace(arch=arch, instantiate=instances) for arch in self.archs]
-        binaries = [_build(each, self._compiler(), self.cache) for each in requests]
+        binaries = [_build(each, _compiler(self.backend, self.nvrtc, each), self.cache) for each in requests]
         # Where there are several, PTX is shipped only as asked for, or for the sake of debugging.
         return combine(binaries, keep_ptx=len(binaries) == 1 or "-lineinfo" in self.request.options)
 
-    def _compiler(self) -> Backend:
-        if self.backend == "nvrtc":
-            return Nvrtc(cuda.nvrtc if self.nvrtc is None else self.nvrtc)
-        from ._nvcc import Nvcc
 
-        return Nvcc(self.request)
+def _compiler(backend: str, nvrtc: cuda.Library | None, request: Request) -> Backend:
+    if backend == "nvrtc":
+        return Nvrtc(cuda.nvrtc if nvrtc is None else nvrtc)
+    from ._nvcc import Nvcc
+
+    return Nvcc(request)
 
 
 def recipe_of(
@@ -70,7 +74,7 @@ def recipe_of(
         raise TypeError(f"nvrtc= has no use with backend={backend!r}")
     if isinstance(source, os.PathLike):
         # The whole path, so that an instance that is asked for after `os.chdir` finds the same headers.
-        source, name = read_source(source), name or os.path.abspath(source)
+        source, name = read_source(source), name or full_path(source)
     elif isinstance(source, str) and source.endswith((".cu", ".cuh")) and not re.search("[\n;{#]|//", source):
         raise TypeError(f"a str is taken as the source itself; for the file, give pathlib.Path({source!r})")
     source = source_text(source, name or "the source")
@@ -80,12 +84,11 @@ def recipe_of(
     read = read_options(options)
     if arch is None and not read.archs and default_arch:
         arch, lower = default_arch(), True
-    archs = _architectures(arch, read.archs)
-    folders = map(os.path.abspath, [*listed(include_dirs, "include_dirs"), *read.include_dirs])
+    folders = map(full_path, [*listed(include_dirs, "include_dirs"), *read.include_dirs])
     request = Request(
         source=source,
         name=lines([name or "kernel.cu"], "name")[0],
-        arch=archs[0],
+        arch="",
         lower=bool(lower),
         options=read.others,
         include_dirs=lines(folders, "include_dirs"),
@@ -94,14 +97,36 @@ def recipe_of(
         relocatable=bool(relocatable or lto or read.relocatable or read.lto),
         lto=bool(lto or read.lto),
     )
+    request = request._replace(options=[_with_neighbour_in_full(each, request) for each in request.options])
+    named = read.archs
+    if named in (["all"], ["all-major"]):
+        named = [] if arch else _all(_compiler(backend, nvrtc, request).architectures(), named != ["all"])
+    archs = _architectures(arch, named)
     if request.relocatable and len(archs) > 1:
         raise ValueError("code that is to be linked is for one architecture; compile and link for each")
-    return Recipe(request, archs, backend, nvrtc, cache)
+    return Recipe(request._replace(arch=archs[0]), archs, backend, nvrtc, cache)
 
 
 def build(source: str | os.PathLike[str], **arguments: Any) -> Binary:
     """Compiles at once. The arguments are those of `recipe_of`."""
     return recipe_of(source, **arguments).build()
+
+
+def _with_neighbour_in_full(option: str, request: Request) -> str:
+    """The source's folder is the last place in which `-include` looks."""
+    for name in values_of("-include", [option]):
+        places = (os.path.join(folder, name) for folder in ("", *request.include_dirs))
+        beside = os.path.join(os.path.dirname(request.name), name)
+        if name not in request.headers and not any(map(os.path.isfile, places)) and os.path.isfile(beside):
+            return f"-include={full_path(beside)}"
+    return option
+
+
+def _all(numbers: list[int], is_major: bool) -> list[str]:
+    """nvcc's `-arch=all` and `-arch=all-major`: cubins from the oldest on, and PTX for the newest major."""
+    majors = [number for number in numbers if number % 10 == 0]
+    chosen = [min(numbers), *majors] if is_major else numbers
+    return [*(f"sm_{number}" for number in chosen), f"compute_{max(majors)}"]
 
 
 def _architectures(arch: str | Sequence[str] | None, in_options: list[str]) -> list[str]:
@@ -128,7 +153,6 @@ def _build(request: Request, compiler: Backend, cache: bool) -> Binary:
     # Imported only now, so that a cache hit does not pay for building their regular expressions.
     from ._includes import gather
     from ._passes import compile_with_signatures
-    from ._stamps import digests_since, is_untouched
 
     request = request._replace(arch=choose_arch(compiler, request))
     started = time.time_ns()
@@ -140,10 +164,20 @@ def _build(request: Request, compiler: Backend, cache: bool) -> Binary:
             folder = tempfile.TemporaryDirectory(prefix="dynacuda-", ignore_cleanup_errors=True)
             return stack.enter_context(folder)
 
-        texts, stamps, files = gather(request, compiler.preprocess(request, scratch))
-        binary = compile_with_signatures(compiler, request, texts)
+        texts, stamps, files = gather(request, reads := compiler.preprocess(request, scratch))
+        try:
+            binary = compile_with_signatures(compiler, request, texts)
+        except CompileError as error:
+            for path in filter(_is_utf16, (path for path in reads.files if path not in reads.of_libraries)):
+                raise CompileError(f"the header {path} is UTF-16; save it as UTF-8", error.log) from None
+            raise
     binary = binary._replace(headers=digests_since(files, started))
     # A header that was saved during the compile may have been read either way.
     if key and stamps is not None and all(is_untouched(stamp, started) for stamp in stamps):
         _cache.store(key, binary, stamps)
     return binary
+
+
+def _is_utf16(path: str) -> bool:
+    """On Windows, the compilers read that."""
+    return sys.platform != "win32" and take(path)[1].startswith((b"\xff\xfe", b"\xfe\xff"))

@@ -1,6 +1,7 @@
 """The NVRTC backend."""
 
 import os
+import posixpath
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -8,8 +9,8 @@ from collections.abc import Callable, Sequence
 from ..._errors import CompileError, CudaError
 from ..._signals import unless_interrupt
 from ...sys import OUT, Library
-from ._backend import Output, Reads
-from ._options import read_options
+from ._backend import QUOTED_INCLUDE, Output, Reads
+from ._options import READS_A_FILE, read_options
 from ._request import Request
 from ._stamps import status_of
 
@@ -62,6 +63,7 @@ class Nvrtc:
         own_dirs = [*request.include_dirs, *appended.include_dirs]
         options = [*request.options, *appended.others]
         is_pure = not any(re.match(_HAS_SIDE_EFFECT, option) for option in options)
+        is_pure &= not any(each.startswith("-X") and re.search(READS_A_FILE, each) for each in options)
         if "include" not in " ".join([request.source.replace("\\\n", ""), *options]):
             return Reads([], set(), [], is_pure)
         try:
@@ -157,7 +159,7 @@ class Nvrtc:
         self, request: Request, supplied: dict[str, str], suffix: str, expressions: Sequence[str]
     ) -> Output:
         api = self._library.checked
-        headers = supplied | request.headers
+        headers = supplied | {name: _with_neighbours(name, request) for name in request.headers}
         options = [_encoded(option) for option in self._options(request, headers)]
 
         def fetch(what: str) -> bytes:
@@ -200,6 +202,21 @@ class Nvrtc:
             return Output(log, text("PTX") or None, fetch("CUBIN") or None, None, lowered)
         finally:
             api.nvrtcDestroyProgram([program])
+
+
+def _with_neighbours(name: str, request: Request) -> str:
+    """A header in memory, with the others in its folder spelled as NVRTC knows them: by their whole names."""
+    if "/" not in name:
+        return request.headers[name]
+
+    def in_full(found: re.Match[str]) -> str:
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(name), found[2]))
+        if beside == name or beside not in request.headers or found[2] in request.headers:
+            return found[0]
+        is_on_disk = any(os.path.isfile(os.path.join(folder, found[2])) for folder in request.include_dirs)
+        return found[0] if is_on_disk else f'{found[1]}"{beside}"'
+
+    return re.sub(QUOTED_INCLUDE, in_full, request.headers[name])
 
 
 def identity_of(library: Library) -> list[str | None]:

@@ -44,6 +44,15 @@ def read_source(path: str | os.PathLike[str]) -> str:
     return data.decode(errors="surrogateescape")
 
 
+def full_path(path: str | os.PathLike[str]) -> str:
+    """`abspath`, except that a `..` after a symbolic link goes where the system would take it."""
+    parts = os.fspath(path).split("/") if os.sep == "/" and isinstance(os.fspath(path), str) else []
+    if os.pardir not in parts:
+        return os.path.abspath(path)
+    end = len(parts) - parts[::-1].index(os.pardir)
+    return os.path.normpath(os.path.join(os.path.realpath("/".join(parts[:end])), *parts[end:]))
+
+
 def listed(values: Iterable[_T], what: str) -> list[_T]:
     """Refuses a lone value, since a string would pass for a list of its characters."""
     if isinstance(values, str | bytes | os.PathLike) or not isinstance(values, Iterable):

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from dynacuda import CompileError
-from dynacuda.safe._compiler import _standard_headers
+from dynacuda.safe._compiler import _standard_headers, recipe_of
+from dynacuda.safe._compiler._nvrtc import Nvrtc
 from dynacuda.safe._compiler._options import read_options
 
 KERNEL = 'extern "C" __global__ void k(float *x) { *x = x[1] / x[2]; }\n'
@@ -260,14 +261,103 @@ def test_however_options_are_typed_they_read_the_same():
         (["-gencode", "arch=compute_80,code=[sm_80,compute_80]"], "archs", ["sm_80", "compute_80"]),
         (["-arch=compute_80", "-code=sm_86"], "archs", ["sm_86"]),
         (["-arch=native"], "archs", []),
+        (["-DF=a - b", "-DG=a -b -1", "-DH=(a -DT)"], "others", ["-DF=a - b", "-DG=a -b -1", "-DH=(a -DT)"]),
+        (
+            ['-DS="a -O3"', "-DF(a, b)=a -b", "-D", "G=a -g"],
+            "others",
+            ['-DS="a -O3"', "-DF(a, b)=a -b", "-DG=a -g"],
+        ),
+        (["-I/a - b", "-I/José's -DM=1"], "include_dirs", ["/a - b", "/José's"]),
+        (["-Xcompiler=-fPIC -Wall -O2"], "others", ["-Xcompiler=-fPIC -Wall -O2"]),
     ],
 )
 def test_values_stay_whole(options, field, expected):
     assert getattr(read_options(options), field) == expected
 
 
-def test_options_for_the_assembler_may_be_a_list(build):
-    assert "registers" in build("__global__ void k() {}", options=["-Xptxas", "-O3,-v"]).log
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-DX=1", "-DM=2"],
+        ["-DX", "-DM"],
+        ["-UX", "-g"],
+        ["-DN=4", "-O3"],
+        ["-D N=4", "-D M=2", "-DDEBUG", "-G"],
+        ["-DN=4", "-lineinfo"],
+        ["-DN=4", "-I ."],
+        ["-DT=unsigned int", "--use_fast_math", "-Xptxas -v"],
+        ['-DS="a b"', "-std=c++17", "-DF=a - b"],
+        ["-I/my folder", "-DM=2"],
+        ['-I"/a -b"', "-Ic", "-w"],
+        ["-L/usr/lib", "-lm", "-DM"],
+        ["-include a.h", "-isystem b", "-arch sm_80"],
+        ["--define-macro N=4", "-rdc true"],
+        ["-Xptxas=-v", "-DM=1"],
+        ["-Xcompiler=-fPIC -Wall", "--use_fast_math", "-Xptxas=-O3 -v", "-G"],
+    ],
+    ids=" ".join,
+)
+def test_a_value_ends_where_the_next_option_starts(options):
+    assert read_options([" ".join(options)]) == read_options(options)
+
+
+def test_a_folder_that_exists_may_look_like_options(tmp_path):
+    (folder := tmp_path / "a -DM=1").mkdir()
+    assert read_options([f"-I{folder}"])[:3] == ([], [], [str(folder)])
+
+
+@pytest.mark.parametrize("option", ["-DF=a -g", "-DN=4 -DDEBUG", "-DN=hi -lo", "-DF=a -L/2"])
+def test_a_word_that_may_be_an_option_or_an_operand_is_refused(option):
+    with pytest.raises(ValueError, match="a string of its own") as refusal:
+        read_options([option])
+    assert str(["-D", option[2:]]) in str(refusal.value)
+
+
+def test_a_file_of_options_is_read_each_time(build, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "outer").write_text('-I"a b" -O3\n--options-file inner')
+    for index in (1, 3):
+        (tmp_path / "inner").write_text(f"-DINDEX={index},OTHER=2 '-DTYPE=unsigned int' -DLIST(a,b)=1")
+        macros = [f"-DINDEX={index}", "-DOTHER=2", "-DTYPE=unsigned int", "-DLIST(a,b)=1"]
+        assert read_options(["-optf=outer"])[:3] == (["-O3", *macros], [], ["a b"])
+        assert f"+{4 * index}]" in build(KERNEL.replace("x[1]", "x[INDEX]"), options=["-optf outer"]).ptx
+    (tmp_path / "inner").write_text("-optf outer")
+    with pytest.raises(ValueError, match="names itself"):
+        read_options(["-optf=outer"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["-Xptxas", "-O3,-v"], ["-Xptxas '-O3 -v'"], ["-Xptxas", "-O3 -v"], ['-Xptxas="-O3 -v"']],
+    ids=str,
+)
+def test_options_for_the_assembler_may_be_a_list(build, options):
+    assert "registers" in build("__global__ void k() {}", options=options).log
+
+
+def test_options_for_the_host_and_the_output_have_no_effect(build):
+    flags = (
+        "-Xfatbin -compress-all -pthread -fopenmp -MD -MT a.o -MF a.d -MP --keep -Wno-unused -march=native"
+    )
+    assert build(KERNEL, options=[flags]) == build(KERNEL)
+
+
+def test_deprecation_warnings_can_be_silenced(build):
+    source = '[[deprecated]] __device__ void f() {}\n[[deprecated("why")]] __device__ void g() {}\n'
+    source += "__global__ void k() { f(); g(); }"
+    assert "deprecated" in build(source).log
+    assert build(source, options=["-Wno-deprecated-declarations"]).log == ""
+
+
+def test_all_architectures_are_the_compilers(nvrtc, monkeypatch):
+    monkeypatch.setattr(Nvrtc, "architectures", lambda self: [75, 80, 86, 90, 100, 103])
+
+    def archs(option, arch=None):
+        return " ".join(recipe_of(KERNEL, arch=arch, options=[option], nvrtc=nvrtc).archs)
+
+    assert archs("-arch=all-major") == "sm_75 sm_80 sm_90 sm_100 compute_100"
+    assert archs("-arch=all") == "sm_75 sm_80 sm_86 sm_90 sm_100 sm_103 compute_100"
+    assert archs("-arch=all-major", "sm_86") == "sm_86"
 
 
 @pytest.mark.parametrize("path", ["kernel.cu", "my kernels/a.cuh", r"C:\Program Files (x86)\a.cu"])

@@ -102,6 +102,34 @@ def test_the_cache_follows_headers(build, tmp_path, monkeypatch):
     assert pointee(compiled()) == "char"
 
 
+@slow
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("CPATH", "{0}/:{1}"), ("CPLUS_INCLUDE_PATH", "{0}:{1}"), ("NVCC_APPEND_FLAGS", "-I{0} -I {1}")],
+)
+def test_the_cache_follows_the_environments_folders(build, tmp_path, monkeypatch, variable, value):
+    folders = [tmp_path / "first", tmp_path / "second"]
+    monkeypatch.setenv(variable, value.format(*folders))
+    for folder, ctype in ((folders[1], "int"), (folders[0], "char")):
+        folder.mkdir()
+        (folder / "v.h").write_text(f"typedef {ctype} VALUE;")
+        assert pointee(build("#include <v.h>\n" + KERNEL)) == ctype
+    monkeypatch.delattr(Nvcc, "_call")
+    assert pointee(build("#include <v.h>\n" + KERNEL)) == "char"
+
+
+@slow
+@pytest.mark.parametrize(
+    ("option", "flags"), [("--options-file={}", ""), ("-Xcompiler=@{}", ""), ("-O3", "--options-file {}")]
+)
+def test_the_cache_follows_a_file_of_options(build, tmp_path, monkeypatch, option, flags):
+    file = tmp_path / "options"
+    monkeypatch.setenv("NVCC_PREPEND_FLAGS", flags.format(file))
+    for ctype in ("int", "char"):
+        file.write_text(f"-DVALUE={ctype}")
+        assert pointee(build(KERNEL, options=[option.format(file)])) == ctype
+
+
 def test_paths_and_macros_reach_no_shell(build, tmp_path):
     command = f"$(touch {tmp_path}/ran)`touch {tmp_path}/ran`"
     folder = tmp_path / 'José\'s $HOME, `id`; "x" & y'
