@@ -42,9 +42,7 @@ def run(args: argparse.Namespace) -> int:
     archs = [arch.strip() for given in args.arch for arch in given.split(",")]
     asked = Path(args.output or "").suffix.lower()
     if asked == ".fatbin":
-        raise ValueError(
-            f"this writes no fatbin; for several architectures in one file, name it NAME{_saved.SUFFIX}"
-        )
+        print(f"{args.output} will be no fatbin, though dynacuda.load_program reads it.", file=sys.stderr)
     holds_one = asked in (".ptx", ".cubin")
     if holds_one and len(archs) > 1 and "," not in args.arch[-1]:
         archs = archs[-1:]

@@ -53,6 +53,12 @@ def test_several_architectures_write_a_saved_program(tmp_path, arguments):
     assert str(dc.load_program(tmp_path / "scale.dcprog")["scale"].signature) == "scale(float *x, int n)"
 
 
+def test_a_file_named_as_a_fatbin_is_said_to_be_none(tmp_path, capsys):
+    assert compile_("--arch", "sm_86", "-o", "k.fatbin") == 0
+    assert "will be no fatbin" in capsys.readouterr().err
+    assert "scale" in dc.load_program(tmp_path / "k.fatbin")
+
+
 def test_the_last_architecture_counts_for_a_file_that_holds_one(tmp_path):
     assert compile_("--arch", "sm_80", "--arch", "sm_86", "-o", "out.ptx") == 0
     assert ".target sm_86" in (tmp_path / "out.ptx").read_text()
@@ -116,7 +122,6 @@ def test_a_file_as_windows_saves_it_gives_the_same_code(tmp_path, saved):
         (b"", ["--arch", "sm_80,sm_90", "-o", "k.cubin"], "NAME.dcprog"),
         (b"", ["--option=-gencode arch=compute_80,code=[sm_80,compute_80]", "-o", "k.cubin"], "NAME.dcprog"),
         (b"", ["--option=-arch=sm_80 -arch=sm_86", "-o", "k.PTX"], "NAME.dcprog"),
-        (b"", ["--arch", "sm_80", "-o", "k.fatbin"], "no fatbin"),
         (b"int main() { return 0; }", [], "--backend nvcc"),
         (b"", ["-o", "k.cubin"], "--arch"),
         (b"", ["-o", "src/scale.cu"], "overwrite"),

@@ -4,6 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from ..._signals import unless_interrupt
+from ._stable_symbols import without_static_prefix
 
 Form = Literal["builtin", "name", "qualified", "pointer", "array", "function", "value", "pack"]
 
@@ -70,6 +71,7 @@ class Symbol(NamedTuple):
 
 def demangle(symbol: str) -> Symbol | None:
     """What a C++ symbol names; `None` for a C symbol, or one that needs more of the grammar."""
+    symbol = without_static_prefix(symbol)
     if not symbol.startswith("_Z"):
         return None
     try:
@@ -80,6 +82,7 @@ def demangle(symbol: str) -> Symbol | None:
 
 def parameter_types(symbol: str) -> tuple[Node, ...] | None:
     """The parameters of a function, also of a template's instance, as far as the symbol spells them out."""
+    symbol = without_static_prefix(symbol)
     if not symbol.startswith("_Z"):
         return None
     try:

@@ -17,6 +17,7 @@ from ._probe import Answer, Probe, parameters, without_failures
 from ._ptx import read_ptx
 from ._request import Request
 from ._scan import Outline, outline
+from ._stable_symbols import without_static_prefix
 from ._symbols import Parameters, name_kernels, name_variables, source_name
 
 # Each missed `extern "C"` kernel is looked for in each namespace, which must not outlast the compile.
@@ -48,13 +49,13 @@ def compile_with_signatures(backend: Backend, request: Request, texts: list[str]
         by_last_name.setdefault(guess.rpartition("::")[2], []).append(guess)
     for symbol, found in subjects.items():
         # An `extern "C"` symbol does not show its namespace.
-        found += [source_name(symbol)] if symbol.startswith("_Z") else by_last_name.get(symbol, [])
+        found += [source_name(symbol)] if _is_mangled(symbol) else by_last_name.get(symbol, [])
 
     typed = _match(subjects, answers, symbols.kernels, seen)
     missed = [symbol for symbol, layout in symbols.kernels.items() if symbol not in typed and layout != ()]
     namespaces = list(seen.namespaces)[: 1 + _MAX_GUESSES // (len(missed) or 1)]
     ways = {symbol: _ways_to_name(symbol, namespaces) for symbol in missed}
-    guesses = [subject for symbol in missed if not symbol.startswith("_Z") for subject in ways[symbol]]
+    guesses = [subject for symbol in missed if not _is_mangled(symbol) for subject in ways[symbol]]
     subjects = {
         symbol: ways[symbol] + [each for each in subjects[symbol] if each in chosen] for symbol in missed
     }
@@ -124,9 +125,13 @@ def _probe_of(questions: Collection[str], guesses: list[str]) -> Probe:
     return Probe(filter(unsure.__contains__, questions), (each for each in questions if each not in unsure))
 
 
+def _is_mangled(symbol: str) -> bool:
+    return without_static_prefix(symbol).startswith("_Z")
+
+
 def _ways_to_name(symbol: str, namespaces: list[str]) -> list[str]:
     """What to ask about a kernel that is known to exist."""
-    if not symbol.startswith("_Z"):
+    if not _is_mangled(symbol):
         return [namespace + symbol for namespace in namespaces]
     if not (found := demangle(symbol)):
         return []
@@ -149,7 +154,7 @@ def _match(
         layout = layouts[symbol]
         fitting = set()
         for subject in filter(answers.__contains__, candidates):
-            name = source_name(symbol).partition("<")[0] if symbol.startswith("_Z") else subject
+            name = source_name(symbol).partition("<")[0] if _is_mangled(symbol) else subject
             found = parameters(answers[subject], seen.kernels.get(name, []))
             if layout is None or [each.type.size for each in found] == [each.type.size for each in layout]:
                 fitting.add(found)

@@ -17,14 +17,19 @@ def stable_symbol(symbol: str) -> str:
     """
     if "_GLOBAL__N_" not in symbol and "_INTERNAL_" not in symbol and "__nv_static_" not in symbol:
         return symbol
-    if found := re.match(_STATIC_PREFIX, symbol):
-        symbol = symbol[found.end() + int(found[1]) + 1 :]
+    symbol = without_static_prefix(symbol)
     while found := re.search(_OWN_SCOPE, symbol):
         # The scope's length may follow a name that ends in a digit. It must cover the file's name.
         digits, least = found[1], len(found[2]) + int(found[3])
         length = next((digits[-n:] for n in range(1, len(digits)) if int(digits[-n:]) >= least), digits)
         symbol = f"{symbol[: found.end() - len(length)]}?{symbol[found.end() + int(length) :]}"
     return symbol
+
+
+def without_static_prefix(symbol: str) -> str:
+    """In relocatable code, nvcc puts the file's identity before the symbol of what is private to it."""
+    found = symbol.startswith("__nv_static_") and re.match(_STATIC_PREFIX, symbol)
+    return symbol[found.end() + int(found[1]) + 1 :] if found else symbol
 
 
 def by_stable_symbol(binary: Binary) -> dict[str, Entry]:

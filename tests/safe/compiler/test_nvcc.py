@@ -89,6 +89,13 @@ def test_a_whole_files_kernels_run(stream, file):
 
 
 @slow
+def test_a_kernel_that_is_private_to_relocatable_code_has_its_name_and_types(build):
+    source = "static __global__ void k(float *x) {} namespace { __global__ void other(int *y) {} }"
+    binary = build(source + "void host() { k<<<1, 1>>>(0); other<<<1, 1>>>(0); }", relocatable=True)
+    assert sorted(str(each.signature) for each in binary.kernels.values()) == ["k(float *x)", "other(int *y)"]
+
+
+@slow
 def test_the_cache_follows_headers(build, tmp_path, monkeypatch):
     folders = [tmp_path / "first", tmp_path / "second"]
     compiled = functools.partial(
