@@ -129,7 +129,7 @@ def test_captures_stay_whole_beside_a_thread_that_keeps_calling(device, kind):
                 time.sleep(0.001)
                 graph.capture_end()
                 graph.replay()
-                time.sleep(0.001 * (len(graphs) % 4))
+                time.sleep(0.001 * (len(graphs) % 4) if len(graphs) % 10 else 0.3)  # Or no call might end.
     finally:
         must_stop.set()
         calling.result(30)
