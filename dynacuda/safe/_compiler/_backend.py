@@ -7,9 +7,6 @@ from ..._errors import UnsupportedError
 from ...sys._version import Version
 from ._request import Request, arch_number
 
-QUOTED_INCLUDE = r'(?m)^([ \t]*#[ \t]*include[ \t]*)"([^"\n]+)"'
-"""The directive and the name, for a backend that must help its compiler to the file."""
-
 
 class Output(NamedTuple):
     """`lowered` has the symbol for each name expression."""

@@ -256,7 +256,10 @@ class _Reader:
                 and not re.search(r"(?i)im|^_*i_*$", numbers[0][0])
             )
         else:
-            is_same = numbers == [(lane, named.dtype) for lane in "xyzw"[: named.lanes]]
+            lanes, names = [*"xyzw"[: named.lanes]], [name for name, _ in numbers]
+            is_same = [dtype for _, dtype in numbers] == [named.dtype] * named.lanes and (
+                names == lanes or sorted(names) != sorted(lanes)
+            )
         return leaf if is_same else _plain_leaf(die)
 
     def _numbers(self, record: Die) -> list[tuple[str, str | None]]:

@@ -13,7 +13,7 @@ from ..._errors import CompileError
 from ..._signals import unless_interrupt
 from ...sys._discovery import _headers
 from ...sys._discovery._nvcc import find_nvcc, host_compiler
-from ._backend import QUOTED_INCLUDE, Output, Reads
+from ._backend import Output, Reads
 from ._options import READS_A_FILE, values_of
 from ._request import Request, full_path
 from ._stamps import status_of
@@ -26,9 +26,6 @@ _FOLDER_FLAG = (
     r'(?<![^\s=,"])(?:-I|-i(?:system|quote|dirafter)|--include-path|--system-include)[=,\s]*("[^"]+"|[^\s"]+)'
 )
 _SOURCE = "source/__dc_source.cu"
-_UNFIT_FOR_AN_INCLUDE = '["\r\n]'
-# What may ask for a neighbour of the source, and is no plain `#include "name"`.
-_OTHER_INCLUDE = r'__has_include[\s(]*["\w]|(?:#|%:)[ \t]*include(?:_next|[ \t]*[\\/]|[ \t]+\w)'
 _PLAIN_OPTION = r"[\w=,.:+/%@ -]+"
 _PLAIN_PATH = r"[^$`\"]+"
 _OPENED = r'(?m)^#(?:line)? \d+ "((?:[^"\\\n]|\\.)*)"([ \d]*)$'
@@ -50,7 +47,7 @@ class Nvcc:
         self._host = host_compiler(*values_of("-ccbin", request.options)[-1:])
         self._cuda_dirs = _headers.include_dirs(self._nvcc.library_path, self.version, _headers.FOR_HOST_CODE)
         self._home = os.path.dirname(full_path(request.name))
-        self._scratch = self._source = ""
+        self._scratch = ""
         for option in request.options:
             if not _is_for_preprocessor(option) and not re.fullmatch(_PLAIN_OPTION, option):
                 raise ValueError(
@@ -81,18 +78,12 @@ class Nvcc:
                     f"with nvcc, the name of a header in memory must be relative and go down: {name}"
                 )
             self._write(os.path.join("source", name), f"#line 1 {_literal(name)}\n{text}\n")
-        self._source = re.sub(QUOTED_INCLUDE, lambda found: self._in_full(found, request), request.source)
+        arguments = ["-Isource", f"-I{self._home}" if _IS_MSVC else f"-iquote{self._home}"]
+        arguments += (f"-I{folder}" for folder in request.include_dirs)
+        arguments += (option for option in request.options if option.startswith(("-D", "-U")))
+        self._write("preprocessor", "\n".join(map(_quoted, arguments)))
         self._write_source(request, "")
-        # A search of the source's folder would serve every other file too, ahead of `include_dirs`.
-        needs_home = _IS_MSVC or bool(
-            re.search(_UNFIT_FOR_AN_INCLUDE, self._home) or re.search(_OTHER_INCLUDE, request.source)
-        )
-        try:
-            self._preprocess(request, needs_home)
-        except CompileError:
-            if needs_home:
-                raise
-            self._preprocess(request, True)
+        self._call(request, "-E", _SOURCE, "-o", "source.ii")
 
         files: dict[str, None] = {}
         of_libraries = set()
@@ -113,21 +104,6 @@ class Nvcc:
         folders = [self._home, *request.include_dirs, *_other_folders(flags), *runtime, *self._cuda_dirs]
         own = [path for path in files if not path.startswith(self._scratch)]
         return Reads(own, of_libraries, folders, not re.search(READS_A_FILE, flags))
-
-    def _in_full(self, include: re.Match[str], request: Request) -> str:
-        """The source is compiled in the scratch folder, so it names its neighbours by their paths."""
-        path = os.path.join(self._home, include[2])
-        if include[2] in request.headers or re.search(_UNFIT_FOR_AN_INCLUDE, path):
-            return include[0]
-        return f'{include[1]}"{path}"' if os.path.isfile(path) else include[0]
-
-    def _preprocess(self, request: Request, searches_home: bool) -> None:
-        home = f"-I{self._home}" if _IS_MSVC else f"-iquote{self._home}"
-        arguments = ["-Isource", *[home] * searches_home]
-        arguments += (f"-I{folder}" for folder in request.include_dirs)
-        arguments += (option for option in request.options if option.startswith(("-D", "-U")))
-        self._write("preprocessor", "\n".join(map(_quoted, arguments)))
-        self._call(request, "-E", _SOURCE, "-o", "source.ii")
 
     def run(self, request: Request, suffix: str, expressions: Sequence[str]) -> Output:
         addresses = "".join(_ADDRESS.format(*each) for each in enumerate(expressions))
@@ -196,7 +172,7 @@ class Nvcc:
 
     def _write_source(self, request: Request, suffix: str) -> None:
         first = "".join(f'#include "{name}"\n' for name in self._first)
-        self._write(_SOURCE, f"{first}#line 1 {_literal(request.name)}\n{self._source}{suffix}\n")
+        self._write(_SOURCE, f"{first}#line 1 {_literal(request.name)}\n{request.source}{suffix}\n")
 
     def _write(self, name: str, text: str) -> None:
         path = os.path.join(self._scratch, name)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from ..._errors import CompileError, CudaError
 from ..._signals import unless_interrupt
 from ...sys import OUT, Library
-from ._backend import QUOTED_INCLUDE, Output, Reads
+from ._backend import Output, Reads
 from ._options import READS_A_FILE, read_options
 from ._request import Request
 from ._stamps import status_of
@@ -17,10 +17,11 @@ from ._stamps import status_of
 # nvcc's options for the host's half of a file, for its own workings, or for what NVRTC does anyway.
 _IGNORED = (
     r"-Werror=(?:all-warnings|cross-execution-space-call)|"
-    r"-O\d|-g|-pg|-pthread|--?W(?!error).+|-f(?:no-)?(?:PI[CE]|pi[ce]|strict-aliasing|omit-frame-pointer)|"
+    r"-O\d|-g|-pg|-pthread|--?W(?!error|reorder).+|-f(?:no-)?(?:PI[CE]|pi[ce]|strict-aliasing|omit-frame-pointer)|"
     r"--?(?:debug|machine|m64|march|mtune|fopenmp|fvisibility|ccbin|Xcompiler|cudadevrt|keep|keep-dir|save-temps|"
     r"(?:expt-)?extended-lambda|allow-unsupported-compiler|forward-unknown-[\w-]+|default-stream)(?:=.*)?"
 )
+_QUOTED_INCLUDE = r'(?m)^([ \t]*#[ \t]*include[ \t]*)"([^"\n]+)"'
 _TRANSLATED = {
     "expt-relaxed-constexpr": "-default-device",
     "Wno-deprecated-declarations": "-diag-suppress=1215,1444",
@@ -209,14 +210,16 @@ def _with_neighbours(name: str, request: Request) -> str:
     if "/" not in name:
         return request.headers[name]
 
+    folders = posixpath.dirname(name), *request.include_dirs
+
     def in_full(found: re.Match[str]) -> str:
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(name), found[2]))
         if beside == name or beside not in request.headers or found[2] in request.headers:
             return found[0]
-        is_on_disk = any(os.path.isfile(os.path.join(folder, found[2])) for folder in request.include_dirs)
+        is_on_disk = any(os.path.isfile(os.path.join(folder, found[2])) for folder in folders)
         return found[0] if is_on_disk else f'{found[1]}"{beside}"'
 
-    return re.sub(QUOTED_INCLUDE, in_full, request.headers[name])
+    return re.sub(_QUOTED_INCLUDE, in_full, request.headers[name])
 
 
 def identity_of(library: Library) -> list[str | None]:

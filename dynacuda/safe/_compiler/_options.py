@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -113,7 +114,7 @@ def _pairs(words: list[str], depth: int = 0) -> Iterator[tuple[str, str]]:
                 raise ValueError(f"the options file {value} names itself")
             for path in _paths(value):
                 text = source_text(read_source(path), path)
-                inner = _as_in_a_shell(text, f"the options file {path}", escape="\\" * (os.sep == "/"))
+                inner = _as_in_a_shell(text, f"the options file {path}", is_file=True)
                 yield from _pairs(inner, depth + 1)
         elif depth and flag in ("-D", "-U"):
             # In a file, which is written for nvcc, a comma separates macros.
@@ -157,15 +158,17 @@ def _apart(option: str) -> list[str]:
     if not (first := _with_spaces(option)):
         return [option]
     flag, value = first
-    head, *rest = _pieces(option)
+    head, *rest = _pieces(option, is_code=flag == "-D")
     if flag in _PATHS and os.path.exists(value.strip('"')):
         return [option]
     is_macro = flag == "-D" and "=" in value[: len(value) - len("".join(rest))]
     if is_macro and not any(_is_of_nvcc(each) or re.match(_NO_OPERAND, each) for each in rest):
         if doubtful := [each.split()[0] for each in rest if re.match(_OPTION_OR_OPERAND, each)]:
-            raise ValueError(
-                f"in the option {option!r}, {doubtful[0]} may be another option or a part of the macro's "
-                f"value; give each option a string of its own, or the macro as {['-D', value]}"
+            warnings.warn(
+                f"in the option {option!r}, {doubtful[0]} is taken for a part of the macro's value; "
+                f"give each option a string of its own, or the macro as {['-D', value]}",
+                RuntimeWarning,
+                stacklevel=1,
             )
         return [option]
     options = [head]
@@ -187,12 +190,13 @@ def _with_spaces(option: str) -> tuple[str, str] | None:
     return None
 
 
-def _pieces(option: str) -> list[str]:
-    """Cuts before each word that starts like a flag, outside quotes and brackets."""
+def _pieces(option: str, is_code: bool) -> list[str]:
+    """Cuts before each word that starts like a flag, outside quotes and brackets, unless it is an operand."""
     cuts, depth = [0], 0
     for found in re.finditer(r""""(?:[^"\\]|\\.)*"|(?<!\w)'[^']*'|[][(){}]|\s(?=--?[a-zA-Z])""", option):
         depth += (found[0] in "([{") - (found[0] in ")]}")
-        if found[0].isspace() and depth <= 0:
+        is_operand = is_code and option[found.start() - 1] in "+-?:"
+        if found[0].isspace() and depth <= 0 and not is_operand:
             cuts.append(found.end())
     return [option[start:end] for start, end in zip(cuts, [*cuts[1:], None], strict=True)]
 
@@ -203,11 +207,13 @@ def _is_of_nvcc(piece: str) -> bool:
     return is_folder or flag in _SHORT or bool(re.match(_OF_NVCC, piece))
 
 
-def _as_in_a_shell(text: str, what: str, escape: str = "") -> list[str]:
+def _as_in_a_shell(text: str, what: str, *, is_file: bool = False) -> list[str]:
     import shlex
 
     reader = shlex.shlex(text, posix=True)
-    reader.whitespace_split, reader.commenters, reader.escape = True, "", escape
+    reader.whitespace_split, reader.commenters, reader.escape = True, "", ""
+    if is_file:  # As nvcc reads one.
+        reader.quotes, reader.escape = '"', "\\" * (os.sep == "/")
     try:
         return list(reader)
     except unless_interrupt(ValueError):

@@ -16,6 +16,8 @@ _BRACE = re.compile("[{}]")
 _WORD = re.compile(r"[\w$%]+")
 _MOVED = re.compile(r"\bmov\.\w+\s+[\w$%]+,\s*([\w$]+)")
 _INSTRUCTION = re.compile(r"(?:[\s{}]|\.loc\b.*|[\w$]+:(?!:)|@!?[\w$%]+)*+(\w+)\S*\s+\{?([\w$%]+)")
+_WRITE = re.compile(r"\b(?:st|atom|red)\.[^\[]*\[\s*([\w$%]+)")
+_WRITTEN, _ELSEWHERE = "written!", "elsewhere!"
 _LOOKS = ("ld", "ldu", "setp")
 _COMPUTES = ("mov", "cvta", "cvt", "add", "sub", "mad", "and", "or", "selp")
 # cuRAND does not declare its tables const.
@@ -33,6 +35,8 @@ class Use(NamedTuple):
     """What `get_global` may be given for it."""
     is_listed: bool = False
     """Whether it is among the program's `globals`."""
+    is_doubtful: bool = False
+    """Whether it is only that the PTX does not show it to be fixed."""
 
 
 def uses_of(binary: Binary, kernel: str | None = None) -> dict[str, Use]:
@@ -41,7 +45,7 @@ def uses_of(binary: Binary, kernel: str | None = None) -> dict[str, Use]:
     for member in binary.members or [binary]:
         if kernel is None or kernel in member.kernels:
             for key, use in _uses(member, kernel).items():
-                if key not in uses or not use.is_fixed:
+                if key not in uses or uses[key].is_fixed or not (use.is_fixed or use.is_doubtful):
                     uses[key] = use
     return uses
 
@@ -58,6 +62,7 @@ def _uses(binary: Binary, kernel: str | None) -> dict[str, Use]:
         if not symbol.startswith("__dcaddress"):
             definitions[symbol], spaces[symbol] = initializer, space
     words = functools.cache(lambda symbol: set(_WORD.findall(definitions[symbol])))
+    flows = functools.cache(lambda symbol: _flows(definitions[symbol]))
     roots = definitions if kernel is None else [binary.kernels[kernel].symbol]
     reached = _closure(roots, lambda symbol: filter(definitions.__contains__, words(symbol)))
 
@@ -70,15 +75,21 @@ def _uses(binary: Binary, kernel: str | None) -> dict[str, Use]:
             uses[stable_symbol(symbol)] = Use(f"the variable {name}", is_table, (name, symbol), True)
         elif symbol.startswith("_ZZ"):
             # PTX does not tell whether a function's static variable is const.
-            users = [definitions[each] for each in reached if symbol in words(each)]
-            is_table = is_constant or all(_only_reads(text, symbol) for text in users)
-            uses[stable_symbol(symbol)] = Use(
-                f"the static variable {_local_name(symbol)}", is_table, (symbol,)
+            users = [flows(each) for each in reached if symbol in words(each) and not is_constant]
+            ends = {_WRITTEN, _ELSEWHERE} & set().union(
+                *(_closure([symbol], each.__getitem__) for each in users)
             )
+            what = f"the static variable {_local_name(symbol)}"
+            uses[stable_symbol(symbol)] = Use(what, not ends, (symbol,), is_doubtful=ends == {_ELSEWHERE})
+    takes_address = calls = False
     for symbol in reached:
         addresses = words(symbol) if symbol in spaces else _MOVED.findall(definitions[symbol])
-        if not functions.isdisjoint(addresses) or words(symbol) & {"callprototype", "calltargets"}:
-            uses["(*)"] = Use("function pointers or virtual functions", False)
+        takes_address |= not functions.isdisjoint(addresses)
+        calls |= not words(symbol).isdisjoint(("callprototype", "calltargets"))
+    if takes_address or calls:  # Code that does both may keep its pointers to itself.
+        uses["(*)"] = Use(
+            "function pointers or virtual functions", False, is_doubtful=takes_address and calls
+        )
     return uses
 
 
@@ -99,16 +110,18 @@ def _closure(roots: Iterable[str], following: Callable[[str], Iterable[str]]) ->
     return reached
 
 
-def _only_reads(code: str, variable: str) -> bool:
-    """Whether the variable's address, and all that is computed from it, goes nowhere but into loads."""
+def _flows(code: str) -> dict[str, list[str]]:
+    """Where each name's value goes, other than into loads: to registers, `_WRITTEN` or `_ELSEWHERE`."""
     flows = defaultdict(list)
     for statement in code.split(";"):
         found = _INSTRUCTION.match(statement)
         if not (found and found[1] in _LOOKS):
-            target = found[2] if found and found[1] in _COMPUTES else "elsewhere!"
+            target = found[2] if found and found[1] in _COMPUTES else _ELSEWHERE
             for word in _WORD.findall(statement):
                 flows[word].append(target)
-    return "elsewhere!" not in _closure([variable], flows.__getitem__)
+            for address in _WRITE.findall(statement):
+                flows[address].append(_WRITTEN)
+    return flows
 
 
 def _local_name(symbol: str) -> str:

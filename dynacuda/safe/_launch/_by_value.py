@@ -18,7 +18,7 @@ from .._core._resource import Resource
 from ._conversion import Argument, Converter, KernelArgument, refusal_in
 from ._numbers import kind_of, pack_number
 from ._records import check_ctypes, check_dtype
-from ._structs import CONTAINERS, Members, check_places, elements
+from ._structs import CONTAINERS, Members, elements
 
 
 class ByValue:
@@ -166,11 +166,6 @@ def _vector(expected: CType, value: Any) -> bytes:
         value = (value.real, value.imag)
     elif isinstance(value, Mapping) and value.keys() == set(names):
         value = [value[name] for name in names]
-    elif type(value) is not tuple and len(given := getattr(value, "_fields", ())) == expected.lanes:
-        if set(given) == set(names):
-            value = [getattr(value, name) for name in names]
-        else:
-            check_places(given, names, set(names))
     is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
     if not is_sequence or len(value) != expected.lanes:
         raise TypeError(f"expected a tuple of {expected.lanes} numbers, got {kind_of(value)}")

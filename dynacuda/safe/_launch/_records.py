@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -93,18 +94,22 @@ def _check_size(expected: CType, size: int, name: str, advice: str, runs: Iterab
 
 
 def _compare(expected: CType, runs: Iterable[_Run], advice: str) -> None:
-    if fault := _first_fault(expected, list(runs), expected.size):
-        raise TypeError(f"{fault}. {advice}")
+    given = list(runs)
+    if fault := _first_fault(expected, given, expected.size):
+        if needed := _first_fault(expected, given, expected.size, checks_padding=False):
+            raise TypeError(f"{needed}. {advice}")
+        warnings.warn(f"{fault}, which is harmless only if that is padding", RuntimeWarning, stacklevel=1)
 
 
-def _first_fault(expected: CType, given: list[_Run], size: int) -> str | None:
+def _first_fault(expected: CType, given: list[_Run], size: int, *, checks_padding: bool = True) -> str | None:
     wanted = list(_c_runs(expected, "", 0, True))
     offsets = {run.path: run.offset for run in wanted}
     starts: dict[str, Any] = defaultdict(lambda: np.zeros(size, bool))
     users, covered, is_typed = np.zeros(size, np.int32), np.zeros(size, bool), np.zeros(size, bool)
     for run in wanted:
         users[run.bytes] += run.is_needed
-        is_typed[run.bytes] |= run.is_needed or not run.is_bytes
+        is_filler = run.is_bytes or run.path.rpartition(".")[2].startswith("_")
+        is_typed[run.bytes] |= run.is_needed or (checks_padding and not is_filler)
         for kind in run.kinds:
             starts[kind][run.starts] = True
     for run in given:
@@ -117,9 +122,8 @@ def _first_fault(expected: CType, given: list[_Run], size: int) -> str | None:
         if kind == _OPAQUE:
             continue
         # A field that may be left out is checked if it is given, unless either side has it as mere bytes.
-        is_free = (users[run.bytes] == 0 if run.is_bytes else ~is_typed[run.bytes]) | starts[_OPAQUE][
-            run.bytes
-        ]
+        is_free = users[run.bytes] == 0 if run.is_bytes else ~is_typed[run.bytes]
+        is_free |= starts[_OPAQUE][run.bytes]
         fits = starts[kind][run.starts] | is_free.reshape(-1, run.width).all(axis=1)
         if not fits.all():
             at = run.offset + run.width * int(fits.argmin())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -43,7 +44,7 @@ class Members:
         for fields in (self.positional, self._needed):
             if len(value) == len(fields):
                 if names:
-                    check_places(names, [field.name for field in fields], self._by_name)
+                    _check_places(names, [field.name for field in fields], self._by_name)
                 return list(zip(fields, value, strict=True))
         raise TypeError(
             f"{self._spelling} has {len(self.positional)} fields ({_names(self.positional)}), "
@@ -89,13 +90,15 @@ class Members:
         return [(field, value[field.name]) for field in self._fields if field.name in value]
 
 
-def check_places(names: Sequence[str], filled: Sequence[str], known: Container[str]) -> None:
-    """A named tuple that goes by position must not put a value that names one field into another."""
+def _check_places(names: Sequence[str], filled: Sequence[str], known: Container[str]) -> None:
+    """A named tuple that goes by position is unlikely to mean a value that names one field for another."""
     for name, field in zip(names, filled, strict=True):
         if name != field and name in known:
-            raise TypeError(
+            warnings.warn(
                 f"the named tuple ({', '.join(names)}) has names that are not fields, so it goes by "
-                f"position, but its {name!r} would fill {field!r}"
+                f"position, and its {name!r} fills {field!r}",
+                RuntimeWarning,
+                stacklevel=1,
             )
 
 

@@ -4,16 +4,17 @@ An instance is normally a module of its own, since a loaded module cannot grow. 
 copy of each variable and function, so one that uses a variable or a function's address joins the program's
 module instead, which it can only before that is loaded.
 
-Joining and saving compile the program's kernels again, so both require the headers to be as they were.
+Joining and saving compile the program's kernels again, so the headers must still give the same code.
 """
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from ..._errors import CompileError, StateError
-from ..._signals import WithLock
+from ..._signals import WithLock, unless_interrupt
 from .._compiler import Binary, Entry
 from .._launch._module import Module
 
@@ -42,6 +43,8 @@ class Instances:
         """The symbol for each name that was asked for, which a saved program must know too."""
         self._together: tuple[list[str], Binary] | None = None
         """The last result of compiling all instances at once, and their names."""
+        self.missing: set[str] = set()
+        """The names that the compiler has not found in an inline namespace either."""
         self.stand_in: Program | None = None
         """The program without the instances apart, which its kernels pickle if `whole` fails."""
 
@@ -96,12 +99,7 @@ class Instances:
             is_viewed = any(loaded.is_exclusive for loaded in list(self._module._loaded.values()))
             for others in [uses_of(self._module.binary), *(each for _, _, each in self._apart.values())]:
                 for key in filter(others.__contains__, uses):
-                    use = uses[key]
-                    if not (use.is_fixed and others[key].is_fixed) or (is_viewed and use.is_listed):
-                        raise StateError(
-                            f"{name} uses {use.what}, and the program can no longer take it in. Ask for it "
-                            f"before the program's first use, or compile with instantiate=[{name!r}]"
-                        )
+                    _require_separable(name, uses[key], others[key], is_viewed)
         self._apart[symbol] = name, Module(binary), uses
 
     def _join(self, name: str, alone: Binary) -> bool:
@@ -145,10 +143,39 @@ class Instances:
         self._require_same_headers(binary.headers, purpose)
         return binary
 
+    def _is_reproducible(self) -> bool:
+        """Whether today's headers still give the code that there is, as after an edit to a comment."""
+        parts = [
+            (self._joined, self._module),
+            *[([name], module) for name, module, _ in self._apart.values()],
+        ]
+        try:
+            again = [_code_of(self._build(*names)) for names, _ in parts]
+        except unless_interrupt(CompileError):
+            return False
+        return again == [_code_of(module.binary) for _, module in parts]
+
     def _require_same_headers(self, headers: Mapping[str, str], purpose: str) -> None:
-        if changed := self._module.binary.headers.items() ^ headers.items():
+        if (changed := self._module.binary.headers.items() ^ headers.items()) and not self._is_reproducible():
             raise StateError(
                 f"the header {min(changed)[0]} has changed since this program was compiled, so its kernels "
                 f"cannot be compiled again, as they must be for the program {purpose}. Compile it anew, or "
                 "list the instances in instantiate="
             )
+
+
+def _code_of(binary: Binary) -> object:
+    return [(each.ptx, each.cubin, each.ltoir, each.kernels) for each in binary.members or [binary]]
+
+
+def _require_separable(name: str, use: Use, other: Use, is_viewed: bool) -> None:
+    """For the instance `name`, which is to have its own copy of what other code uses too."""
+    changing = [each for each in (use, other) if not each.is_fixed]
+    message = (
+        f"{name} uses {use.what}, and the program can no longer take it in. Ask for it "
+        f"before the program's first use, or compile with instantiate=[{name!r}]"
+    )
+    if (is_viewed and use.is_listed) or not all(each.is_doubtful for each in changing):
+        raise StateError(message)
+    if changing:
+        warnings.warn(f"{message}, unless kernels pass nothing on that way", RuntimeWarning, stacklevel=1)

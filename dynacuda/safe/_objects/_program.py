@@ -111,11 +111,14 @@ class Program(Handle):
             # Only the compiler knows which namespaces are inline.
             if self._instances is None or not ("<" in name or module.binary.longer_names(name)):
                 raise
+            if name in self._instances.missing:
+                raise
             try:
                 module, entry = self._instances.find(name)
             except NoSuchInstanceError:
                 if "<" in name:
                     raise
+                self._instances.missing.add(name)
                 raise missing from None
         symbol, signature = ask_driver(module, entry)
         for kernel in list(self._kernels.values()):

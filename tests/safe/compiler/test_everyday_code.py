@@ -307,18 +307,22 @@ def test_a_folder_that_exists_may_look_like_options(tmp_path):
 
 
 @pytest.mark.parametrize("option", ["-DF=a -g", "-DN=4 -DDEBUG", "-DN=hi -lo", "-DF=a -L/2"])
-def test_a_word_that_may_be_an_option_or_an_operand_is_refused(option):
-    with pytest.raises(ValueError, match="a string of its own") as refusal:
-        read_options([option])
-    assert str(["-D", option[2:]]) in str(refusal.value)
+def test_a_word_that_may_be_an_option_or_an_operand_is_warned_of(option):
+    with pytest.warns(RuntimeWarning, match="a string of its own") as caught:
+        assert read_options([option]).others == [option]
+    assert str(["-D", option[2:]]) in str(caught[0].message)
+
+
+def test_an_operand_of_a_macro_is_no_option():
+    assert read_options(["-DF(x)=a + --count -O3"]).others == ["-DF(x)=a + --count", "-O3"]
 
 
 def test_a_file_of_options_is_read_each_time(build, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "outer").write_text('-I"a b" -O3\n--options-file inner')
     for index in (1, 3):
-        (tmp_path / "inner").write_text(f"-DINDEX={index},OTHER=2 '-DTYPE=unsigned int' -DLIST(a,b)=1")
-        macros = [f"-DINDEX={index}", "-DOTHER=2", "-DTYPE=unsigned int", "-DLIST(a,b)=1"]
+        (tmp_path / "inner").write_text(f"-DINDEX={index},OTHER='a' \"-DTYPE=unsigned int\" -DLIST(a,b)=1")
+        macros = [f"-DINDEX={index}", "-DOTHER='a'", "-DTYPE=unsigned int", "-DLIST(a,b)=1"]
         assert read_options(["-optf=outer"])[:3] == (["-O3", *macros], [], ["a b"])
         assert f"+{4 * index}]" in build(KERNEL.replace("x[1]", "x[INDEX]"), options=["-optf outer"]).ptx
     (tmp_path / "inner").write_text("-optf outer")

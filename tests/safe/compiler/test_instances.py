@@ -167,8 +167,34 @@ def test_an_instance_shares_statics_and_functions_or_is_refused(device, case, se
     assert is_joined(dc.compile(source, arch=arch), "k<int>")
     program = dc.compile(source, arch=arch)
     assert program.handle
-    with pytest.raises(dc.StateError, match=rf"{what}.*instantiate=\['k<int>'\]"):
+    words = rf"{what}.*instantiate=\['k<int>'\]"
+    is_doubtful = case == "static whose address is given away"
+    with (
+        pytest.warns(RuntimeWarning, match=words)
+        if is_doubtful
+        else pytest.raises(dc.StateError, match=words)
+    ):
         program["k<int>"]
+
+
+@pytest.mark.any_driver
+def test_an_instance_with_function_pointers_of_its_own_is_only_warned_of(device):
+    program = dc.compile(f"""
+        template <class T> __device__ T square(T x) {{ return x * x; }}
+        template <class T> __device__ T next(T x) {{ return x + 1; }}
+        {TEMPLATE} {{ T (*each[2])(T) = {{square<T>, next<T>}}; *out = each[int(out[1])](*out); }}""")
+    assert program["k<int>"].handle
+    with pytest.warns(RuntimeWarning, match="function pointers"):
+        assert program["k<float>"].handle
+
+
+def test_an_edit_to_a_header_that_changes_no_code_stops_nothing(tmp_path):
+    (tmp_path / "a.h").write_text("#define V 3\n")
+    program = dc.compile(f"#include <a.h>\n{TEMPLATE} {{ *out = V; }}", arch="sm_80", include_dirs=[tmp_path])
+    program["k<int>"], program["k<float>"]
+    (tmp_path / "a.h").write_text("#define V 3\n// A comment.\n")
+    program.save(tmp_path / "k.dcprog")
+    assert sorted(dc.load_program(tmp_path / "k.dcprog")) == ["k<float>", "k<int>"]
 
 
 @pytest.mark.parametrize("variant", ["plain", "several", "-G", "-lineinfo", "nvcc"])

@@ -149,9 +149,10 @@ def test_a_field_named_like_padding_is_checked_if_it_is_given(echo):
         np.zeros((), [("size", "i4"), ("stride", "i4"), ("padding", "f4")]),
         np.zeros((), "i4,i4,f4"),
         Given(),
-        (3, 1, 1.5),
-        {"size": 3, "stride": 1, "padding": 1.5},
     ]:
+        with pytest.warns(RuntimeWarning, match="'padding'.*harmless only if"):
+            echo("Last", value)
+    for value in [(3, 1, 1.5), {"size": 3, "stride": 1, "padding": 1.5}]:
         with pytest.raises(TypeError, match="'padding'"):
             echo("Last", value)
 
@@ -173,13 +174,12 @@ def test_padding_in_a_record_may_be_missing_or_mere_bytes(echo, name, dtype):
 @pytest.mark.parametrize(
     ("name", "value", "words"),
     [
-        ("Shape", named("cols row", 5, 7), "'cols' would fill 'rows'"),
-        ("Conv", named("size pad strides", 3, 1, 2), "'pad' would fill 'stride'"),
-        ("int2", named("y z", 5, 7), "'y' would fill 'x'"),
+        ("Shape", named("cols row", 5, 7), "'cols' fills 'rows'"),
+        ("Conv", named("size pad strides", 3, 1, 2), "'pad' fills 'stride'"),
     ],
 )
-def test_a_named_tuple_never_puts_one_fields_value_into_another(echo, name, value, words):
-    with pytest.raises(TypeError, match=words):
+def test_a_named_tuple_that_puts_one_fields_value_into_another_is_warned_of(echo, name, value, words):
+    with pytest.warns(RuntimeWarning, match=words):
         echo(name, value)
 
 
@@ -187,7 +187,7 @@ def test_a_named_tuple_goes_by_name_or_else_by_position(echo):
     for name, value in [
         ("Shape", named("rows columns", 5, 7)),
         ("Shape", named("height width", 5, 7)),
-        ("int2", named("y x", 7, 5)),
+        ("int2", named("y x", 5, 7)),
         ("int2", named("width height", 5, 7)),
     ]:
         assert echo(name, value) == struct.pack("2i", 5, 7)
