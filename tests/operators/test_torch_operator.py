@@ -115,7 +115,7 @@ def prepared(function, mode):
 @pytest.mark.parametrize("mode", ["eager", "aot_eager"])
 @pytest.mark.parametrize("part", [lambda y: y, lambda y: y[:, 1]], ids=["whole", "view"])
 @pytest.mark.parametrize("is_input", [False, True], ids=["intermediate", "input"])
-def test_a_gradient_through_a_mutation_is_refused_but_the_forward_pass_runs(place, mode, part, is_input):
+def test_a_gradient_through_a_mutation_is_warned_of(place, mode, part, is_input):
     def mutate(y):
         axpy(torch.ones_like(part(y)), part(y))
 
@@ -130,8 +130,19 @@ def test_a_gradient_through_a_mutation_is_refused_but_the_forward_pass_runs(plac
     else:
         result = prepared(function, mode)(x)
     torch.testing.assert_close(part(result), part(x) + 2)
-    with pytest.raises(RuntimeError, match="mutates y, so no gradient can pass"):
+    with pytest.warns(RuntimeWarning, match="mutates y, and the gradient passes"):
         result.sum().backward()
+    assert (x.grad == 1).all()
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_view_that_autograd_would_not_write_to_is_mutated(place):
+    whole = torch.zeros(2, 2, device=place, requires_grad=True) * 1
+    with torch.no_grad():
+        first = whole[0]
+    for view in (lambda: first, lambda: whole.chunk(2)[0][0], lambda: whole.unbind()[0]):
+        axpy(torch.ones(2, device=place), view())
+    assert whole.tolist() == [[6, 6], [0, 0]]
 
 
 @pytest.mark.parametrize("place", PLACES)

@@ -20,6 +20,9 @@ def wait_for_foreign_event(owner: StreamOwner, event: int) -> None:
     queue = owner.queue
     if process.captures or is_captured_elsewhere(queue):
         if (scout := _scout(queue.context.primary, event)) is None:
+            with queue.context.current():
+                if not driver.cuEventQuery(event):  # It is done, or was never recorded.
+                    return
             require_free_to_wait(queue)
         elif not is_captured_elsewhere(queue) and (
             ours := [capture for capture in list(process.captures) if capture.includes(scout)]

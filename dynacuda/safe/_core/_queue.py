@@ -107,10 +107,10 @@ class Queue:
 
         This comes before each use that the program did not ask for by naming the stream.
         """
-        if (lender := self.lender) is None or (handle := self.handle) is None:
+        if (lender := self.lender) is None:
             return
         try:
-            if int(lender()[1]) == handle:
+            if self.torch_stream or int(lender()[1]):  # PyTorch destroys none of its own.
                 return
         except unless_interrupt(Exception):
             pass

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -50,14 +52,14 @@ def guard_gradients(made: Any, name: str, written: dict[int, str]) -> None:
         library, proceed = made._lib, torch._library.autograd.make_autograd_impl(made._opoverload, made)
     except unless_interrupt(AttributeError, TypeError):  # They are not public, so a release may lack them.
         return
-    block = _gradient_blocker()
+    watch = _gradient_watcher()
 
     def record(keys: Any, *given: Any) -> Any:
         if torch.is_grad_enabled():
             for position, each in enumerate(given):
                 if position in written and each is not None and _is_computed(each):
                     # It copies nothing, but autograd and torch.compile take it for a write.
-                    each.copy_(block(each, f"{name} mutates {written[position]}"))
+                    each.copy_(watch(each, f"{name} mutates {written[position]}"))
         return proceed(keys, *given)
 
     for key in ("AutogradCPU", "AutogradCUDA"):  # These come before the `Autograd` that `custom_op` has.
@@ -66,25 +68,33 @@ def guard_gradients(made: Any, name: str, written: dict[int, str]) -> None:
 
 def _is_computed(tensor: Any) -> bool:
     """Whether a gradient would pass through it. That of a leaf, such as a parameter, ends there."""
-    return bool(tensor.requires_grad) and not (tensor._base if tensor._is_view() else tensor).is_leaf
+    if not (tensor.requires_grad and tensor._is_view()):
+        return not tensor.is_leaf
+    # Autograd allows no write to some views, such as those of `chunk`.
+    making = sys.modules["torch"]._C._autograd._get_creation_meta(tensor)
+    return not tensor._base.is_leaf and making.name == "DEFAULT"
 
 
 @functools.cache
-def _gradient_blocker() -> Callable[[Any, str], Any]:
-    """A function that gives an alias of a tensor, through which a backward pass raises."""
+def _gradient_watcher() -> Callable[[Any, str], Any]:
+    """A function that gives an alias of a tensor, through which a backward pass warns."""
     import torch
 
-    def refuse(gradient: Any, what: str) -> Any:
-        raise RuntimeError(
-            f"{what}, so no gradient can pass through it; make the operator return a new tensor, "
-            "with outputs= and backward="
+    def warn(gradient: Any, what: str) -> Any:
+        warnings.warn(
+            f"{what}, and the gradient passes through that as if nothing had changed; to differentiate it, "
+            "make the operator return a new tensor, with outputs= and backward=",
+            RuntimeWarning,
+            stacklevel=1,
         )
+        return gradient.clone()
 
     # An operator, since torch.compile traces the backward pass even if that never runs.
-    refusal = torch.library.custom_op(
-        "dynacuda::no_gradient", refuse, mutates_args=(), schema="(Tensor gradient, str what) -> Tensor"
+    unchanged = torch.library.custom_op(
+        "dynacuda::unchanged_gradient", warn, mutates_args=(), schema="(Tensor gradient, str what) -> Tensor"
     )
-    refusal.register_fake(lambda gradient, what: torch.empty_like(gradient))
+    unchanged.register_fake(lambda gradient, what: torch.empty_like(gradient))
+    unchanged.register_autograd(lambda ctx, gradient: (gradient, None))
 
     class Mutation(torch.autograd.Function):  # type: ignore[misc]
         @staticmethod
@@ -94,6 +104,6 @@ def _gradient_blocker() -> Callable[[Any, str], Any]:
 
         @staticmethod
         def backward(ctx: Any, gradient: Any) -> Any:
-            return refusal(gradient, ctx.what), None
+            return unchanged(gradient, ctx.what), None
 
     return Mutation.apply  # type: ignore[no-any-return]

@@ -6,9 +6,8 @@ import asyncio
 import functools
 import time
 
-from .._core._process import process
 from .._core._recorded_event import RecordedEvent
-from .._core._release import drain
+from .._core._waits import after_waiting
 from ._device import Device
 
 _SHORT_WAIT, _LONGEST_PAUSE = 0.001, 0.01
@@ -27,8 +26,7 @@ async def until_done(event: RecordedEvent) -> None:
             event.synchronize()
         waited = time.perf_counter() - start
         await asyncio.sleep(0 if waited < _SHORT_WAIT else min(waited / 16, _LONGEST_PAUSE))
-    drain("never")  # Even with dynacuda's streams idle, a release might wait for another library's.
-    process.require_results()
+    after_waiting()
 
 
 @functools.cache

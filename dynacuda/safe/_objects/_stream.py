@@ -90,7 +90,7 @@ class Stream(Handle):
             if owned:
                 owner.take_over()
             elif owner.queue.is_foreign:
-                stream._is_borrowed = True
+                stream._is_borrowed, owner.queue.lender = True, None  # The caller vouches for the handle.
                 owner.borrowers += 1
         return stream
 

@@ -6,7 +6,8 @@ import hashlib
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import UserString
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field, fields, is_dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, cast
@@ -70,12 +71,10 @@ def autotune(
     The winner is remembered for this GPU and `key`, which is by default the arrays' shapes and dtypes and the
     integer arguments. Other `options` are those of `compile`. The arrays are left as they were.
     """
-    for given, mapping in (("space", space), ("macros", macros), ("reference", reference)):
-        if not isinstance(mapping, Mapping | None):
-            example = '{"out": expected}' if given == "reference" else '{"TILE": [16, 32]}'
-            raise _refusal(given, f"a dict such as {example}", mapping)
-    require_amount(tolerance, "tolerance")
-    space, macros, reference = space or {}, macros or {}, reference or {}
+    space, macros = _as_dict("space", space), _as_dict("macros", macros)
+    reference = _as_dict("reference", reference)
+    if reference or tolerance is not None:
+        require_amount(tolerance, "tolerance")
     configs = combinations(name, space, macros)
     launch = launch if callable(launch) else _launch_options(launch)
     job = _Job(source, name, arguments, launch, macros, {**options, "cache": cache})
@@ -112,10 +111,10 @@ def autotune(
     if best.is_unchecked:
         _warn(
             f"the argument {' and '.join(map(repr, reference))} held the reference before any launch, so a "
-            "candidate that leaves work undone may have won. The winner is not remembered. Fill the output "
-            "with something else first, or tune on data that the kernel changes"
+            "candidate that leaves work undone may have won. Fill the output with something else, "
+            "or use data that the kernel changes, and tune again under a new key="
         )
-    elif cache:
+    if cache:
         _cache.write(entry, str(best.number).encode())
     # The trial viewed the program's variables, after which its launches could never overlap.
     kernel = best.built()
@@ -154,7 +153,7 @@ class _Job:
     def candidate(self, config: Config) -> _Candidate:
         seen = Noting(config), Noting(config)
         values = self.arguments(seen[0]) if callable(self.arguments) else self.arguments
-        if isinstance(values, str | bytes) or not isinstance(values, Sequence):
+        if isinstance(values, str | bytes) or not isinstance(values, Sequence | ValuesView):
             raise _refusal("arguments", "a tuple such as (x,), or a function that gives one", values)
         options = _launch_options(self.launch(seen[1]) if callable(self.launch) else self.launch)
         used = {*FIELD.findall(self.name), *self.macros, *seen[0].used, *seen[1].used}
@@ -164,7 +163,7 @@ class _Job:
         elif "block" in config and "block" not in used:
             config = {**config, "block": options["block"]}
         self.used |= used
-        return _Candidate(config, values, options, used)
+        return _Candidate(config, list(values), options, used)
 
     def tuned(self, config: Config, kernel: Kernel | None, trials: list[_Trial]) -> Tuned:
         winner, outcomes = self.candidate(config), tuple((each.config, each.outcome) for each in trials)
@@ -280,6 +279,14 @@ def _reason_to_skip(error: Exception) -> str:
     return f"{type(error).__name__}: {next((line for line in lines if 'error' in line), lines[0])}"
 
 
+def _as_dict(name: str, given: Any) -> dict[Any, Any]:
+    try:
+        return dict(given or {})
+    except unless_interrupt(TypeError, ValueError, RuntimeError):  # The last is a tensor's, of its truth.
+        example = '{"out": expected}' if name == "reference" else '{"TILE": [16, 32]}'
+        raise _refusal(name, f"a dict such as {example}", given) from None
+
+
 def _launch_options(given: LaunchOptions) -> LaunchOptions:
     """A copy that can serve many launches."""
     if not isinstance(given, Mapping):
@@ -290,7 +297,7 @@ def _launch_options(given: LaunchOptions) -> LaunchOptions:
 
 def _in_full(value: Any) -> object:
     """Something whose `repr` tells all of `value`. That of a large array leaves most elements out."""
-    if isinstance(value, str | bytes | int | float | range | type):
+    if isinstance(value, str | UserString | bytes | int | float | range | type):
         return value
     if isinstance(value, Mapping):
         return [_in_full(item) for item in value.items()]

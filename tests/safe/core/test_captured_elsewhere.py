@@ -9,6 +9,7 @@ import pytest
 
 import dynacuda as dc
 from dynacuda.sys import OUT, driver
+from tests.safe.kernels import SLOW, add
 
 pytestmark = pytest.mark.any_driver
 
@@ -90,11 +91,16 @@ def their_event(device, monkeypatch):
         calls.cuEventDestroy(event)
 
 
-def test_another_librarys_event_from_outside_its_capture_is_refused(streams, their_event):
+def test_another_librarys_event_from_outside_its_capture_is_refused_until_done(streams, their_event):
     theirs, ours = streams
-    event = their_event(ours.handle)
+    x = ours.zeros(64, "int32")
     for _ in range(2):
+        done = their_event(ours.handle)
+        ours.synchronize()
+        add(x, x, pause=5 * SLOW)
+        event = their_event(ours.handle)
         with captured(theirs):
+            theirs.wait(done)
             with pytest.raises(dc.CaptureError, match="cannot wait for other work"):
                 theirs.wait(event)
             theirs.wait(their_event(theirs.handle))

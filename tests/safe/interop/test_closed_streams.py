@@ -90,3 +90,14 @@ def test_cuda_core_may_close_its_stream(python):
         env={"MALLOC_PERTURB_": 165},
     )
     assert (result.returncode, result.stdout) == (0, "64\n64\n"), result.stderr
+
+
+def test_closing_a_view_leaves_a_stream_that_was_borrowed_by_its_handle(device, stream):
+    real, view = Theirs(device), Theirs.__new__(Theirs)
+    view.handle, view.raises = real.handle, False
+    stream.zeros(4, "int32").fill(1, stream=view)
+    with dc.Stream.unsafe_from_handle(real.handle, device) as borrowed:
+        x, view.handle = borrowed.zeros(4, "int32"), 0
+        device.synchronize()
+        x.fill(2, stream=borrowed)
+        assert x.to_numpy().tolist() == [2] * 4

@@ -69,14 +69,12 @@ def test_waits_only_ask_the_driver_however_many_they_are(fake, stream, monkeypat
 
 
 @pytest.mark.stand_in
-def test_a_wait_runs_no_release_that_may_block(device, stream):
+def test_a_wait_runs_the_releases_that_are_due(device, stream):
     released = []
     device.synchronize()
     event = stream.record()
     dc.Handle(1, released.append, device=device)
     asyncio.run(wait_for(event))
-    assert not released
-    device.synchronize()
     assert released == [1]
 
 

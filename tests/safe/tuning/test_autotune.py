@@ -91,6 +91,12 @@ def test_a_mistake_is_explained(stream, options, kind, words):
         tune(stream, progress=False, **options)
 
 
+@pytest.mark.any_driver
+def test_pairs_serve_as_a_dict_and_no_tolerance_is_needed_without_a_reference(stream):
+    tuned, *_ = tune(stream, progress=False, space=[("STEP", [1])], reference=[], tolerance=None)
+    assert tuned.config["STEP"] == 1
+
+
 @pytest.mark.gpu
 def test_a_second_process_reuses_the_matrix_examples_tuning(python, tmp_path):
     script = Path(__file__).parents[3] / "examples/matrix/tune.py"

@@ -71,9 +71,9 @@ def test_an_output_that_is_read_is_never_spoilt_and_the_winner_is_doubted(stream
     y = stream.to_device(HOST)
     parameters, x, arguments = ("", "y", (y,)) if how == "in place" else ("const float *x,", "x", (y[:], y))
     source = f"__global__ void k({parameters} float *y) {{ y[threadIdx.x] = fmaxf({x}[threadIdx.x], 0); }}"
-    for _ in range(2):
-        with pytest.warns(RuntimeWarning, match="'y' held the reference before any launch"):
-            assert tune(source, arguments, [64, 32], {"y": HOST}, cache=True).trials
+    with pytest.warns(RuntimeWarning, match="'y' held the reference before any launch"):
+        assert tune(source, arguments, [64, 32], {"y": HOST}, cache=True).trials
+    assert not tune(source, arguments, [64, 32], {"y": HOST}, cache=True).trials
 
 
 @pytest.mark.any_driver
