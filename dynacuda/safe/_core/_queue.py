@@ -114,16 +114,20 @@ class Queue:
                 return
         except unless_interrupt(Exception):
             pass
+        self._unlist()  # The wait may look at each listed queue.
         wait_for_device(self.context)  # Its work goes on, and no event can mark the end any more.
         self.retire()
 
     def retire(self) -> None:
+        self._unlist()
+        self.handle = self.fast_key = self.lender = None
+
+    def _unlist(self) -> None:
         handle = self.handle
         # A foreign stream may have been adopted again since its last owner went.
         if handle is not None and self.context.queues.get(handle) is self:
             self.context.library_streams.pop(handle, None)
             self.context.queues.pop(handle, None)
-        self.handle = self.fast_key = self.lender = None
 
     def locked(self) -> Scope[int]:
         """Hold the lock, with the context current, and give the handle."""

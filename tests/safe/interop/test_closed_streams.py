@@ -8,8 +8,6 @@ import dynacuda as dc
 from dynacuda.sys import OUT, driver
 from tests.safe.kernels import SLOW, add
 
-pytestmark = pytest.mark.any_driver
-
 
 class Theirs:
     """As cuda.core's stream. Once closed, it either raises or gives the null stream."""
@@ -39,6 +37,7 @@ AFTERWARDS = {
 }
 
 
+@pytest.mark.any_driver
 @pytest.mark.parametrize("raises", [False, True])
 @pytest.mark.parametrize("call", AFTERWARDS)
 def test_what_was_used_on_a_closed_stream_carries_on(device, stream, is_real, call, raises):
@@ -52,6 +51,7 @@ def test_what_was_used_on_a_closed_stream_carries_on(device, stream, is_real, ca
         assert (arrays[-1].to_numpy() == 2 * is_real).all()
 
 
+@pytest.mark.any_driver
 def test_a_stream_that_gets_a_closed_ones_handle_is_new(device, stream, is_real):
     first, x = Theirs(device), stream.zeros(64, "int32")
     add(x, x, stream=first)
@@ -92,6 +92,7 @@ def test_cuda_core_may_close_its_stream(python):
     assert (result.returncode, result.stdout) == (0, "64\n64\n"), result.stderr
 
 
+@pytest.mark.any_driver
 def test_closing_a_view_leaves_a_stream_that_was_borrowed_by_its_handle(device, stream):
     real, view = Theirs(device), Theirs.__new__(Theirs)
     view.handle, view.raises = real.handle, False
@@ -101,3 +102,11 @@ def test_closing_a_view_leaves_a_stream_that_was_borrowed_by_its_handle(device, 
         device.synchronize()
         x.fill(2, stream=borrowed)
         assert x.to_numpy().tolist() == [2] * 4
+
+
+def test_a_closed_stream_is_waited_for_with_no_memory_left(fake, device, stream):
+    theirs, x = Theirs(device), stream.zeros(64, "int32")
+    x.fill(3, stream=theirs)
+    theirs.close()
+    fake.fail("cuMemAlloc", driver.CUDA_ERROR_OUT_OF_MEMORY, times=10_000)
+    assert (x.to_numpy() == 3).all()
