@@ -7,7 +7,6 @@ or in lists, take the type of their target if it can hold them. Only floating-po
 from __future__ import annotations
 
 import cmath
-import sys
 import warnings
 from typing import Any
 
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..._signals import unless_interrupt
 from .._allocation._dtypes import DType, has_overlapping_fields, is_native
+from .._core._frameworks import imported
 from .._interop import _dlpack, _torch_tensors
 from .._interop._export import host_view
 
@@ -89,7 +89,7 @@ def _typed_array(source: Any) -> NDArray[Any] | None:
     if not isinstance(source, np.ndarray):
         # NumPy's scalars offer DLPack from 2.6 on, but it has no type for a record, a date or a string.
         if hasattr(source, "__dlpack__") and not isinstance(source, np.generic):
-            if isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ())):
+            if isinstance(source, getattr(imported("torch"), "Tensor", ())):
                 source = _torch_tensors.on_host(source)
             capsule, _, ptr, layout = _dlpack.take(source, None)
             return host_view(capsule, ptr, layout)
@@ -99,7 +99,7 @@ def _typed_array(source: Any) -> NDArray[Any] | None:
             return None
         source = np.asanyarray(source)
     # Importing numpy.ma is slow, and no masked array exists before it is imported.
-    if isinstance(source, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+    if isinstance(source, getattr(imported("numpy.ma"), "MaskedArray", ())):
         raise TypeError("a copy would lose this array's mask; call filled() first")
     return np.asarray(source)
 

@@ -6,12 +6,12 @@ answers only for a given stream, so the streams that the frameworks are known to
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 from ...sys import OUT, driver
 from ._current import Current
+from ._frameworks import imported
 
 # PyTorch deals every `torch.cuda.Stream` from a ring of this many for each priority, and destroys none.
 _TORCH_RING = 32
@@ -36,18 +36,18 @@ def is_framework_capturing(ordinal: int) -> bool:
 
 def forget_framework_streams(ordinal: int) -> None:
     """A reset of the device has destroyed any that PyTorch had made, though it still deals them out."""
-    torch: Any = getattr(sys.modules.get("torch"), "cuda", None)
+    torch: Any = getattr(imported("torch"), "cuda", None)
     if torch is not None and torch.is_initialized():
         _torch_pools[ordinal] = ()
 
 
 def _streams(ordinal: int) -> Iterator[int]:
     # Another thread may be halfway through importing either, so that a name is still missing.
-    torch: Any = getattr(sys.modules.get("torch"), "cuda", None)
+    torch: Any = getattr(imported("torch"), "cuda", None)
     if torch is not None and torch.is_initialized() and _is_primary_context_open(ordinal):
         yield torch.current_stream(ordinal).cuda_stream
         yield from _torch_pool(torch, ordinal)
-    cupy: Any = getattr(sys.modules.get("cupy"), "cuda", None)
+    cupy: Any = getattr(imported("cupy"), "cuda", None)
     if cupy is not None:
         yield cupy.get_current_stream(ordinal).ptr
         yield 0  # The default stream answers with an error while any blocking stream is being captured.

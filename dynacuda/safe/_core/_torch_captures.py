@@ -14,6 +14,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ._frameworks import imported
 from ._locks import outlast
 from ._process import process
 
@@ -25,7 +26,7 @@ beginning: dict[object, int | None] = {}
 
 def gate_torch_captures() -> None:
     for module, name in _GRAPH_CLASSES.items():
-        if graph_class := getattr(sys.modules.get(module), name, None):
+        if graph_class := getattr(imported(module), name, None):
             _gate(graph_class)
 
 
@@ -40,7 +41,7 @@ def _gate(graph_class: Any) -> None:
 def _gated(begin: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(begin)
     def gated(*arguments: object, **options: object) -> object:
-        cuda, token = sys.modules["torch"].cuda, object()
+        cuda, token = imported("torch").cuda, object()
         ordinal = cuda.current_device() if cuda.is_initialized() else None
         try:
             beginning[token] = ordinal

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import gc
-import sys
 from typing import Any
 from weakref import ref
 
 from .._allocation._dtypes import as_dtype
 from .._allocation._span import Span
 from .._core._context_state import primary_context, started_primary
+from .._core._frameworks import imported
 from .._core._held_arrays import Hold
 from .._core._queue import LEGACY, Queue
 from . import _exported
@@ -33,7 +33,7 @@ def span_of(array: Any) -> Span:
     layout = checked_layout(array, ptr, array.shape, dtype, array.strides)
     context = started_primary(ordinal) or primary_context(ordinal)
     origin = None
-    if type(block) is not sys.modules["cupy"].cuda.memory.PooledMemory:
+    if type(block) is not imported("cupy").cuda.memory.PooledMemory:
         origin = _exported.memory_at(ptr)
         require_usable_context(array, ptr, context)
     return Span(CupyMemory(context, cupy_stream, (id(block), block, block.size), origin, True), ptr, layout)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from .._allocation._dtypes import as_dtype
 from .._allocation._layout import Layout, as_shape
 from .._allocation._span import MemoryKind, Span
 from .._core._context_state import ContextState, primary_context
+from .._core._frameworks import TRACED, imported
 from .._core._held_arrays import Hold
 from .._core._queue import LEGACY, PER_THREAD, Queue
 from .._core._work import is_captured_elsewhere
@@ -46,16 +46,14 @@ def foreign_span(source: Any, pinned: bool = True) -> Span | None:
     """`source`'s memory, or `None` if it is not a GPU array. What DLPack calls `pinned` counts as one."""
     if isinstance(source, np.ndarray):
         return None
-    if torch := sys.modules.get("torch"):
+    if torch := imported("torch"):
         if isinstance(source, torch.Tensor):
             return _torch_tensors.span_of(source)
-        if isinstance(source, getattr(sys.modules.get("torch.fx"), "Proxy", ())):
-            raise TypeError(
-                f"this {type(source).__name__} has no memory, and torch.fx {_torch_tensors.TRACED}"
-            )
-    if (cupy := sys.modules.get("cupy")) and isinstance(source, cupy.ndarray):
+        if isinstance(source, getattr(imported("torch.fx"), "Proxy", ())):
+            raise TypeError(f"this {type(source).__name__} has no memory, and torch.fx {TRACED}")
+    if (cupy := imported("cupy")) and isinstance(source, cupy.ndarray):
         return _cupy_arrays.span_of(source)
-    if (jax := sys.modules.get("jax")) and isinstance(source, jax.core.Tracer):
+    if (jax := imported("jax")) and isinstance(source, jax.core.Tracer):
         raise TypeError(
             f"this {type(source).__name__} has no memory, and JAX cannot see what dynacuda does with an "
             "array; make the kernel an operator with dynacuda.jax.operator"

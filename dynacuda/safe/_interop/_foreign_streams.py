@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from ...sys import OUT, driver
 from .._core._context_state import ContextState, primary_context, start
 from .._core._current import Current
+from .._core._frameworks import imported
 from .._core._process import process
 from .._core._queue import LEGACY, PER_THREAD, Queue
 from .._core._stream_owner import StreamOwner
@@ -57,12 +57,12 @@ def legacy_stream(context: ContextState) -> StreamOwner:
 
 def torch_stream(context: ContextState) -> StreamOwner:
     # The public torch.cuda.current_stream() costs more than a whole launch.
-    handle = sys.modules["torch"]._C._cuda_getCurrentRawStream(context.ordinal)
+    handle = imported("torch")._C._cuda_getCurrentRawStream(context.ordinal)
     return context.library_streams.get(handle) or _remember_current(context, handle, None)
 
 
 def cupy_stream(context: ContextState) -> StreamOwner:
-    stream = sys.modules["cupy"].cuda.get_current_stream(context.ordinal)
+    stream = imported("cupy").cuda.get_current_stream(context.ordinal)
     return context.library_streams.get(stream.ptr) or _remember_current(context, stream.ptr, stream)
 
 
@@ -102,10 +102,10 @@ def _ordinal_of(context: int) -> int:
 def likely_consumers(context: ContextState) -> set[StreamOwner]:
     """PyTorch's and CuPy's current streams, and the legacy one, which every blocking stream follows."""
     owners = {legacy_stream(context)}
-    torch: Any = getattr(sys.modules.get("torch"), "cuda", None)
+    torch: Any = getattr(imported("torch"), "cuda", None)
     if torch is not None and torch.is_initialized():
         owners.add(torch_stream(context))
-    if hasattr(sys.modules.get("cupy"), "cuda"):
+    if hasattr(imported("cupy"), "cuda"):
         owners.add(cupy_stream(context))
     return owners
 

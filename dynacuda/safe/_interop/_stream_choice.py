@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -10,6 +9,7 @@ from ...sys import OUT, driver
 from .._allocation._span import Memory
 from .._core._context_state import current_ordinal, primary_context, start, started_primaries
 from .._core._current import Current
+from .._core._frameworks import imported
 from .._core._handle import Handle
 from .._core._queue import PER_THREAD
 from .._core._stream_owner import StreamOwner
@@ -73,7 +73,7 @@ def _handle_of(stream: Any) -> int:
         if version != 0:
             raise TypeError(f"__cuda_stream__ has version {version}; only version 0 is known")
         return int(handle)
-    torch: Any = sys.modules.get("torch")
+    torch: Any = imported("torch")
     if _is_from(stream, "torch", "Stream"):  # Before PyTorch 2.10.
         return int(stream.cuda_stream)
     if type(stream) is getattr(torch, "Stream", None) and stream.device.type == "cuda":
@@ -91,13 +91,13 @@ def foreign_event(event: Any) -> int | None:
     """The `CUevent` of PyTorch's or CuPy's event, and 0 if it has none yet. `None` for anything else."""
     if _is_from(event, "torch", "Event"):
         return int(event.cuda_event)
-    if type(event) is getattr(sys.modules.get("torch"), "Event", None) and event.device.type == "cuda":
+    if type(event) is getattr(imported("torch"), "Event", None) and event.device.type == "cuda":
         return int(event.event_id)
     return int(event.ptr) if _is_from(event, "cupy", "Event") else None
 
 
 def _is_from(value: object, library: str, name: str) -> bool:
-    return isinstance(value, getattr(getattr(sys.modules.get(library), "cuda", None), name, ()))
+    return isinstance(value, getattr(getattr(imported(library), "cuda", None), name, ()))
 
 
 def stream_device(handle: int) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 
 from ..._signals import unless_interrupt
 from .._allocation._layout import Layout
+from .._core._frameworks import imported
 from ._export import host_view
 
 
@@ -71,7 +71,7 @@ def _is_computed(tensor: Any) -> bool:
     if not (tensor.requires_grad and tensor._is_view()):
         return not tensor.is_leaf
     # Autograd allows no write to some views, such as those of `chunk`.
-    making = sys.modules["torch"]._C._autograd._get_creation_meta(tensor)
+    making = imported("torch")._C._autograd._get_creation_meta(tensor)
     return not tensor._base.is_leaf and making.name == "DEFAULT"
 
 

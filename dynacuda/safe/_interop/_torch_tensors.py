@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 from weakref import ref
@@ -13,6 +12,7 @@ from .._allocation._dtypes import DType, as_dtype
 from .._allocation._layout import Layout
 from .._allocation._span import Memory, Span
 from .._core._context_state import ContextState, primary_context, started_primary
+from .._core._frameworks import TRACED, imported
 from .._core._held_arrays import Hold
 from .._core._interrupts import is_interrupt
 from .._core._queue import Queue
@@ -22,9 +22,6 @@ from . import _exported
 from ._foreign_memory import ForeignMemory, checked_layout, require_usable_context
 from ._foreign_streams import torch_stream
 
-TRACED = (
-    "cannot see what dynacuda does with a tensor; make the kernel an operator with dynacuda.torch.operator"
-)
 _MAX_KNOWN = 4096
 
 Likeness = tuple[Callable[[Any], bool], Layout, int]
@@ -82,7 +79,7 @@ class TensorMemory(ForeignMemory):
                 "the storage of a tensor has been released or moved since it was viewed or bound"
             )
         if (owner := torch_stream(self.owner.queue.context)) is not self.told:
-            torch = sys.modules["torch"]
+            torch = imported("torch")
             tensor = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
             _tell_allocator(tensor, storage, owner.queue)
             self.told = owner
@@ -93,7 +90,7 @@ class TensorMemory(ForeignMemory):
 
 def span_of(tensor: Any) -> Span | None:
     """`None` for a tensor on the host."""
-    torch, is_cuda = sys.modules["torch"], tensor.is_cuda
+    torch, is_cuda = imported("torch"), tensor.is_cuda
     if not is_cuda or type(tensor) is not torch.Tensor or torch._C._len_torch_dispatch_stack():
         require_untraced(tensor)
         if not is_cuda:
@@ -172,7 +169,7 @@ def on_host(tensor: Any) -> Any:
     """A CPU tensor with the same values, all of which are in its memory."""
     require_memory(tensor)
     if tensor._is_zerotensor():
-        return sys.modules["torch"].zeros(tensor.shape, dtype=tensor.dtype)
+        return imported("torch").zeros(tensor.shape, dtype=tensor.dtype)
     return tensor.detach().resolve_conj().resolve_neg()
 
 
@@ -193,7 +190,7 @@ def require_memory(tensor: Any) -> None:
 
 
 def require_untraced(tensor: Any) -> None:
-    torch = sys.modules["torch"]
+    torch = imported("torch")
     state = torch._C
     if state._is_tracing():
         raise TypeError(f"torch.jit.trace {TRACED}")
@@ -243,13 +240,13 @@ def _require_dense(tensor: Any) -> None:
         raise TypeError(
             "only dense tensors can be used, not nested ones; pass their values() or a padded copy"
         )
-    if tensor.layout is not sys.modules["torch"].strided:
+    if tensor.layout is not imported("torch").strided:
         raise TypeError("only dense tensors can be used; call to_dense() first")
 
 
 def _no_plain_memory(tensor: Any) -> Exception:
     _require_dense(tensor)
-    if type(tensor) is sys.modules["torch"].Tensor:
+    if type(tensor) is imported("torch").Tensor:
         return TypeError(f"this tensor has no memory of its own. A transform such as vmap or grad {TRACED}")
     return TypeError(
         f"this {type(tensor).__name__} has no memory of its own; pass the plain tensor inside it"
@@ -268,7 +265,7 @@ def dtype_of(dtype: object) -> DType:
 def _guard(tensor: Any) -> Callable[[Any], bool]:
     """The comparison that torch.compile makes of its inputs, in one C call."""
     try:
-        guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards(
+        guards = imported("torch")._C._dynamo.guards.TensorGuards(
             tensor, dynamic_dims_sizes=[list(tensor.shape)], dynamic_dims_strides=[list(tensor.stride())]
         )
     except (AttributeError, TypeError) as error:  # It is not public, so a release may lack it.
@@ -291,13 +288,13 @@ def _tell_allocator(tensor: Any, storage: Any, queue: Queue) -> None:
         tensor.record_stream(stream)
     elif not queue.is_foreign:
         _kept_streams.setdefault(ref(storage, _kept_streams.pop), set()).add(queue.owner())
-        tensor.record_stream(sys.modules["torch"].cuda.current_stream(queue.context.ordinal))
+        tensor.record_stream(imported("torch").cuda.current_stream(queue.context.ordinal))
 
 
 def _pooled_stream(queue: Queue) -> object:
     """PyTorch's object for its current stream `queue`, unless that is an `ExternalStream`."""
     if queue.torch_stream is None:
-        stream = sys.modules["torch"].cuda.current_stream(queue.context.ordinal)
+        stream = imported("torch").cuda.current_stream(queue.context.ordinal)
         is_external = stream.stream_id and stream.stream_id == stream.cuda_stream
         queue.torch_stream = False if is_external else stream
     return queue.torch_stream or None

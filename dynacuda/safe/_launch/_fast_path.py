@@ -25,11 +25,11 @@ from .._allocation._layout import element_key
 from .._compiler._signature import CType
 from .._core._bare_calls import bare
 from .._core._context_state import primary_context
+from .._core._frameworks import untraced
 from .._core._interrupts import is_interrupt
 from .._core._process import callback_threads
 from .._core._queue import Queue
 from .._core._work import claim, is_at_home
-from .._interop import _torch_tensors
 from . import _mixes
 from ._arguments import converter, element_dtypes
 from ._conversion import Argument
@@ -170,12 +170,8 @@ class Launcher:
             **{f"accepted{position}": keys for position, keys in self._accepted.items()},
         }
         exec(_compiled(self._source(branches=False)), names)
-        function = names.pop("launch")
+        function = untraced(names.pop("launch"))
         function.__kwdefaults__ |= {"cluster": None, "cooperative": False}  # For later versions of its code.
-        # As `torch.compiler.disable` marks a function, with the reason that `fullgraph=True` then shows.
-        vars(function).update(
-            _torchdynamo_disable=True, _torchdynamo_disable_msg=f"torch.compile {_torch_tensors.TRACED}"
-        )
         self._function = weakref.ref(function)
         return cast("Callable[..., None]", function)
 

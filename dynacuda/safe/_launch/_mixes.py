@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from .._allocation._array_base import ArrayBase
 from .._allocation._dtypes import DType
 from .._allocation._layout import element_keys
+from .._core._frameworks import imported
 from .._core._held_arrays import hold
 from .._interop import _cupy_arrays, _torch_tensors
 from .._interop._foreign_arrays import borrow_jax
@@ -115,7 +115,7 @@ def _need_no_hold(kinds: dict[int, str]) -> str:
 
 def kind_of(value: Any, names: dict[str, Any]) -> str:
     """Whose array it is, if the generated function can take it. What that needs is put in its `names`."""
-    torch, cupy, jax = map(sys.modules.get, ("torch", "cupy", "jax"))
+    torch, cupy, jax = map(imported, ("torch", "cupy", "jax"))
     if isinstance(value, ArrayBase):
         return "own"
     if value is None:

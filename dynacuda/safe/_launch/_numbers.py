@@ -6,13 +6,13 @@ import math
 import numbers
 import operator
 import struct
-import sys
 from typing import Any
 
 import numpy as np
 
 from ..._signals import unless_interrupt
 from .._allocation._dtypes import DType
+from .._core._frameworks import imported
 
 CODES = {
     "int8": "b",
@@ -52,7 +52,7 @@ def pack_number(dtype: DType, value: Any) -> bytes:
     try:
         if dtype.type.__module__ == "numpy":
             return struct.pack("<" + dtype.char, value)
-        if math.isfinite(value) and abs(float(value)) > float(sys.modules["ml_dtypes"].finfo(dtype).max):
+        if math.isfinite(value) and abs(float(value)) > float(imported("ml_dtypes").finfo(dtype).max):
             raise OverflowError
         return np.array(float(value), dtype).tobytes()
     except unless_interrupt(OverflowError, struct.error):

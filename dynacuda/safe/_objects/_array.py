@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 import operator
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -26,6 +25,7 @@ from .._copy._fill import fill
 from .._copy._host_fast_path import try_copy_and_wait, try_upload
 from .._copy._on_device import copy, dense_copy
 from .._core._context_state import primary_context
+from .._core._frameworks import imported
 from .._core._release import Release
 from .._core._stream_owner import StreamOwner
 from .._interop import _dlpack, _export
@@ -330,7 +330,7 @@ class Array(ArrayBase):
 
     def __jax_array__(self) -> Any:
         # Else `jax.numpy.asarray` takes the array interface, and fails on any stream that is not XLA's.
-        return sys.modules["jax"].numpy.from_dlpack(self)
+        return imported("jax").numpy.from_dlpack(self)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _export.dlpack_device(self._resource or self._live())

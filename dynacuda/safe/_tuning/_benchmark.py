@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from ..._errors import CaptureError
 from ..._public_names import public
 from .._copy._ptx import _entry, launch_builtin
 from .._core._context_state import ContextState
+from .._core._frameworks import imported
 from .._core._process import process
 from .._core._work import Work
 from .._interop._stream_choice import StreamLike, as_owner
@@ -168,9 +168,9 @@ def _streams_of(call: Callable[[], object]) -> list[Stream]:
     if len(ordinals) > 1:
         raise ValueError("the call uses several devices, whose clocks differ; time each with stream=")
     theirs = []
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+    if (torch := imported("torch")) and torch.cuda.is_initialized():
         theirs.append(torch.cuda.current_stream(*ordinals))
-    if cupy := sys.modules.get("cupy"):
+    if cupy := imported("cupy"):
         ordinal = min(ordinals, default=cupy.cuda.get_device_id())
         current = cupy.cuda.get_current_stream(ordinal)
         theirs.append(current if current.ptr else Device(ordinal).legacy_stream)

@@ -1,6 +1,8 @@
 """Tensors whose memory is not what it seems. Each gives its values or a clear error, on every call."""
 
 import random
+import sys
+import types
 import warnings
 
 import pytest
@@ -221,3 +223,24 @@ def test_torch_compile_that_may_break_its_graph_runs_a_plain_launch(torch):
 
     for value in range(4):
         assert triple(torch.full((8,), float(value), device="cuda")).tolist() == [3 * value + 1] * 8
+
+
+@pytest.mark.any_driver
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_traces_neither_a_copy_nor_the_imported_modules(torch, stream, monkeypatch):
+    """Looking at a lazy module would load it, and more modules with it."""
+    looks = []
+
+    class Lazy(types.ModuleType):
+        def __getattribute__(self, name):
+            if name == "__class__" and "_dynamo" in sys._getframe(1).f_code.co_filename:
+                looks.append(name)
+            return super().__getattribute__(name)
+
+    def through_the_gpu(x):
+        return torch.from_numpy(stream.to_device(x + 1).to_numpy()) * 2
+
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    monkeypatch.setitem(sys.modules, "lazy", Lazy("lazy"))
+    assert torch.compile(through_the_gpu, backend="eager")(torch.ones(2)).tolist() == [4, 4]
+    assert not looks
