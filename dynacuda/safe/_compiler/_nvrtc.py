@@ -5,6 +5,7 @@ import posixpath
 import re
 import sys
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 
 from ..._errors import CompileError, CudaError
 from ..._signals import unless_interrupt
@@ -116,7 +117,7 @@ class Nvrtc:
             if _INT128 in error.log and _INT128 not in request.options:
                 return self.run(request._replace(options=[*request.options, _INT128]), suffix, expressions)
             defined = self._headers.get(_DEFINITIONS, "")
-            if added := [text for text in remedies(error.log) if text not in defined]:
+            if added := [*filterfalse(defined.__contains__, remedies(error.log))]:
                 self._headers[_DEFINITIONS] = defined + "".join(added)
                 try:
                     return self.run(request, suffix, expressions)
