@@ -61,18 +61,6 @@ class Handle:
         return f"<{self._family} {hex(self.value) if self._is_pointer else self.value}>"
 
 
-class Ordinal(Handle, ctypes.c_int * 1):  # type: ignore[misc]
-    """`CUdevice`. ctypes passes an array by address with no `byref`, which is a fifth of `cuCtxGetDevice`."""
-
-    @property
-    def value(self) -> int:
-        return int(self[0])
-
-    @value.setter
-    def value(self, value: int) -> None:
-        self[0] = value
-
-
 class Struct:
     """A C struct or union, with a property for each field. `_ptr` makes a view of one that exists."""
 

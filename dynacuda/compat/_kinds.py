@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from ._classes import Handle, Members, Ordinal, Struct, as_pointer
+from ._classes import Handle, Members, Struct, as_pointer
 from ._kernel_arguments import kernel_arguments
 from ._memory import Block, Pointer, as_integer, buffer_pointer, pointer_to
+from ._ordinal import Ordinal
 
 
 class Kind:

@@ -12,10 +12,11 @@ from .._signals import unless_interrupt
 from ..sys._declared._declarations import Function, Parameter
 from . import _kinds as kinds
 from ._attributes import Attribute
-from ._classes import Ordinal, blank_of
+from ._classes import blank_of
 from ._exceptions import COUNT, RENAMED, SINGLE, roles
 from ._kernel_arguments import DECLINED, kernel_arguments, packers
 from ._memory import Block, Pointer, as_integer
+from ._ordinal import Ordinal, source_of_output
 from ._types import Types, bare
 
 _INT_MAX = 2**31 - 1
@@ -162,9 +163,11 @@ class Parameters:
 
     def as_output(self, parameter: Parameter, name: str, local: str, text: str = "") -> Part:
         kind = self._types.kind(text) if text else self._item(parameter)
+        if isinstance(kind, kinds.Handled) and issubclass(kind.cls, Ordinal):
+            return Part(local, source_of_output(local, kind.cls, self.name_for), result=local)
         if isinstance(kind, kinds.Handled):
             before = f"{local} = {self.name_for(blank_of(kind.cls))}({self.name_for(kind.cls)})"
-            return Part(local if issubclass(kind.cls, Ordinal) else f"_byref({local})", before, result=local)
+            return Part(f"_byref({local})", before, result=local)
         if isinstance(kind, kinds.Record):
             return Part(f"_Pointer({local}._address)", f"{local} = {self.name_for(kind.cls)}()", result=local)
         if isinstance(kind, kinds.Array | kinds.Bytes | kinds.Text):

@@ -12,8 +12,9 @@ from .._signals import unless_interrupt
 from ..sys._declared._declarations import Declarations
 from ..sys._declared._types import ffi
 from . import _kinds as kinds
-from ._classes import Handle, Ordinal, Struct
+from ._classes import Handle, Struct
 from ._kinds import Kind
+from ._ordinal import Ordinal
 
 # Runtime handles that are the driver's under another name.
 _FAMILIES = {
