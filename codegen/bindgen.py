@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import re
+import shutil
+import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +38,10 @@ from dynacuda.sys import define
 '''
 
 
+class _ParseError(GeneratorError):
+    """The headers are valid in neither language."""
+
+
 @dataclass(frozen=True)
 class _UserSource(Source):
     """Its headers go by their paths, which may hold spaces, and its defines may too."""
@@ -54,36 +60,61 @@ class _UserSource(Source):
         return set(self.own)
 
 
-def read(name: str, headers: list[Path], folders: Iterable[Path], defines: Iterable[str]) -> Rows:
-    """The declarations of these headers, and of those that they include from their own folders."""
+def read(
+    name: str, headers: list[Path], folders: Iterable[Path], defines: Iterable[str]
+) -> tuple[Rows, bool]:
+    """The declarations of these headers, and of those that they include from their own folders.
+
+    The second result says whether they hold on every platform, as they do unless the stand-ins fell short.
+    """
     library = Library(name, "", "", differs_on_windows=True)
-    failure, is_valid = None, False
+    source = _UserSource(library, "", tuple(folders), headers=tuple(headers), defines=tuple(defines))
     # Where a header serves both languages, C++ shows more of it. A plain C header has C linkage only in C.
-    for language in ("c++", "c"):
-        source = _UserSource(library, "", tuple(folders), language, tuple(headers), defines=tuple(defines))
+    sources = [dataclasses.replace(source, language=language) for language in ("c++", "c")]
+    try:
+        return _read(sources), True
+    except _ParseError as error:
+        failure, advice = error, " Only stand-ins for the C headers were tried, since there is no `cc`."
+    if sources := [each for each in map(_with_system_headers, sources) if each.system_folders]:
+        try:
+            return _read(sources), False
+        except _ParseError as error:
+            failure, advice = error, ""
+    if "file not found" in str(failure):
+        advice += ' Add its folder with -I. CUDA\'s headers come with `pip install "dynacuda[cu13]"`.'
+    raise GeneratorError(f"{failure}.{advice}")
+
+
+def _read(sources: list[_UserSource]) -> Rows:
+    """The rows of the first source that has a C function."""
+    failures = []
+    for source in sources:
         try:
             source = dataclasses.replace(source, own=_own_files(source))
             rows = parse.parse_for_linux(source)
         except GeneratorError as error:
-            failure = failure or error
+            failures.append(error)
             continue
-        is_valid = True
         if not any(map(_is_callable, _functions(rows).values())):
             if _is_cpp(source):
                 break
             continue
         rows |= _beyond_cffi(rows)
         try:
-            return rows | parse.windows_layouts(source, rows)
+            return rows if source.system_folders else rows | parse.windows_layouts(source, rows)
         except GeneratorError:  # It needs Windows' own headers there, or does not serve Windows.
             return rows
-    if is_valid or not failure:
-        raise GeneratorError(f'{headers[0]} declares no C function. C++ must declare them extern "C".')
-    if "file not found" in str(failure):
-        raise GeneratorError(
-            f'{failure}. Add its folder with -I. CUDA\'s headers come with `pip install "dynacuda[cu13]"`.'
-        )
-    raise failure
+    if len(failures) == len(sources):
+        raise _ParseError(failures[0])
+    raise GeneratorError(f'{source.headers[0]} declares no C function. C++ must declare them extern "C".')
+
+
+def _with_system_headers(source: _UserSource) -> _UserSource:
+    if not shutil.which("cc"):
+        return source
+    command = ["cc", "-E", "-Wp,-v", "-x", source.language, "-"]
+    listing = subprocess.run(command, input="", capture_output=True, text=True).stderr
+    return dataclasses.replace(source, system_folders=tuple(re.findall(r"^ (/.*)$", listing, re.MULTILINE)))
 
 
 def guess_status(rows: Rows) -> str:

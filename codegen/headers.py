@@ -13,6 +13,8 @@ class Source:
     release: str
     folders: tuple[Path, ...]
     language: str = "c++"
+    #: Where this machine's compiler has its C headers. With none, stand-ins serve.
+    system_folders: tuple[str, ...] = ()
 
     def find(self, header: str) -> Path | None:
         return next((folder / header for folder in self.folders if (folder / header).is_file()), None)
@@ -28,6 +30,7 @@ class Source:
             "-std=c++17" if self.language == "c++" else "-std=gnu2x",
             *(f"-D{d}" for d in defines),
             *(f"-I{f}" for f in self.folders),
+            *(f"-isystem{f}" for f in self.system_folders),
         ]
 
     def files(self, *, borrowed: bool) -> set[Path]:

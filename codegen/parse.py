@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from clang.cindex import Cursor, CursorKind, Diagnostic, Index, LinkageKind, TranslationUnit
+from clang.cindex import Cursor, CursorKind, Diagnostic, Index, LinkageKind, SourceLocation, TranslationUnit
 
 from . import macros, stand_ins
 from .c_types import ALIASES, TAGS, TypeRows
@@ -53,9 +53,16 @@ def _without_offsets(fields: str) -> str:
 
 
 def inclusions(source: Source) -> list[tuple[Path, Path]]:
-    """Each file that the headers bring in, after the file that includes it."""
+    """Each file that the headers bring in, after the file that includes it. The system's are left out."""
     unit = _compile(source, "", per_thread=False, target=LINUX)
-    return [(Path(each.source.name), Path(each.include.name)) for each in unit.get_includes()]
+    return [
+        (Path(each.source.name), Path(each.include.name))
+        for each in unit.get_includes()
+        if not (
+            source.system_folders
+            and SourceLocation.from_position(unit, each.include, 1, 1).is_in_system_header
+        )
+    ]
 
 
 def _parse(source: Source, *, per_thread: bool = False, target: str = LINUX) -> Rows:
@@ -102,13 +109,14 @@ def _add_inline(cursor: Cursor, types: TypeRows) -> None:
 
 
 def _compile(source: Source, probes: str, *, per_thread: bool, target: str) -> TranslationUnit:
-    files = {f"{_FOLDER}/{name}": text for name, text in (stand_ins.SYSTEM | stand_ins.GRAPHICS).items()}
+    replaced = stand_ins.CUDA if source.system_folders else stand_ins.SYSTEM
+    files = {f"{_FOLDER}/{name}": text for name, text in (replaced | stand_ins.GRAPHICS).items()}
     files[macros.FILE] = probes
     files[_MAIN] = (
         f'#include <prelude.h>\n#include <vdpau/vdpau.h>\n{source.includes()}#include "{macros.FILE}"\n'
     )
     flags = [
-        f"--target={target}",
+        *([] if source.system_folders else [f"--target={target}"]),
         "-nostdinc",
         "-ferror-limit=0",
         "-fno-spell-checking",
@@ -116,7 +124,7 @@ def _compile(source: Source, probes: str, *, per_thread: bool, target: str) -> T
     ]
     flags += ["-Wno-everything", "-Werror=shift-count-overflow"]  # NVTX has had a macro `(1 << 32)`
     # Quoted includes look beside the including file first, so the real files are replaced where they lie.
-    files |= {str(path): text for name, text in stand_ins.SYSTEM.items() if (path := source.find(name))}
+    files |= {str(path): text for name, text in replaced.items() if (path := source.find(name))}
     unit = Index.create().parse(
         _MAIN,
         flags + source.flags(per_thread=per_thread),

@@ -8,13 +8,22 @@ PORTABLE = {
         f"{stem}_t": f"__{stem.upper()}_TYPE__"
         for stem in (
             *("ptrdiff", "intptr", "uintptr", "intmax", "uintmax"),
-            *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+            *(
+                f"{sign}int{kind}{bits}"
+                for sign in ("", "u")
+                for kind in ("", "_least", "_fast")
+                for bits in (8, 16, 32, 64)
+            ),
         )
     },
+    # Here the C libraries differ from what clang would choose.
+    **{f"int_fast{bits}_t": "__FAST" for bits in (16, 32)},
+    **{f"uint_fast{bits}_t": "unsigned __FAST" for bits in (16, 32)},
 }
 
 _LIBC = (
-    "".join(f"typedef {c} {name};\n" for name, c in PORTABLE.items())
+    "#ifdef _WIN32\n#define __FAST int\n#else\n#define __FAST long\n#endif\n"
+    + "".join(f"typedef {c} {name};\n" for name, c in PORTABLE.items())
     + """
 typedef int64_t off_t;
 typedef int64_t loff_t;
@@ -62,19 +71,56 @@ typedef struct __nv_bfloat16 { unsigned short x; } __nv_bfloat16;
 typedef __half half;
 """
 
+_LIMITS = """
+#define SCHAR_MAX 127
+#define SCHAR_MIN (-128)
+#define UCHAR_MAX 255
+#define SHRT_MAX 32767
+#define SHRT_MIN (-32768)
+#define USHRT_MAX 65535
+#define LONG_MAX __LONG_MAX__
+#define LONG_MIN (-LONG_MAX - 1)
+#define ULONG_MAX (~0UL)
+#define LLONG_MAX INT64_MAX
+#define LLONG_MIN INT64_MIN
+"""
+_STDINT = """
+#define INT8_MAX 127
+#define INT8_MIN (-128)
+#define INT16_MAX 32767
+#define INT16_MIN (-32768)
+#define UINTPTR_MAX UINT64_MAX
+#define UINTMAX_MAX UINT64_MAX
+""" + "".join(
+    f"#define {n}_MAX INT64_MAX\n#define {n}_MIN INT64_MIN\n" for n in ("INTPTR", "INTMAX", "PTRDIFF")
+)
+_FLOAT = "".join(
+    f"#define {kind}_{fact} __{kind}_{fact}__\n"
+    for kind in ("FLT", "DBL")
+    for fact in ("MAX", "MIN", "EPSILON", "DIG", "MANT_DIG", "MAX_EXP", "MIN_EXP")
+)
 _EMPTY = (
-    "assert.h stddef.h stdint.h stdlib.h stdio.h stdbool.h stdarg.h string.h limits.h math.h time.h wchar.h"
-    " inttypes.h cstddef cstdint cstdio cstdlib cmath string sys/types.h sys/socket.h sys/time.h arpa/inet.h"
-    " ctype.h errno.h float.h stdalign.h unistd.h cassert cfloat climits cstring"
-    " windows.h cuda_fp6.h cuda_fp4.h cuda_fp16.h"
+    "assert.h stddef.h stdlib.h stdio.h stdbool.h stdarg.h string.h math.h time.h wchar.h"
+    " cstddef cstdio cstdlib cmath string sys/types.h sys/socket.h sys/time.h arpa/inet.h"
+    " ctype.h errno.h stdalign.h unistd.h cassert cstring windows.h"
 )
 
-#: Used by the parser, which includes "prelude.h" first. The ABI check uses the real ones.
-SYSTEM = {
-    "prelude.h": _LIBC + _SMALL_FLOATS,
+#: All that the parser uses where it is given this machine's C headers. It includes "prelude.h" first.
+CUDA = {
+    "prelude.h": "#include <stddef.h>\n#include <stdint.h>\n" + _SMALL_FLOATS,
     "cuda_runtime.h": '#include "cuda_runtime_api.h"\n#include "library_types.h"\n',
     "cuda_bf16.h": "#define __CUDA_BF16_TYPES_EXIST__",
     "cuda_fp8.h": "#define __CUDA_FP8_TYPES_EXIST__",
+    **dict.fromkeys(("cuda_fp6.h", "cuda_fp4.h", "cuda_fp16.h"), ""),
+}
+
+#: What the parser uses otherwise. The ABI check uses the real ones.
+SYSTEM = {
+    **CUDA,
+    "prelude.h": _LIBC + _SMALL_FLOATS,
+    **dict.fromkeys(("limits.h", "climits"), _LIMITS),
+    **dict.fromkeys(("stdint.h", "inttypes.h", "cstdint"), _STDINT),
+    **dict.fromkeys(("float.h", "cfloat"), _FLOAT),
     **dict.fromkeys(_EMPTY.split(), ""),
 }
 

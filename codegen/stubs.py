@@ -172,7 +172,7 @@ def kind_of(text: str, rows: Rows) -> str:
     if star:
         return {"void": "address", "char": "text"}.get(kind_of(pointee, rows), "other")
     words = [word for word in text.split() if word != "const"]
-    if words in (["char"], ["wchar_t"]):
+    if words in (["char"], ["wchar_t"], ["long", "double"]):
         return "char" if words == ["char"] else "other"
     if words[-1] in ("CUdeviceptr", "CUdevice"):  # Integers for which an Array or a Device may stand.
         return "handle"

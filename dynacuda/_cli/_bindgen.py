@@ -62,7 +62,7 @@ def _run(args: argparse.Namespace, bindgen: Any) -> int:
 
     folders = [*(folder.resolve() for folder in args.folders), *(header.parent for header in headers)]
     cuda = cuda_include_dirs(newest_of_each_major(), str(headers[0]))
-    rows = bindgen.read(name, headers, dict.fromkeys([*folders, *map(Path, cuda)]), args.defines)
+    rows, is_portable = bindgen.read(name, headers, dict.fromkeys([*folders, *map(Path, cuda)]), args.defines)
 
     status = args.status or old.get("status") or bindgen.guess_status(rows)
     if status == "none":
@@ -96,6 +96,8 @@ def _run(args: argparse.Namespace, bindgen: Any) -> int:
     for file, text in files.items():
         file.write_text(text, encoding="utf-8", newline="\n")
     _report(list(files), rows, facts, bindgen.uncallable(rows))
+    if not is_portable:
+        print("The headers needed this machine's C headers, so the table may hold only for this platform.")
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -222,6 +223,62 @@ def test_what_cpp_and_gcc_add_to_c_is_translated_or_refused(bindgen, tmp_path):
     code = "define('out/mine.tsv'); print(declarations('mine').functions['each']._ctype.cname)"
     expected = "int(*)(int(*)(unsigned int), int *, void *, void *, unsigned char, int *)"
     assert Machine(tmp_path).run(code).strip() == expected
+
+
+def test_the_stand_ins_agree_with_the_c_compiler(bindgen, cuda, tmp_path):
+    from codegen import stand_ins
+
+    texts = (stand_ins.SYSTEM[name] for name in ("prelude.h", "limits.h", "stdint.h", "float.h"))
+    values = re.findall(r"#define (\w+_(?:MAX|MIN|EPSILON|DIG|EXP)) ", "".join(texts))
+    values += [f"sizeof({name})" for name in stand_ins.PORTABLE]
+    includes = "".join(f"#include <{name}.h>\n" for name in ("limits", "stdint", "float", "sys/types"))
+    macros = "".join(f"#define V{i} {value}\n" for i, value in enumerate(values))
+    (tmp_path / "mine.h").write_text(f"{includes}{macros}int_fast16_t f(uint_least8_t);\n")
+    status, output = bindgen(tmp_path / "mine.h")
+    assert status == 0 and "this machine" not in output, output
+    found = dict(re.findall(r"^constant (V\d+)\t\S+\t(\S+)", (tmp_path / "out/mine.tsv").read_text(), re.M))
+    assert len(found) == len(values) > 60
+    checks = (  # The sign apart, since -1 equals the largest unsigned number.
+        f'_Static_assert({name} == {text} && ({name} < 0) == {int(text[0] == "-")}, "{name}");\n'
+        for name, text in found.items()
+    )
+    (tmp_path / "check.c").write_text("".join(['#include <stddef.h>\n#include "mine.h"\n', *checks]))
+    subprocess.run(["cc", "-w", "-fsyntax-only", tmp_path / "check.c"], check=True)
+
+
+@pytest.mark.parametrize("options", [[], ["-I/usr/include"]])
+def test_a_header_that_needs_more_gets_this_machines(bindgen, cuda, tmp_path, options):
+    (tmp_path / "mine.h").write_text("""
+        #include <complex.h>
+        #include <pthread.h>
+        #include <stdatomic.h>
+        #include <sys/types.h>
+        #include <cuda_runtime.h>
+        #include "part.h"
+        typedef struct { pthread_mutex_t lock; pid_t owner; } guard;
+        #define GUARD_SIZE sizeof(guard)
+        int take(guard *g, cudaStream_t stream);
+        double complex turn(double complex z);
+    """)
+    (tmp_path / "part.h").write_text("long double wide(long double x);")
+    (tmp_path / "mine.c").write_text("long double wide(long double x) { return 2 * x; }")
+    status, output = bindgen(tmp_path / "mine.h", *options)
+    assert status == 0 and "this machine's C headers" in output and "turn cannot be called" in output, output
+    assert "def wide(self, x: object, /) -> Any" in (tmp_path / "out/mine.pyi").read_text()
+    subprocess.run(["cc", "-shared", tmp_path / "mine.c", "-o", tmp_path / "out/libmine.so"], check=True)
+    Machine(tmp_path).run("""
+        mine = define("out/mine.tsv")
+        assert sorted(mine.declarations.functions) == ["take", "turn", "wide"]
+        assert mine.declarations.sizeof("guard") == mine.GUARD_SIZE
+        assert float(mine.checked.wide(2)) == mine.ctypes.wide(2) == 4
+    """)
+
+
+def test_with_no_compiler_the_error_names_the_stand_ins(bindgen, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    (tmp_path / "mine.h").write_text("#include <sys/types.h>\nint f(pid_t);")
+    status, output = bindgen(tmp_path / "mine.h")
+    assert status == 1 and "'pid_t'. Only stand-ins" in output
 
 
 @pytest.mark.parametrize(

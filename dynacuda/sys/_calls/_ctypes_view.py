@@ -17,6 +17,7 @@ _NAMED = {
     "void": None,
     "float": ctypes.c_float,
     "double": ctypes.c_double,
+    "long double": ctypes.c_longdouble,
     "char": ctypes.c_char,
     "_Bool": ctypes.c_bool,
     "uintptr_t": ctypes.c_void_p,  # A handle.
