@@ -27,6 +27,8 @@ with dc.Device(0).create_stream() as stream:
 from dynacuda.safe import blas
 print(kernel.signature, dc.__file__, dc.doctor()["libraries"]["nvrtc"]["path"], sep="\\n")
 '''
+# The doctor looks for the driver's NVML by its bare name, which fails on a machine with no GPU.
+ABSENT_LIBRARIES = "import dynacuda; assert (report := dynacuda.doctor()).ok, str(report)"
 NO_HOME = """
 import os, pwd
 pwd.getpwuid = lambda uid: {}[uid]
@@ -63,7 +65,7 @@ def test_plain_pyinstaller_makes_a_program_that_outlives_its_environment(tmp_pat
         "venv/bin/pip", "install", "-q", "--no-compile", f"{ROOT}[compile-cu13]", "pyinstaller", cwd=tmp_path
     )
     assert not list(tmp_path.glob("venv/**/libcublas*"))
-    (tmp_path / "app.py").write_text(PROGRAM)
+    (tmp_path / "app.py").write_text(f"{ABSENT_LIBRARIES}{PROGRAM}")
     output_of("venv/bin/pyinstaller", "app.py", cwd=tmp_path)
     shutil.rmtree(tmp_path / "venv")
     signature, _, nvrtc = output_of("dist/app/app", cwd=tmp_path)

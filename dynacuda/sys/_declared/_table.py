@@ -86,7 +86,10 @@ def stored(path: str) -> Table:
     try:
         text = _read(path).removeprefix("\ufeff").rstrip() + "\n"
     except unless_interrupt(OSError) as error:
-        raise ConfigError(f"The table {path} cannot be read: {error.strerror}.") from None
+        raise ConfigError(
+            f"The table {path} cannot be read: {error.strerror}. "
+            "A wheel or a frozen program must carry it as data."
+        ) from None
     except unless_interrupt(UnicodeDecodeError):
         raise ConfigError(f"{path} is not a table from `dynacuda bindgen`: it is not UTF-8 text.") from None
     head, _, body = text.partition("\n\n")

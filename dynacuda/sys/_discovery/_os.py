@@ -25,6 +25,14 @@ def same_file(first: str, second: str) -> bool:
     return os.path.realpath(first) == os.path.realpath(second)
 
 
+def _open(path: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(path)
+    except unless_interrupt(OSError) as error:
+        # PyInstaller wraps the loader's error in one that blames the freezing, whatever the cause.
+        raise error.__cause__ or error from None
+
+
 if sys.platform == "win32":
     _kernel = ctypes.WinDLL("kernel32")
     _kernel.GetModuleHandleW.restype = ctypes.c_void_p
@@ -33,7 +41,7 @@ if sys.platform == "win32":
         if os.path.isabs(path):
             # NVIDIA's libraries open others beside them by name, long after they were loaded.
             os.add_dll_directory(os.path.dirname(path))
-        return ctypes.CDLL(path)
+        return _open(path)
 
     def close(dll: ctypes.CDLL) -> None:
         _ctypes.FreeLibrary(dll._handle)
@@ -71,7 +79,7 @@ else:
         """Open an absolute path, or a bare name wherever the loader finds it. Raises `OSError`."""
         if os.path.isabs(path):
             _refuse_if_cut_short(path)
-        return ctypes.CDLL(path)
+        return _open(path)
 
     def _refuse_if_cut_short(path: str) -> None:
         # dlopen kills the process with SIGBUS on the remains of an interrupted download.
