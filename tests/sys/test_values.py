@@ -66,6 +66,8 @@ def test_a_refused_assignment_changes_nothing():
     with pytest.raises(TypeError):
         runtime.assign(made, {"dst": ADDRESS, "pitch": "wide"})
     assert not any(runtime.to_bytes(made))
+    with pytest.raises(ValueError, match="null pointer"):
+        runtime.assign(runtime.cast("cudaMemsetParams *", 0), {"pitch": 1})
 
 
 @given(
@@ -120,6 +122,8 @@ def test_check_raises_what_a_checked_call_would():
     assert (str(raw.value), vars(raw.value)) == (str(checked.value), vars(checked.value))
     with pytest.raises(TypeError, match="no status"):
         declared_only("nvtx").check(1)
+    with pytest.raises(TypeError, match="a raw call returned, not NoneType"):
+        nvrtc.check(None)
 
 
 def test_include_dirs_hold_the_librarys_header_and_cudas():

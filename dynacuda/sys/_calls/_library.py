@@ -137,6 +137,10 @@ class Library:
         """Raise what a checked call would, if `status`, from a raw call of `function`, is a failure."""
         if not self._facts.status and function not in self._api().functions:
             raise TypeError(f"The functions of {self._facts.name} return no status.")
+        if not (isinstance(status, ffi.CData) or hasattr(status, "__index__")):
+            raise TypeError(
+                f"check() takes the status that a raw call returned, not {type(status).__name__}."
+            )
         if status.err if isinstance(status, ffi.CData) else status.__index__():
             raise self._error(status if isinstance(status, ffi.CData) else status.__index__(), function)
 
@@ -167,6 +171,8 @@ class Library:
         struct = ctype.item if ctype.kind == "pointer" else ctype
         if struct.kind not in ("struct", "union"):
             raise TypeError(f"assign() takes a struct or a pointer to one, not {ctype.cname}.")
+        if ctype.kind == "pointer" and not record:
+            raise ValueError("assign() got a null pointer.")
         for name, value in self._adapted(struct, dict(fields), "").items():
             setattr(record, name, value)
 
