@@ -25,6 +25,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "failed": (c_char_p,),
     "history": (c_size_t, c_void_p, c_size_t),
     "holding": (c_bool,),
+    "launch_count": (c_uint64,),
     "launches": (c_size_t, c_char_p, c_size_t),
     "live": (c_long, c_char_p),
     "live_bytes": (c_size_t, c_bool),

@@ -87,7 +87,8 @@ def _start_test_driver(config: pytest.Config) -> None:
 
 
 def _build_folder(config: pytest.Config) -> str:
-    if config.pluginmanager.has_plugin("cacheprovider"):  # `config.cache` does not exist this early.
+    # `config.cache` does not exist this early, and --cache-clear would empty it after the build.
+    if config.pluginmanager.has_plugin("cacheprovider") and not config.known_args_namespace.cacheclear:
         return str(pytest.Cache.for_config(config, _ispytest=True).mkdir("dynacuda-test-driver"))
     folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     config.add_cleanup(folder.cleanup)

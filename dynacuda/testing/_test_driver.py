@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,14 +49,16 @@ class TestDriver:
         self._signatures: dict[str, Signature] = {}
 
     def launches(self) -> list[Launch]:
-        """The launches so far, oldest first. It keeps the last 4,096."""
-        found = []
+        """The launches so far, oldest first. It keeps the last 4,096, and warns if there were more."""
+        found, count = [], self._controls.library.fake_launch_count()
         for each in self._controls.launches():
             name, arguments = each.name, tuple(each.arguments)
             if (signature := self._signatures.get(name)) and len(signature.parameters) == len(arguments):
                 types = [parameter.type for parameter in signature.parameters]
                 name, arguments = signature.name, tuple(map(_value, types, arguments))
             found.append(Launch(name, each.grid, each.block, each.shared_memory, each.stream, arguments))
+        if count > len(found):
+            warnings.warn(f"Of {count:,} launches, only the last {len(found):,} are listed.", stacklevel=2)
         return found
 
     def calls(self) -> Counter[str]:
@@ -99,7 +102,7 @@ class TestDriver:
 
     @contextmanager
     def no_leaks(self) -> Iterator[None]:
-        """Raise `AssertionError` if the block leaves device memory, streams, graphs or textures behind.
+        """Raise `AssertionError` if the block ends with more device memory, streams, graphs or textures.
 
         Before and after it, this collects garbage, completes all work and empties dynacuda's caches.
         """

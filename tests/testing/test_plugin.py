@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -166,6 +167,25 @@ def test_a_conftest_may_start_cuda(run, fake, tmp_path):
     (tmp_path / "conftest.py").write_text("import dynacuda; assert 'Test' in dynacuda.Device(0).name")
     (tmp_path / "test_it.py").write_text("def test_a(test_driver): pass")
     assert outcomes(run(tmp_path, "-p", "dynacuda.testing")) == {"a": "PASSED"}
+
+
+@pytest.mark.stand_in
+def test_clearing_pytests_cache_spares_the_driver(run, tmp_path):
+    (tmp_path / "test_it.py").write_text("import dynacuda\ndef test_a(test_driver): assert dynacuda.probe()")
+    options = "-p", "cacheprovider", "-p", "dynacuda.testing", "--cache-clear"
+    output = run(tmp_path, *options, DYNACUDA_DRIVER_PATH="", TEST_DRIVER_LIBRARY="")
+    assert outcomes(output) == {"a": "PASSED"}, output
+
+
+def test_launches_that_were_dropped_are_reported(fake, stream):
+    kernel, records = dc.compile("__global__ void k(int i) {}")["k"], testing.TestDriver(fake)
+    for i in range(4096):
+        kernel(i, grid=1, block=1, stream=stream)
+    with warnings.catch_warnings(action="error"):
+        assert len(records.launches()) == 4096
+    kernel(0, grid=1, block=1, stream=stream)
+    with pytest.warns(UserWarning, match="Of 4,097 launches, only the last 4,096"):
+        records.launches()
 
 
 def test_requiring_a_gpu_fails_where_there_is_none(run, fake, tmp_path):

@@ -192,6 +192,11 @@ EXPORT size_t fake_launches(char *out, size_t room) {
     return size;
 }
 
+EXPORT uint64_t fake_launch_count(void) {
+    LOCK();
+    return launch_count;
+}
+
 EXPORT void fake_clear_launches(void) {
     LOCK();
     launch_count = 0;
