@@ -80,13 +80,17 @@ def _version_of(package: ModuleType, module: Any) -> Any:
 
 
 class PathEntry(str):
-    """An entry for `sys.path` that names no folder, and that installs the modules when it is unpickled.
+    """An entry for `sys.path` that names no folder, and that installs the modules wherever it is rebuilt.
 
-    `multiprocessing` sends `sys.path` to a new process before it imports the main script there.
+    `multiprocessing` sends `sys.path` to a new process before it imports the main script there: as a pickle,
+    or to a fork server as source.
     """
 
     def __reduce__(self) -> tuple[Any, ...]:
         return install_with_children, ()
+
+    def __repr__(self) -> str:
+        return f"__import__('importlib').import_module({__name__!r}).{install_with_children.__name__}()"
 
 
 def install_with_children() -> PathEntry:

@@ -150,15 +150,17 @@ def test_install_keeps_other_packages_and_never_replaces_an_imported_one(run, tm
 
 
 @pytest.mark.stand_in
-def test_the_command_runs_a_script_as_python_does_and_reaches_its_children(tmp_path):
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_the_command_runs_a_script_as_python_does_and_reaches_its_children(tmp_path, method):
     (tmp_path / "beside.py").write_text("from cuda import cuda")
-    (tmp_path / "a script.py").write_text("""
+    (tmp_path / "a script.py").write_text(f"""
 import multiprocessing, sys
 from beside import cuda
 def child():
     print(cuda.cuInit(0)[0].name, flush=True)
 if __name__ == "__main__":
-    process = multiprocessing.get_context("spawn").Process(target=child)
+    multiprocessing.set_forkserver_preload(["__main__", "cuda.bindings.driver"])
+    process = multiprocessing.get_context({method!r}).Process(target=child)
     process.start(), process.join()
     print(sys.argv[1:])
     sys.exit(3)
