@@ -9,10 +9,8 @@ from typing import Any, ClassVar, NoReturn, Self
 
 from ._memory import Block, Pointer, as_integer, buffer_pointer, pointer_to
 
-
-def blank_of(cls: type) -> Any:
-    """What makes a zeroed handle of this class without running Python code."""
-    return ctypes.Array.__new__ if issubclass(cls, ctypes.Array) else ctypes.c_int.__new__
+BLANK: Any = ctypes.c_int.__new__
+"""Makes a zeroed handle of any class without running Python code."""
 
 
 class Handle:
@@ -28,7 +26,7 @@ class Handle:
     value: int
 
     def __new__(cls, init_value: Any = 0, _ptr: int = 0) -> Self:
-        handle: Self = cls.from_address(_ptr) if _ptr else blank_of(cls)(cls)  # type: ignore[attr-defined]
+        handle: Self = cls.from_address(_ptr) if _ptr else BLANK(cls)  # type: ignore[attr-defined]
         if init_value and not (_ptr and cls._is_pointer):
             handle.value = as_integer(init_value, *cls._limits)
         return handle
@@ -109,6 +107,13 @@ class Members(dict[int, Any]):
         member = int.__new__(self.cls, value)
         member._name_, member._value_ = f"UNKNOWN_{value}", value
         return member
+
+
+def is_integer(value: Any) -> bool:
+    """Whether this stands for one whole number. An array does not, even if it has only one element."""
+    kind = type(value)
+    converts = hasattr(kind, "__index__") or (hasattr(kind, "__int__") and not hasattr(kind, "__float__"))
+    return converts and not hasattr(kind, "__len__")
 
 
 def as_pointer(value: Any) -> Pointer:

@@ -56,7 +56,11 @@ def extras(library: str, find: Callable[[str], Any]) -> dict[str, Any]:
 
 def with_lost_properties(get_properties: Callable[[int], Any], find: Callable[[str], Any]) -> Any:
     """CUDA 12's `cudaGetDeviceProperties`, on a later runtime."""
-    cls = type("cudaDeviceProp", (find("cudaDeviceProp"),), {"__slots__": tuple(_LOST_PROPERTIES)})
+    members = {
+        "__slots__": tuple(_LOST_PROPERTIES),
+        "cooperativeMultiDeviceLaunch": 0,
+    }  # That launch is gone.
+    cls = type("cudaDeviceProp", (find("cudaDeviceProp"),), members)
 
     def cudaGetDeviceProperties(device: int) -> Any:
         status, properties = get_properties(device)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from ._classes import Handle, Members, Struct, as_pointer
+from ._classes import Handle, Members, Struct, as_pointer, is_integer
 from ._kernel_arguments import kernel_arguments
 from ._memory import Block, Pointer, as_integer, buffer_pointer, pointer_to
-from ._ordinal import Ordinal
 
 
 class Kind:
@@ -76,12 +76,11 @@ class Enumerated(Kind):
 class Handled(Kind):
     def __init__(self, cls: type[Handle]) -> None:
         self.cls = self.ctype = cls
-        self.by_value: Any = ctypes.c_int if issubclass(cls, Ordinal) else cls
 
     def argument(self, value: Any) -> Any:
         if isinstance(value, ctypes._CFuncPtr):  # type: ignore[attr-defined]
             value = ctypes.cast(value, ctypes.c_void_p).value
-        return self.by_value(0 if value is None else as_integer(value, *self.cls._limits))
+        return self.cls(0 if value is None else as_integer(value, *self.cls._limits))
 
     def load(self, address: int, owner: Block) -> Any:
         view = self.cls.from_address(address)
@@ -95,11 +94,27 @@ class Address(Kind):
     ctype = ctypes.c_uint64
 
     def argument(self, value: Any) -> Pointer:
-        return as_pointer(value)
+        return Pointer(as_integer(value)) if is_integer(value) else as_pointer(value)
 
     def store(self, address: int, value: Any, owner: Block) -> None:
         pointer = owner.kept[address] = self.argument(value)
         self.ctype.from_address(address).value = pointer.value or 0
+
+
+class Source(Address):
+    """`const void *`. A NumPy integer is data for cuda.bindings 13.0, and an address for 13.3."""
+
+    def argument(self, value: Any) -> Pointer:
+        if not (hasattr(value, "dtype") and is_integer(value)):
+            return super().argument(value)
+        if value.itemsize == self.size:
+            warnings.warn(
+                f"A {value.dtype} scalar is read as data, not as an address. "
+                "Pass int(value) for the address, or numpy.array([value]) for the data.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return as_pointer(value)
 
 
 class KernelArguments(Address):
@@ -125,9 +140,7 @@ class OptionValue(Address):
     def argument(self, value: Any) -> Pointer:
         if isinstance(value, list | tuple):
             return Address().store_list(value)
-        is_number = isinstance(value, float) or (
-            hasattr(value, "__index__") and not hasattr(value, "__len__")
-        )
+        is_number = isinstance(value, float) or is_integer(value)
         return Pointer(as_integer(value, -(2**31))) if is_number else as_pointer(value)
 
 

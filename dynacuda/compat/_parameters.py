@@ -12,7 +12,7 @@ from .._signals import unless_interrupt
 from ..sys._declared._declarations import Function, Parameter
 from . import _kinds as kinds
 from ._attributes import Attribute
-from ._classes import blank_of
+from ._classes import BLANK
 from ._exceptions import COUNT, RENAMED, SINGLE, roles
 from ._kernel_arguments import DECLINED, kernel_arguments, packers
 from ._memory import Block, Pointer, as_integer
@@ -119,8 +119,7 @@ class Parameters:
         general = f"{self._converter(name, kind.argument)}({name})"
         # Converting costs more than the C call, so what ctypes can pass as it is goes straight through.
         if isinstance(kind, kinds.Handled | kinds.Enumerated):
-            quick = f"{name}[0]" if issubclass(kind.cls, Ordinal) else name
-            general = f"{quick} if _type({name}) is {self.name_for(kind.cls)} else {general}"
+            general = f"{name} if _type({name}) is {self.name_for(kind.cls)} else {general}"
         elif isinstance(kind, kinds.Items) and isinstance(kind.item, kinds.Record):
             general = (
                 f"_Pointer({name}._address) if _type({name}) is {self.name_for(kind.item.cls)} else {general}"
@@ -164,9 +163,9 @@ class Parameters:
     def as_output(self, parameter: Parameter, name: str, local: str, text: str = "") -> Part:
         kind = self._types.kind(text) if text else self._item(parameter)
         if isinstance(kind, kinds.Handled) and issubclass(kind.cls, Ordinal):
-            return Part(local, source_of_output(local, kind.cls, self.name_for), result=local)
+            return Part(f"{local}_pointer", source_of_output(local, kind.cls, self.name_for), result=local)
         if isinstance(kind, kinds.Handled):
-            before = f"{local} = {self.name_for(blank_of(kind.cls))}({self.name_for(kind.cls)})"
+            before = f"{local} = {self.name_for(BLANK)}({self.name_for(kind.cls)})"
             return Part(f"_byref({local})", before, result=local)
         if isinstance(kind, kinds.Record):
             return Part(f"_Pointer({local}._address)", f"{local} = {self.name_for(kind.cls)}()", result=local)

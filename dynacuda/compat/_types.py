@@ -49,7 +49,7 @@ _handles: dict[str, type[Handle]] = {}
 def handle_class(name: str, base: kinds.Integer = _ADDRESS, *, is_pointer: bool = True) -> type[Handle]:
     """One class for each name, whichever module asks."""
     if name not in _handles:
-        bases: tuple[type, ...] = (Ordinal,) if name == "CUdevice" else (Handle, base.ctype)
+        bases: tuple[type, ...] = (Ordinal if name == "CUdevice" else Handle, base.ctype)
         if name in _FAMILIES:
             bases = (handle_class(_FAMILIES[name]),)
         library = "runtime" if name.startswith("cuda") else "nvrtc" if name.startswith("nvrtc") else "driver"
@@ -77,6 +77,8 @@ class Types:
         }
 
     def kind(self, text: str) -> Kind:
+        if text == "const void *":
+            return kinds.Source()
         text = bare(text)
         if text not in self._kinds:
             self._kinds[text] = self._make(text)

@@ -384,6 +384,7 @@ def cuda_12():
 
     context = ok(cuda.cuCtxCreate(0, 0))
     yield cuda.cuCtxDestroy(context), ok(cudart.cudaGetDeviceProperties(0)).clockRate > 0
+    assert ok(cudart.cudaGetDeviceProperties(0)).cooperativeMultiDeviceLaunch in (0, 1)
     managed = ok(cudart.cudaMallocManaged(4096, cudart.cudaMemAttachGlobal))
     last = cudart.cudaMemRangeAttribute.cudaMemRangeAttributeLastPrefetchLocation
     for device in (0, cudart.cudaCpuDeviceId):

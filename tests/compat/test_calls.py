@@ -4,6 +4,7 @@ import ctypes
 import gc
 import inspect
 import struct
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -70,6 +71,42 @@ def test_host_memory_is_a_buffer_or_an_address(cu, form):
     ok(cu.cuMemcpyHtoD(pointer, form(source), 16))
     ok(cu.cuMemcpyDtoH(back, pointer, 16))
     assert (back == source).all()
+
+
+class Located:
+    def __init__(self, address):
+        self.address = address
+
+    def __int__(self):
+        return self.address
+
+
+@pytest.mark.parametrize("form", [np.uint64, np.intp, Located])
+def test_any_integer_is_the_address_of_a_destination(cu, form):
+    pointer, back, copy = ok(cu.cuMemAlloc(64)), np.zeros(64, "u1"), cu.CUDA_MEMCPY2D()
+    ok(cu.cuMemsetD8(pointer, 7, 64))
+    ok(cu.cuMemcpyDtoH(form(back.ctypes.data), pointer, 64))
+    copy.dstHost = form(4096)
+    assert (back.tolist(), copy.dstHost) == ([7] * 64, 4096)
+
+
+def test_a_numpy_scalar_is_the_data_of_a_source_and_warns_if_it_could_be_an_address(cu):
+    pointer, back = ok(cu.cuMemAlloc(8)), np.zeros((), "i8")
+
+    def through_the_device(source, size):
+        ok(cu.cuMemcpyHtoD(pointer, source, size))
+        ok(cu.cuMemcpyDtoH(back, pointer, 8))
+        return back.item()
+
+    with pytest.warns(RuntimeWarning, match="int64 scalar is read as data") as caught:
+        assert through_the_device(np.int64(5), 8) == 5
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        assert through_the_device(np.int32(6), 4) == 6
+        assert through_the_device(np.array(7, "i8"), 8) == 7
+        assert through_the_device(np.float64(0), 8) == 0
+        eight = np.array([8], "i8")
+        assert through_the_device(Located(eight.ctypes.data), 8) == 8
 
 
 @pytest.mark.parametrize(

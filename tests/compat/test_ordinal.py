@@ -104,6 +104,26 @@ def test_calls_made_in_the_middle_of_a_call(cu, calls, hold):
     assert step > 20
 
 
+def test_a_debugger_that_reads_variables_changes_nothing(python):
+    result = python("""
+        import sys
+        from dynacuda.compat import driver
+        def trace(frame, *_):
+            frame.f_locals
+            return trace
+        driver.cuInit(0)
+        for tracer in (trace, None):
+            sys.settrace(tracer)
+            print(*(int(each) for each in [driver.cuDeviceGet(i)[1] for i in (0, 0, 1, 1)]))
+    """)
+    assert result.stdout == "0 0 1 1\n" * 2, result.stderr
+
+
+def test_numpy_takes_a_device_for_one_number(cu):
+    device = ok(cu.cuDeviceGet(1))
+    assert np.array([device, device], "i4").tolist() == [1, 1] and np.int32(device).shape == ()
+
+
 def test_threads_that_drop_their_results_get_their_own(cu):
     def ask(ordinal):
         return {int(cu.cuDeviceGet(ordinal)[1]) for _ in range(2000)}
