@@ -38,10 +38,6 @@ from dynacuda.sys import define
 '''
 
 
-class _ParseError(GeneratorError):
-    """The headers are valid in neither language."""
-
-
 @dataclass(frozen=True)
 class _UserSource(Source):
     """Its headers go by their paths, which may hold spaces, and its defines may too."""
@@ -73,16 +69,16 @@ def read(
     sources = [dataclasses.replace(source, language=language) for language in ("c++", "c")]
     try:
         return _read(sources), True
-    except _ParseError as error:
+    except GeneratorError as error:
         failure, advice = error, " Only stand-ins for the C headers were tried, since there is no `cc`."
     if sources := [each for each in map(_with_system_headers, sources) if each.system_folders]:
         try:
             return _read(sources), False
-        except _ParseError as error:
+        except GeneratorError as error:
             failure, advice = error, ""
     if "file not found" in str(failure):
         advice += ' Add its folder with -I. CUDA\'s headers come with `pip install "dynacuda[cu13]"`.'
-    raise GeneratorError(f"{failure}.{advice}")
+    raise GeneratorError(f"{str(failure).rstrip('.')}.{advice}")
 
 
 def _read(sources: list[_UserSource]) -> Rows:
@@ -105,7 +101,7 @@ def _read(sources: list[_UserSource]) -> Rows:
         except GeneratorError:  # It needs Windows' own headers there, or does not serve Windows.
             return rows
     if len(failures) == len(sources):
-        raise _ParseError(failures[0])
+        raise failures[0]
     raise GeneratorError(f'{source.headers[0]} declares no C function. C++ must declare them extern "C".')
 
 

@@ -274,6 +274,12 @@ def test_a_header_that_needs_more_gets_this_machines(bindgen, cuda, tmp_path, op
     """)
 
 
+def test_what_only_its_c_branch_needs_is_found_too(bindgen, cuda, tmp_path):
+    (tmp_path / "mine.h").write_text("#ifndef __cplusplus\n#include <stdatomic.h>\n#endif\nint f(void);")
+    status, output = bindgen(tmp_path / "mine.h")
+    assert status == 0 and "1 functions" in output, output
+
+
 def test_with_no_compiler_the_error_names_the_stand_ins(bindgen, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     (tmp_path / "mine.h").write_text("#include <sys/types.h>\nint f(pid_t);")
