@@ -90,6 +90,8 @@ class PathEntry(str):
         return install_with_children, ()
 
     def __repr__(self) -> str:
+        if sys._getframe(1).f_globals.get("__name__") != "multiprocessing.forkserver":
+            return super().__repr__()  # Programs pass `sys.path` as source too, and need a literal.
         return f"__import__('importlib').import_module({__name__!r}).{install_with_children.__name__}()"
 
 

@@ -154,8 +154,9 @@ def test_install_keeps_other_packages_and_never_replaces_an_imported_one(run, tm
 def test_the_command_runs_a_script_as_python_does_and_reaches_its_children(tmp_path, method):
     (tmp_path / "beside.py").write_text("from cuda import cuda")
     (tmp_path / "a script.py").write_text(f"""
-import multiprocessing, sys
+import ast, multiprocessing, sys
 from beside import cuda
+assert ast.literal_eval(repr(sys.path)) == sys.path
 def child():
     print(cuda.cuInit(0)[0].name, flush=True)
 if __name__ == "__main__":
