@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from clang.cindex import Cursor, CursorKind, Type, TypeKind
 
 from .errors import GeneratorError
-from .stand_ins import PORTABLE
+from .stand_ins import FOLDER, OF_STDINT, PORTABLE
 from .table import Rows
 
 TAGS = {CursorKind.STRUCT_DECL: "struct", CursorKind.UNION_DECL: "union", CursorKind.ENUM_DECL: "enum"}
@@ -29,7 +29,7 @@ class TypeRows:
         parameters = [
             f"{a.spelling or f'arg{i}'}: {self._parameter(a.type)}" for i, a in enumerate(arguments)
         ]
-        parameters += [": ..."] * cursor.type.is_function_variadic()
+        parameters += [": ..."] * cursor.type.get_canonical().is_function_variadic()
         note = unsupported or _by_value_note(cursor.result_type, [argument.type for argument in arguments])
         columns = (self.spell(cursor.result_type), "; ".join(parameters))
         self.rows["function", cursor.spelling] = (*columns, note) if note else columns
@@ -44,7 +44,7 @@ class TypeRows:
             name = f"{self.add_type(cursor.semantic_parent)}.{name}"
         if cursor.kind == CursorKind.ENUM_DECL and not name:
             self._enum(cursor, name)
-        if not name or name in PORTABLE or ("type", name) in self.rows:
+        if not name or _is_portable(name, cursor) or ("type", name) in self.rows:
             return name
         if cursor.kind in ALIASES:
             target = cursor.underlying_typedef_type
@@ -135,6 +135,13 @@ class TypeRows:
             fields.append(f"{label}: {text}")
         layout = () if is_plain else (str(cursor.type.get_size()), str(cursor.type.get_align()))
         return TAGS[cursor.kind], "; ".join(fields), *layout
+
+
+def _is_portable(name: str, cursor: Cursor) -> bool:
+    if name not in OF_STDINT:
+        return name in PORTABLE
+    first = cursor.canonical.location
+    return bool(first.is_in_system_header or first.file.name.startswith(FOLDER))
 
 
 def _is_c_record(cursor: Cursor) -> bool:

@@ -10,9 +10,10 @@ from typing import Any
 from clang.cindex import Cursor, CursorKind, TypeKind, conf
 
 from .c_types import TypeRows
+from .stand_ins import FOLDER
 from .table import Rows
 
-FILE = "/stand-ins/probes.h"
+FILE = f"{FOLDER}/probes.h"
 
 _INTEGER, _FLOAT = 1, 2  # CXEvalResultKind
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from clang.cindex import Cursor, CursorKind, Diagnostic, Index, LinkageKind, SourceLocation, TranslationUnit
+from clang.cindex import Cursor, CursorKind, Diagnostic, Index, LinkageKind, TranslationUnit
 
 from . import macros, stand_ins
 from .c_types import ALIASES, TAGS, TypeRows
@@ -17,8 +17,8 @@ INLINE = "the header defines it inline, so the library has no such symbol"
 
 LINUX, WINDOWS = "x86_64-linux-gnu", "x86_64-pc-windows-msvc"
 
-_FOLDER = "/stand-ins"
-_MAIN = f"{_FOLDER}/main.cpp"
+_NUMBER_WORDS = {"signed", "unsigned", "char", "short", "int", "long", *stand_ins.PORTABLE}
+_MAIN = f"{stand_ins.FOLDER}/main.cpp"
 
 
 def parse(source: Source) -> Rows:
@@ -36,16 +36,21 @@ def parse_for_linux(source: Source) -> Rows:
 
 
 def windows_layouts(source: Source, rows: Rows) -> Rows:
-    """The structs and unions that Microsoft's compiler lays out in a way that `rows` does not describe."""
+    """The types that Microsoft's compiler lays out in a way that `rows` does not describe."""
     return {
         ("windows-type", name): columns
         for (kind, name), columns in _parse(source, target=WINDOWS).items()
         if kind == "type"
-        and columns[0] in ("struct", "union")
         and columns != rows.get((kind, name), columns)
-        # A type that only this compiler sees has no row to refer to.
-        and _without_offsets(columns[1]) == _without_offsets(rows[kind, name][1])
+        and _needs_no_other_row(columns, rows[kind, name])
     }
+
+
+def _needs_no_other_row(columns: tuple[str, ...], on_linux: tuple[str, ...]) -> bool:
+    """A type that only Microsoft's compiler sees has no row to refer to."""
+    if columns[0] == on_linux[0] == "typedef":
+        return set(columns[1].split()) <= _NUMBER_WORDS
+    return columns[0] in ("struct", "union") and _without_offsets(columns[1]) == _without_offsets(on_linux[1])
 
 
 def _without_offsets(fields: str) -> str:
@@ -53,16 +58,9 @@ def _without_offsets(fields: str) -> str:
 
 
 def inclusions(source: Source) -> list[tuple[Path, Path]]:
-    """Each file that the headers bring in, after the file that includes it. The system's are left out."""
+    """Each file that the headers bring in, after the file that includes it."""
     unit = _compile(source, "", per_thread=False, target=LINUX)
-    return [
-        (Path(each.source.name), Path(each.include.name))
-        for each in unit.get_includes()
-        if not (
-            source.system_folders
-            and SourceLocation.from_position(unit, each.include, 1, 1).is_in_system_header
-        )
-    ]
+    return [(Path(each.source.name), Path(each.include.name)) for each in unit.get_includes()]
 
 
 def _parse(source: Source, *, per_thread: bool = False, target: str = LINUX) -> Rows:
@@ -110,7 +108,7 @@ def _add_inline(cursor: Cursor, types: TypeRows) -> None:
 
 def _compile(source: Source, probes: str, *, per_thread: bool, target: str) -> TranslationUnit:
     replaced = stand_ins.CUDA if source.system_folders else stand_ins.SYSTEM
-    files = {f"{_FOLDER}/{name}": text for name, text in (replaced | stand_ins.GRAPHICS).items()}
+    files = {f"{stand_ins.FOLDER}/{name}": text for name, text in (replaced | stand_ins.GRAPHICS).items()}
     files[macros.FILE] = probes
     files[_MAIN] = (
         f'#include <prelude.h>\n#include <vdpau/vdpau.h>\n{source.includes()}#include "{macros.FILE}"\n'
@@ -120,7 +118,7 @@ def _compile(source: Source, probes: str, *, per_thread: bool, target: str) -> T
         "-nostdinc",
         "-ferror-limit=0",
         "-fno-spell-checking",
-        f"-I{_FOLDER}",
+        f"-I{stand_ins.FOLDER}",
     ]
     flags += ["-Wno-everything", "-Werror=shift-count-overflow"]  # NVTX has had a macro `(1 << 32)`
     # Quoted includes look beside the including file first, so the real files are replaced where they lie.

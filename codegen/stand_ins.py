@@ -1,5 +1,7 @@
 """Stand-ins for the headers that NVIDIA's include, so that the output depends on no file of this machine."""
 
+FOLDER = "/stand-ins"
+
 #: Types that cffi knows on every platform. They keep their names, since `uint64_t` is `long` only on Linux.
 PORTABLE = {
     "size_t": "__SIZE_TYPE__",
@@ -8,22 +10,31 @@ PORTABLE = {
         f"{stem}_t": f"__{stem.upper()}_TYPE__"
         for stem in (
             *("ptrdiff", "intptr", "uintptr", "intmax", "uintmax"),
-            *(
-                f"{sign}int{kind}{bits}"
-                for sign in ("", "u")
-                for kind in ("", "_least", "_fast")
-                for bits in (8, 16, 32, 64)
-            ),
+            *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
         )
+    },
+}
+#: More of those. Only stdint.h has them, since a header that does without it may give them its own meaning.
+OF_STDINT = {
+    **{
+        f"{stem}_t": f"__{stem.upper()}_TYPE__"
+        for kind in ("int_least", "uint_least", "int_fast", "uint_fast")
+        for stem in (f"{kind}{bits}" for bits in (8, 16, 32, 64))
     },
     # Here the C libraries differ from what clang would choose.
     **{f"int_fast{bits}_t": "__FAST" for bits in (16, 32)},
     **{f"uint_fast{bits}_t": "unsigned __FAST" for bits in (16, 32)},
 }
 
+
+def _typedefs(types: dict[str, str]) -> str:
+    plain = "".join(f"typedef {c} {name};\n" for name, c in types.items())
+    in_std = "".join(f"typedef ::{name} {name};" for name in types)
+    return f"{plain}#ifdef __cplusplus\nnamespace std {{ {in_std} }}\n#endif\n"
+
+
 _LIBC = (
-    "#ifdef _WIN32\n#define __FAST int\n#else\n#define __FAST long\n#endif\n"
-    + "".join(f"typedef {c} {name};\n" for name, c in PORTABLE.items())
+    _typedefs(PORTABLE)
     + """
 typedef int64_t off_t;
 typedef int64_t loff_t;
@@ -57,9 +68,7 @@ typedef __WCHAR_TYPE__ wchar_t;
 #define UINT32_C(value) value##U
 #define INT64_C(value) value##LL
 #define UINT64_C(value) value##ULL
-#ifdef __cplusplus
 """
-    + f"namespace std {{ {''.join(f'typedef ::{name} {name};' for name in PORTABLE)} }}\n#endif\n"
 )
 
 # The real ones are C++ classes that need the standard library. Only their size and alignment matter here.
@@ -80,7 +89,7 @@ _LIMITS = """
 #define USHRT_MAX 65535
 #define LONG_MAX __LONG_MAX__
 #define LONG_MIN (-LONG_MAX - 1)
-#define ULONG_MAX (~0UL)
+#define ULONG_MAX (LONG_MAX * 2UL + 1)
 #define LLONG_MAX INT64_MAX
 #define LLONG_MIN INT64_MIN
 """
@@ -91,6 +100,11 @@ _STDINT = """
 #define INT16_MIN (-32768)
 #define UINTPTR_MAX UINT64_MAX
 #define UINTMAX_MAX UINT64_MAX
+#ifdef _WIN32
+#define __FAST int
+#else
+#define __FAST long
+#endif
 """ + "".join(
     f"#define {n}_MAX INT64_MAX\n#define {n}_MIN INT64_MIN\n" for n in ("INTPTR", "INTMAX", "PTRDIFF")
 )
@@ -119,10 +133,19 @@ SYSTEM = {
     **CUDA,
     "prelude.h": _LIBC + _SMALL_FLOATS,
     **dict.fromkeys(("limits.h", "climits"), _LIMITS),
-    **dict.fromkeys(("stdint.h", "inttypes.h", "cstdint"), _STDINT),
+    **dict.fromkeys(("stdint.h", "inttypes.h", "cstdint"), _STDINT + _typedefs(OF_STDINT)),
     **dict.fromkeys(("float.h", "cfloat"), _FLOAT),
     **dict.fromkeys(_EMPTY.split(), ""),
 }
+
+#: The C library's other headers, and its folders. Like those above, they give only types and constants.
+OTHER_SYSTEM = (
+    "aio.h alloca.h byteswap.h complex.h cpio.h dirent.h dlfcn.h endian.h err.h fcntl.h features.h fenv.h"
+    " fnmatch.h ftw.h getopt.h glob.h grp.h iconv.h ifaddrs.h iso646.h langinfo.h libgen.h libintl.h link.h"
+    " locale.h malloc.h memory.h mqueue.h netdb.h poll.h pthread.h pwd.h regex.h sched.h search.h semaphore.h"
+    " setjmp.h signal.h spawn.h stdatomic.h stdnoreturn.h strings.h syslog.h termios.h tgmath.h threads.h"
+    " uchar.h ucontext.h utime.h wctype.h arpa asm bits c++ gnu linux net netinet sys"
+)
 
 #: Used by the parser and by the ABI check. The types are those of the Khronos and VDPAU specifications.
 GRAPHICS = {

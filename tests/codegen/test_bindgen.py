@@ -230,7 +230,7 @@ def test_the_stand_ins_agree_with_the_c_compiler(bindgen, cuda, tmp_path):
 
     texts = (stand_ins.SYSTEM[name] for name in ("prelude.h", "limits.h", "stdint.h", "float.h"))
     values = re.findall(r"#define (\w+_(?:MAX|MIN|EPSILON|DIG|EXP)) ", "".join(texts))
-    values += [f"sizeof({name})" for name in stand_ins.PORTABLE]
+    values += [f"sizeof({name})" for name in stand_ins.PORTABLE | stand_ins.OF_STDINT]
     includes = "".join(f"#include <{name}.h>\n" for name in ("limits", "stdint", "float", "sys/types"))
     macros = "".join(f"#define V{i} {value}\n" for i, value in enumerate(values))
     (tmp_path / "mine.h").write_text(f"{includes}{macros}int_fast16_t f(uint_least8_t);\n")
@@ -278,6 +278,43 @@ def test_what_only_its_c_branch_needs_is_found_too(bindgen, cuda, tmp_path):
     (tmp_path / "mine.h").write_text("#ifndef __cplusplus\n#include <stdatomic.h>\n#endif\nint f(void);")
     status, output = bindgen(tmp_path / "mine.h")
     assert status == 0 and "1 functions" in output, output
+
+
+@pytest.mark.parametrize("main", ["mine.h", "parts/mine.h"])
+@pytest.mark.parametrize("extra", ["", "#include <pthread.h>\n#include <sys/stat.h>\n#include <poll.h>\n"])
+def test_its_own_parts_count_wherever_they_are_installed(bindgen, cuda, tmp_path, monkeypatch, main, extra):
+    root = tmp_path / "include"
+    (root / "parts").mkdir(parents=True)
+    monkeypatch.setenv("C_INCLUDE_PATH", str(root))
+    (root / main).write_text(f"{extra}#include <parts/core.h>\nint top(void);")
+    (root / "parts/core.h").write_text("typedef int visit(int);\nvisit core;")
+    (root / "poll.h").write_text("int poll(void);")  # As the C library's lies beside others.
+    status, output = bindgen(root / main, "-I", root)
+    assert status == 0, output
+    found = re.findall(r"^function (\w+)\t\S+\t(.*)", (tmp_path / "out/mine.tsv").read_text(), re.M)
+    assert found == [("core", "int\targ0: int"), ("top", "int\tvoid")]
+
+
+def test_a_headers_own_integers_keep_their_sizes(bindgen, tmp_path):
+    (tmp_path / "mine.h").write_text("""
+        #include <limits.h>
+        #if ULONG_MAX > 0xffffffffUL
+        typedef unsigned long u64;
+        #else
+        typedef unsigned long long u64;
+        #endif
+        typedef unsigned int uint_fast32_t;
+        u64 f(uint_fast32_t a);
+    """)
+    status, output = bindgen(tmp_path / "mine.h")
+    assert status == 0, output
+    assert re.findall(
+        r"^(\S*type \w+)\t\S+\ttypedef\t(.*)", (tmp_path / "out/mine.tsv").read_text(), re.M
+    ) == [
+        ("type u64", "unsigned long"),
+        ("type uint_fast32_t", "unsigned int"),
+        ("windows-type u64", "unsigned long long"),
+    ]
 
 
 def test_with_no_compiler_the_error_names_the_stand_ins(bindgen, tmp_path, monkeypatch):
