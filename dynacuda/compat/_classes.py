@@ -111,9 +111,9 @@ class Members(dict[int, Any]):
 
 def is_integer(value: Any) -> bool:
     """Whether this stands for one whole number. An array does not, even if it has only one element."""
-    kind = type(value)
-    converts = hasattr(kind, "__index__") or (hasattr(kind, "__int__") and not hasattr(kind, "__float__"))
-    return converts and not hasattr(kind, "__len__")
+    if hasattr(value, "__len__"):
+        return False
+    return hasattr(value, "__index__") or (hasattr(value, "__int__") and not hasattr(value, "__float__"))
 
 
 def as_pointer(value: Any) -> Pointer:

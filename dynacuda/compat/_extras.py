@@ -56,10 +56,8 @@ def extras(library: str, find: Callable[[str], Any]) -> dict[str, Any]:
 
 def with_lost_properties(get_properties: Callable[[int], Any], find: Callable[[str], Any]) -> Any:
     """CUDA 12's `cudaGetDeviceProperties`, on a later runtime."""
-    members = {
-        "__slots__": tuple(_LOST_PROPERTIES),
-        "cooperativeMultiDeviceLaunch": 0,
-    }  # That launch is gone.
+    # The cooperative launch on several devices is gone, so no device supports it.
+    members = {"__slots__": tuple(_LOST_PROPERTIES), "cooperativeMultiDeviceLaunch": 0}
     cls = type("cudaDeviceProp", (find("cudaDeviceProp"),), members)
 
     def cudaGetDeviceProperties(device: int) -> Any:

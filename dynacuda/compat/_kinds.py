@@ -76,11 +76,13 @@ class Enumerated(Kind):
 class Handled(Kind):
     def __init__(self, cls: type[Handle]) -> None:
         self.cls = self.ctype = cls
+        # The plain ctypes integer, which is made without running Python code.
+        self.by_value: Any = next(base for base in cls.__mro__ if not issubclass(base, Handle))
 
     def argument(self, value: Any) -> Any:
         if isinstance(value, ctypes._CFuncPtr):  # type: ignore[attr-defined]
             value = ctypes.cast(value, ctypes.c_void_p).value
-        return self.cls(0 if value is None else as_integer(value, *self.cls._limits))
+        return self.by_value(0 if value is None else as_integer(value, *self.cls._limits))
 
     def load(self, address: int, owner: Block) -> Any:
         view = self.cls.from_address(address)
@@ -105,8 +107,10 @@ class Source(Address):
     """`const void *`. A NumPy integer is data for cuda.bindings 13.0, and an address for 13.3."""
 
     def argument(self, value: Any) -> Pointer:
-        if not (hasattr(value, "dtype") and is_integer(value)):
-            return super().argument(value)
+        if not is_integer(value):
+            return as_pointer(value)
+        if not hasattr(value, "dtype"):
+            return Pointer(as_integer(value))
         if value.itemsize == self.size:
             warnings.warn(
                 f"A {value.dtype} scalar is read as data, not as an address. "
